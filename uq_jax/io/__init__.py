@@ -1,0 +1,1 @@
+"""Prediction files, saved calibrators and the work directory."""

@@ -1,0 +1,81 @@
+"""Member logits in a work directory: the seam between training and scoring."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uq_jax.io.atomic import atomic_path, write_text
+
+# Anything with `.shape` whose `[i]` is member i's logits `[N, C]`, in memory or on disk.
+MemberLogits = Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """One model's predictions on one split.
+
+    Attributes:
+        name: What tables and figures call it.
+        runs: Member logits `[M, N, C]`, once for each repeat of the method. Scores are averaged
+            over them, so that the luck of the network a method starts from does not count.
+        chain: Whether later members cost more training, so that they keep their order.
+        costs: For each cost, such as `train_seconds`, its total for the first 1..M members.
+    """
+
+    name: str
+    runs: Sequence[MemberLogits]
+    chain: bool = False
+    costs: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def num_members(self) -> int:
+        return self.runs[0].shape[0]
+
+
+def save_labels(workdir: Path, split: str, labels: np.ndarray) -> None:
+    _save_array(workdir / "predictions" / split / "labels.npy", labels)
+
+
+def load_labels(workdir: Path, split: str) -> np.ndarray:
+    return np.load(workdir / "predictions" / split / "labels.npy")
+
+
+def save_model(workdir: Path, split: str, model: Model) -> None:
+    """Writes the logits, then the description, whose presence marks the model as stored."""
+    folder = workdir / "predictions" / split
+    for repeat, logits in enumerate(model.runs):
+        _save_array(_logits_path(folder, model.name, repeat), logits)
+    description = {
+        "repeats": len(model.runs),
+        "chain": model.chain,
+        "costs": {name: [float(cost) for cost in costs] for name, costs in model.costs.items()},
+    }
+    write_text(folder / f"{model.name}.json", json.dumps(description))
+
+
+def stored_names(workdir: Path, split: str) -> list[str]:
+    return sorted(path.stem for path in (workdir / "predictions" / split).glob("[!.]*.json"))
+
+
+def load_model(workdir: Path, split: str, name: str) -> Model:
+    """Opens a stored model. Its logits stay on disk until they are read."""
+    folder = workdir / "predictions" / split
+    description = json.loads((folder / f"{name}.json").read_text(encoding="utf-8"))
+    runs = [
+        np.load(_logits_path(folder, name, repeat), mmap_mode="r")
+        for repeat in range(description["repeats"])
+    ]
+    return Model(name, runs, description["chain"], description["costs"])
+
+
+def _logits_path(folder: Path, name: str, repeat: int) -> Path:
+    return folder / f"{name}.npy" if repeat == 0 else folder / "repeats" / f"{name}.{repeat}.npy"
+
+
+def _save_array(path: Path, array: np.ndarray) -> None:
+    with atomic_path(path) as partial:
+        np.save(partial, array)
