@@ -1,0 +1,25 @@
+"""Clocks that the benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import jax
+
+
+def seconds(call: Callable[[], object]) -> float:
+    """The time of one call, waiting for whatever it left running on the device."""
+    start = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - start
+
+
+def median_seconds(*calls: Callable[[], object], repeats: int = 7) -> list[float]:
+    """The median time of each call, after one warm-up.
+
+    The calls take turns, so that a slow spell of the machine falls on all of them.
+    """
+    for call in calls:
+        seconds(call)
+    rounds = [[seconds(call) for call in calls] for _ in range(repeats)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
