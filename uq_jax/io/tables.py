@@ -1,0 +1,155 @@
+"""csv, tsv and parquet files as columns of numbers or of text."""
+
+import csv
+import dataclasses
+import fnmatch
+import functools
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uq_jax.errors import InputError
+from uq_jax.io.table_layout import MISSING, find_layout
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Column:
+    """One column of a table.
+
+    Attributes:
+        name: Its heading, or None in a table without a header.
+        position: Its place in the file, counted from 1.
+        cells: `[N]` values as they were read, numbers or text.
+        numbers: `[N]` floats, NaN for a cell that is not a number.
+    """
+
+    name: str | None
+    position: int
+    cells: np.ndarray
+    numbers: np.ndarray
+
+    def __str__(self) -> str:
+        return f"column {self.name!r}" if self.name else f"column {self.position}"
+
+    @functools.cached_property
+    def is_text(self) -> bool:
+        return self.cells.dtype.kind == "U" and bool(np.isnan(self.numbers).all())
+
+    @functools.cached_property
+    def is_discrete(self) -> bool:
+        """Whether no cell is a fraction, as holds for ids and labels but hardly for scores."""
+        numbers = self.numbers[~np.isnan(self.numbers)]
+        is_whole = np.isfinite(numbers) & (numbers == np.round(numbers))
+        return self.is_text or bool(len(numbers) and is_whole.all())
+
+    @property
+    def is_unique(self) -> bool:
+        return len(np.unique(self.cells)) == len(self.cells)
+
+    @property
+    def counts_rows(self) -> bool:
+        return self.numbers[0] in (0, 1) and bool((np.diff(self.numbers) == 1).all())
+
+
+def read_table(path: Path) -> list[Column]:
+    """The columns of a table, without its title, its empty rows and its empty columns."""
+    return _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_text(path)
+
+
+def select_columns(columns: list[Column], key: str) -> list[Column]:
+    """The columns that `key` lists by name, by a pattern such as logit_*, or else by position."""
+    names = [str(column.position) if column.name is None else column.name for column in columns]
+    selected = []
+    for pattern in [key] if key in names else key.split(","):
+        matches = [pattern] if pattern in names else fnmatch.filter(names, pattern)
+        if not matches:
+            raise InputError(f"it has no column {pattern!r}. Choose among {', '.join(names[:12])}.")
+        selected += [column for column, name in zip(columns, names, strict=True) if name in matches]
+    return list(dict.fromkeys(selected))
+
+
+def _read_text(path: Path) -> list[Column]:
+    import pandas as pd  # Slow to import, and most predictions are arrays.
+
+    try:
+        with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings():
+            layout = find_layout(file)
+            file.seek(0)
+            for _ in range(layout.skip):
+                file.readline()
+            # pandas would only warn as it drops the end of a first row that is too long.
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            frame = pd.read_csv(
+                file,
+                sep=r"\s+" if layout.separator == " " else layout.separator,
+                decimal=layout.decimal,
+                names=range(layout.width),
+                index_col=False,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=[""],
+                low_memory=False,
+            )
+    except UnicodeDecodeError as error:
+        raise InputError("it is not UTF-8 text. Save it as CSV in UTF-8.") from error
+    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
+        raise InputError(
+            f"its rows do not all have the same columns ({str(error).strip()}). Mend that row; "
+            "lines are counted from the first row of data."
+        ) from error
+
+    filled = frame.notna().to_numpy()
+    kept_rows = np.flatnonzero(filled.any(axis=1))
+    if kept_rows[-1] >= len(kept_rows):
+        logging.warning("%s: skipped empty rows, which is also how pandas writes NaN.", path)
+    frame = frame.iloc[kept_rows]
+    names = layout.header or [None] * layout.width
+    if layout.header and len(names) != layout.width:
+        raise InputError(f"its header has {len(names)} columns and its rows {layout.width}.")
+    return [
+        _column(name, index + 1, frame[index], layout.decimal)
+        for index, name in enumerate(names)
+        if name or filled[:, index].any()
+    ]
+
+
+def _read_parquet(path: Path) -> list[Column]:
+    import pandas as pd
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        frame = pyarrow.parquet.read_table(path).to_pandas(ignore_metadata=True)
+    except pyarrow.ArrowException as error:
+        raise InputError(
+            f"the file is cut off, or not parquet ({error}). Save or copy it again."
+        ) from error
+    if frame.empty:
+        raise InputError("the table has no rows. Save it again.")
+    columns = []
+    for name, values in frame.items():
+        parts = {str(name): values}
+        if isinstance(values.iloc[0], np.ndarray):  # A list of scores in each cell.
+            spread = pd.DataFrame([[] if cell is None else cell for cell in values])
+            parts = {f"{name}_{index}": part for index, part in spread.items()}
+        for part_name, part in parts.items():
+            columns.append(_column(part_name, len(columns) + 1, part, "."))
+    return columns
+
+
+def _column(name: str | None, position: int, values: Any, decimal: str) -> Column:
+    import pandas as pd
+
+    if values.dtype.kind in "biuf":
+        return Column(name, position, values.to_numpy(), values.to_numpy(np.float64))
+    text = values.astype("string").fillna("").str.strip()
+    plain = text.str.replace("−", "-")
+    if decimal == ",":
+        plain = plain.str.replace(".", " thousand ").str.replace(",", ".")
+    numbers = pd.Series(pd.to_numeric(plain, errors="coerce")).to_numpy(np.float64, na_value=np.nan)
+    if (~np.isnan(numbers) | text.str.lower().isin(["", *MISSING])).all():
+        return Column(name, position, numbers, numbers)
+    return Column(name, position, text.to_numpy(str), numbers)
