@@ -1,0 +1,41 @@
+"""The registry of methods."""
+
+import dataclasses
+import re
+from dataclasses import field
+
+from uq_jax.errors import InputError
+from uq_jax.methods.deep_ensemble import DeepEnsemble
+from uq_jax.methods.mc_dropout import MCDropout
+from uq_jax.methods.method import Method
+from uq_jax.methods.single import Single
+from uq_jax.methods.snapshots import Snapshots
+
+
+@dataclasses.dataclass
+class Catalogue:
+    """Every built-in method with its settings, under its name."""
+
+    deep_ensemble: DeepEnsemble = field(default_factory=DeepEnsemble)
+    single: Single = field(default_factory=Single)
+    mc_dropout: MCDropout = field(default_factory=MCDropout)
+    snapshots: Snapshots = field(default_factory=Snapshots)
+
+    def find(self, method: str | Method) -> Method:
+        """Looks a name up, or checks that a user's own method can be stored under its name."""
+        known = {entry.name: getattr(self, entry.name) for entry in dataclasses.fields(self)}
+        if isinstance(method, str):
+            if method not in known:
+                raise InputError(f"Method {method!r} is unknown. Choose from {', '.join(known)}.")
+            return known[method]
+        if not isinstance(method, Method):
+            raise InputError(f"{method!r} is no method. Give a name, or an instance of a Method.")
+        name, kind = getattr(method, "name", ""), type(method).__name__
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or name.endswith("_tta") or name == "labels":
+            raise InputError(
+                f"{kind}.name is {name!r}. Use lower-case letters, digits and _, "
+                "and neither 'labels' nor the ending _tta."
+            )
+        if name in known and type(method) is not type(known[name]):
+            raise InputError(f"{kind}.name is {name!r}, a built-in method's. Choose another.")
+        return method

@@ -1,0 +1,26 @@
+"""Independently trained networks: the reference for every other method."""
+
+import dataclasses
+
+from uq_jax.methods.method import Members, Method
+from uq_jax.training import Cost, Trainer
+from uq_jax.training.trainer import REFERENCE
+
+
+@dataclasses.dataclass
+class DeepEnsemble(Method):
+    """Each member has its own initialisation, order of examples, augmentation and dropout.
+
+    Reference:
+        Lakshminarayanan et al. (2017), arXiv:1612.01474.
+    """
+
+    name = REFERENCE
+
+    def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        runs = trainer.train(trainer.ordinary_plan(), range(num_members))
+        costs = [run.cost() for run in runs]
+        return Members(
+            draw=lambda index, key: runs[index].weights(),
+            cost=lambda count: sum(costs[:count], Cost()),
+        )

@@ -1,0 +1,78 @@
+"""What a way to ensemble is."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import jax
+
+from uq_jax.training import Cost, Network, Recipe, Run, Trainer
+from uq_jax.training.prediction import Forward
+
+
+@dataclasses.dataclass(frozen=True)
+class Members:
+    """How to draw an ensemble's members from what a method trained.
+
+    Attributes:
+        draw: Member `index`'s weights, from its index and a key of its own. Runs on the host.
+        cost: What it took to train the first `count` members, with any network they start from.
+        forward: `forward(network, weights, inputs, key) -> logits` for one batch, under `jit`.
+            `weights` is any pytree that `draw` returns. The key differs from batch to batch.
+    """
+
+    draw: Callable[[int, jax.Array], Any]
+    cost: Callable[[int], Cost]
+    forward: Forward = Network.logits
+
+    @classmethod
+    def from_snapshots(
+        cls, run: Run, epochs: Sequence[int], before: Cost | None = None
+    ) -> "Members":
+        """Member i is the run after `epochs[i]` epochs. `before` is the cost of its start."""
+        return cls(
+            draw=lambda index, key: run.weights(epochs[index]),
+            cost=lambda count: (before or Cost()) + run.cost(epochs[count - 1]),
+        )
+
+
+@dataclasses.dataclass
+class Method(abc.ABC):
+    """A way to ensemble. Subclass it as a dataclass, whose fields are its settings.
+
+    Attributes:
+        name: Names its files, and its rows in the report.
+        chain: Whether later members cost more training, so that they must keep their order.
+        repeated: Whether `compare` averages it over several repeats.
+    """
+
+    name: ClassVar[str]
+    chain: ClassVar[bool] = False
+    repeated: ClassVar[bool] = False
+
+    def check(self, trainer: Trainer) -> None:  # noqa: B027
+        """Raises `InputError` if a setting, the model or the data will not do. Trains nothing."""
+
+    @abc.abstractmethod
+    def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        """Trains what `num_members` members need.
+
+        Member i must not depend on `num_members`, so that an ensemble can grow.
+        """
+
+
+@dataclasses.dataclass
+class FromTrained(Method):
+    """A method that starts from a trained network: in repeat r, the deep ensemble's member r.
+
+    Attributes:
+        pretrain: A recipe for a network of its own to start from instead.
+    """
+
+    repeated = True
+
+    pretrain: Recipe | None = dataclasses.field(default=None, kw_only=True)
+
+    def start(self, trainer: Trainer, repeat: int) -> Run:
+        return trainer.pretrained(repeat, self.pretrain)

@@ -1,0 +1,146 @@
+"""The training loop."""
+
+import contextlib
+import dataclasses
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from uq_jax.data import Split
+from uq_jax.errors import InputError
+from uq_jax.training import devices, hosts, randomness
+from uq_jax.training.curves import Curves
+from uq_jax.training.network import Arrays
+from uq_jax.training.plan import Plan
+from uq_jax.training.runs import Run, State
+from uq_jax.training.step import GroupStep
+
+CHECKPOINT_SECONDS = 120.0
+# The host waits for the devices about this often, to check the loss, log it and look at the clock.
+_SYNC_SECONDS = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    """Trains groups of runs by one plan.
+
+    Attributes:
+        name: Names the plan in messages, and is the purpose from which its randomness derives.
+        first_state: A run's state before its first step, from its index.
+        curves: The folder for TensorBoard, if any.
+    """
+
+    name: str
+    seed: int
+    plan: Plan
+    split: Split
+    step: GroupStep
+    first_state: Callable[[int], State]
+    curves: Path | None
+    progress: tqdm
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return len(self.split) // self.plan.batch_size
+
+    def train(self, runs: Sequence[Run], step: int) -> None:
+        """Takes runs that all stand at `step` to the end of the plan."""
+        indices = self._padded([run.index for run in runs])
+        keys = np.stack([randomness.key_data(self.seed, f"{self.name}/step", i) for i in indices])
+        keys = devices.put(keys, self.step.layout.by_member)
+        state = self._stack([r.state_at(step) if step else self.first_state(r.index) for r in runs])
+        seconds = np.array([run.seconds_at(step) for run in runs])
+        last_save = time.monotonic()
+
+        with contextlib.ExitStack() as stack:
+            batches = stack.enter_context(contextlib.closing(self._batches(indices, step)))
+            curves = [stack.enter_context(log) for log in self._open_curves(runs, step)]
+            stretch = 1
+            while step < self.plan.epochs * self.steps_per_epoch:
+                began, history = time.monotonic(), []
+                left_in_epoch = self.steps_per_epoch - step % self.steps_per_epoch
+                for inputs, labels in itertools.islice(batches, min(stretch, left_in_epoch)):
+                    state, scalars = self.step.advance(state, keys, inputs, labels, np.int32(step))
+                    history.append(scalars)
+                    step += 1
+                means = jax.tree.map(lambda *steps: np.mean(steps, 0), *jax.device_get(history))
+                elapsed = time.monotonic() - began
+                seconds += elapsed / len(runs)
+                if len(history) == stretch and hosts.agree(elapsed < _SYNC_SECONDS / 2):
+                    stretch *= 2
+                self._report(runs, curves, step, len(history), means)
+
+                epoch = step // self.steps_per_epoch if len(history) == left_in_epoch else None
+                if self.plan.summary and epoch in self.plan.summary.epochs:
+                    state = self.step.summarise(state)
+                overdue = hosts.agree(time.monotonic() - last_save >= CHECKPOINT_SECONDS)
+                if overdue or epoch == self.plan.epochs or epoch in self.plan.snapshots:
+                    self._save(runs, step, state, seconds)
+                    last_save = time.monotonic()
+
+    def _padded(self, items: list[Any]) -> list[Any]:
+        """Copies of the last member fill the member axis. Their results are dropped."""
+        return items + items[-1:] * (self.step.layout.size - len(items))
+
+    def _stack(self, states: list[State]) -> State:
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *self._padded(states))
+        return devices.put(stacked, self.step.layout.by_member)
+
+    def _batches(self, indices: Sequence[int], first_step: int) -> Any:
+        """Yields the inputs and labels `[members, batch, ...]` of each step from `first_step`."""
+        sharding, shape = self.step.layout.by_both, (len(indices), self.plan.batch_size)
+        local = devices.local_part(sharding, shape)
+        to_read, to_label = itertools.tee(rows[local] for rows in self._order(indices, first_step))
+        for inputs, rows in zip(self.split.batches(to_read), to_label, strict=True):
+            yield [devices.assemble(x, sharding, shape) for x in (inputs, self.split.labels[rows])]
+
+    def _order(self, indices: Sequence[int], first_step: int) -> Iterator[np.ndarray]:
+        first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
+        size, purpose = self.plan.batch_size, f"{self.name}/order"
+        for epoch in range(first_epoch, self.plan.epochs):
+            orders = np.stack(
+                [
+                    randomness.permutation(len(self.split), self.seed, purpose, i, epoch)
+                    for i in indices
+                ]
+            )
+            for batch in range(skipped if epoch == first_epoch else 0, self.steps_per_epoch):
+                yield orders[:, batch * size : (batch + 1) * size]
+
+    def _open_curves(self, runs: Sequence[Run], step: int) -> Iterator[Any]:
+        if self.curves is not None and hosts.is_first():
+            for run in runs:
+                yield contextlib.closing(Curves(self.curves / str(run.index), step))
+
+    def _report(
+        self, runs: Sequence[Run], curves: list[Curves], step: int, steps: int, means: Arrays
+    ) -> None:
+        for member, log in enumerate(curves):
+            log.add(step, {name: float(values[member]) for name, values in means.items()})
+        for run, loss in zip(runs, means["loss"], strict=False):
+            if not np.isfinite(loss):
+                raise self._diverged(run, step, f"its loss is {loss}")
+        self.progress.set_postfix_str(f"loss {means['loss'][: len(runs)].mean():.3f}", False)
+        self.progress.update(steps * len(runs))
+
+    def _save(self, runs: Sequence[Run], step: int, state: State, seconds: np.ndarray) -> None:
+        group = jax.tree.map(np.array, self.step.gather(state))
+        for member, run in enumerate(runs):
+            own = jax.tree.map(lambda leaf, member=member: leaf[member], group)
+            # The last loss was computed before the last update, so it vouches for nothing here.
+            if not all(np.isfinite(leaf).all() for leaf in own.params.values()):
+                raise self._diverged(run, step, "its weights hold NaN or infinity")
+            run.save(step, own, seconds[member])
+
+    def _diverged(self, run: Run, step: int, symptom: str) -> InputError:
+        epoch = (step - 1) // self.steps_per_epoch + 1
+        return InputError(
+            f"Member {run.index} of {self.name.removesuffix('/train')} diverged in epoch {epoch}: "
+            f"{symptom}. Lower the learning rate, or scale the inputs."
+        )

@@ -1,0 +1,75 @@
+"""What one kind of training does: its loss, its optimiser and what it keeps along the way."""
+
+import dataclasses
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from uq_jax.training.network import Arrays, Network, Weights
+
+
+class Batch(NamedTuple):
+    """Augmented and preprocessed inputs, and their labels."""
+
+    inputs: jax.Array
+    labels: jax.Array
+
+
+# Returns the loss, the new `Weights.stats`, and further scalars to log by name.
+Loss = Callable[[Network, Weights, Batch, jax.Array], tuple[jax.Array, tuple[Arrays, Arrays]]]
+
+
+def cross_entropy(
+    network: Network, weights: Weights, batch: Batch, key: jax.Array
+) -> tuple[jax.Array, tuple[Arrays, Arrays]]:
+    """The batch's mean negative log-likelihood, in training mode."""
+    model = network.build(weights, key, training=True)
+    logits = model(batch.inputs).astype(jnp.float32)
+    loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean()
+    # Comparing with the maximum is several times faster than argmax on a CPU.
+    of_label = jnp.take_along_axis(logits, batch.labels[..., None], axis=-1)[..., 0]
+    accuracy = jnp.mean(of_label == logits.max(axis=-1))
+    return loss, (network.stats_of(model), {"accuracy": accuracy})
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """A pytree of fixed shapes that follows one run's weights, such as their running mean.
+
+    Attributes:
+        init: Makes it from the first weights. Runs under `jit`.
+        update: Maps it and the current weights to its next value. Runs under `jit`.
+        epochs: `update` is called when the number of finished epochs is one of these.
+    """
+
+    init: Callable[[Weights], Any]
+    update: Callable[[Any, Weights], Any]
+    epochs: Collection[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Everything in which one training differs from another, written for a single network.
+
+    Attributes:
+        epochs: Passes over the training set. A finished run continues if this grows, so it may
+            grow only where the schedule does not depend on it.
+        batch_size: At most the size of the training set. Each epoch shuffles the examples and
+            leaves out those that do not fill a batch.
+        optimizer: If it takes extra arguments, `update` gets a fresh `key=` at each step.
+        loss: `loss(network, weights, batch, key) -> (loss, (stats, scalars))`.
+        snapshots: The weights are kept when the number of finished epochs is one of these.
+        summary: What else to keep.
+        name: Names the checkpoints and seeds the randomness. A method's plans need one each.
+    """
+
+    epochs: int
+    batch_size: int
+    optimizer: optax.GradientTransformation
+    loss: Loss = cross_entropy
+    snapshots: Collection[int] = ()
+    summary: Summary | None = None
+    name: str = "train"

@@ -1,0 +1,78 @@
+"""One member's logits for every example of a split."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from uq_jax.data import Dataset, Split
+from uq_jax.training import devices
+from uq_jax.training.network import Network
+
+# (network, weights, preprocessed inputs, key) -> logits
+Forward = Callable[[Network, Any, jax.Array, jax.Array], jax.Array]
+_BATCHES_IN_FLIGHT = 16
+
+
+class Predictor:
+    """Predicts in batches of one size, spread over the devices, compiling each kind once."""
+
+    def __init__(self, network: Network, data: Dataset, batch_size: int) -> None:
+        self._network, self._data, self._batch_size = network, data, batch_size
+        self._layout = devices.Layout(1, batch_size)
+        self._jitted = functools.cache(self._jit)
+
+    def __call__(
+        self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: int = 0
+    ) -> np.ndarray:
+        """Returns float32 logits `[N, C]`, or their mixture over several augmentations."""
+        sharding, shape = self._layout.by_example, (self._batch_size,)
+        local = devices.local_part(sharding, shape)
+        shared = devices.put((weights, jax.random.key_data(key)), self._layout.replicated)
+        predict = self._jitted(forward, augmentations)
+        batches = split.batches(rows[local] for rows in _padded_rows(len(split), self._batch_size))
+        logits = []
+        for index, inputs in enumerate(batches):
+            inputs = devices.assemble(inputs, sharding, shape)
+            logits.append(predict(*shared, inputs, np.int32(index)))
+            if index >= _BATCHES_IN_FLIGHT:
+                # Reading lags behind, so that the devices neither wait nor fill up.
+                logits[index - _BATCHES_IN_FLIGHT] = np.asarray(logits[index - _BATCHES_IN_FLIGHT])
+        return np.concatenate(logits)[: len(split)]
+
+    def _jit(self, forward: Forward, augmentations: int) -> Callable[..., jax.Array]:
+        data, layout = self._data, self._layout
+
+        def predict(weights: Any, key: jax.Array, raw: jax.Array, index: jax.Array) -> jax.Array:
+            key = jax.random.wrap_key_data(key, impl="threefry2x32")
+            forward_key, augment_key = jax.random.split(jax.random.fold_in(key, index))
+
+            def logits_of(raw: jax.Array) -> jax.Array:
+                logits = forward(self._network, weights, data.preprocess(raw), forward_key)
+                return logits.astype(jnp.float32)
+
+            if not augmentations:
+                return logits_of(raw)
+            assert data.augment is not None
+            keys = jax.random.split(augment_key, augmentations)
+            # A Python loop, because a CPU runs convolutions inside lax.map far slower.
+            draws = [logits_of(data.augment(keys[i], raw)) for i in range(augmentations)]
+            return draws[0] if augmentations == 1 else _mixture(jnp.stack(draws))
+
+        whole = layout.replicated
+        return jax.jit(
+            predict, in_shardings=(whole, whole, layout.by_example, whole), out_shardings=whole
+        )
+
+
+def _mixture(logits: jax.Array) -> jax.Array:
+    return jax.nn.logsumexp(jax.nn.log_softmax(logits), axis=0) - np.log(len(logits))
+
+
+def _padded_rows(size: int, batch_size: int) -> Iterator[np.ndarray]:
+    """The last batch is filled with copies of the last row, whose logits are dropped."""
+    for start in range(0, size, batch_size):
+        yield np.minimum(np.arange(start, start + batch_size), size - 1)

@@ -1,0 +1,83 @@
+"""How an ordinary network is trained."""
+
+import dataclasses
+import math
+
+import jax.numpy as jnp
+import optax
+
+from uq_jax.errors import InputError
+
+_CHOICES = {"optimizer": ("sgd", "adam"), "schedule": ("linear", "cosine")}
+
+
+@dataclasses.dataclass
+class Recipe:
+    """The training of each member of the deep ensemble, from which other methods take defaults.
+
+    Attributes:
+        epochs: Passes over the training set.
+        batch_size: Examples in each member's step, over all devices.
+        learning_rate: The peak of the schedule.
+        schedule: "linear" stays at the peak for half of training, then falls to 1% of it at 90%
+            (Ashukha et al., 2020). "cosine" falls to 0.
+        warmup_epochs: The rate rises linearly over this many epochs.
+        optimizer: "sgd" or "adam".
+        momentum: SGD's momentum, or Adam's first decay rate.
+        weight_decay: This multiple of every parameter is added to its gradient.
+    """
+
+    epochs: int = 15
+    batch_size: int = 128
+    learning_rate: float = 0.1
+    schedule: str = "linear"
+    warmup_epochs: float = 0.0
+    optimizer: str = "sgd"
+    momentum: float = 0.9
+    weight_decay: float = 5e-4
+
+    def check(self, prefix: str = "train.") -> None:
+        for field, choices in _CHOICES.items():
+            if (value := getattr(self, field)) not in choices:
+                raise InputError(
+                    f"{prefix}{field}={value!r} is unknown. Use {' or '.join(choices)}."
+                )
+        require_counts(prefix, epochs=self.epochs, batch_size=self.batch_size)
+        for field in ("learning_rate", "warmup_epochs", "momentum", "weight_decay"):
+            if not 0 <= (value := getattr(self, field)) < math.inf:
+                raise InputError(f"{prefix}{field}={value} cannot be used. Give a number from 0.")
+
+    def learning_rates(self, steps_per_epoch: int) -> optax.Schedule:
+        """The rate at each step."""
+        steps = self.epochs * steps_per_epoch
+        warmup = max(self.warmup_epochs * steps_per_epoch, 1)
+        if self.schedule == "cosine":
+            decay = optax.cosine_decay_schedule(self.learning_rate, steps)
+        else:
+            decay = linear_decay(self.learning_rate, self.learning_rate / 100, steps)
+        return lambda step: decay(step) * jnp.minimum((step + 1) / warmup, 1)
+
+    def make_optimizer(self, learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+        """This recipe's optimiser and weight decay, at any rate."""
+        if self.optimizer == "adam":
+            descend = optax.adam(learning_rate, b1=self.momentum)
+        else:
+            descend = optax.sgd(learning_rate, self.momentum or None)
+        return optax.chain(optax.add_decayed_weights(self.weight_decay), descend)
+
+
+def linear_decay(peak: float, final: float, steps: int) -> optax.Schedule:
+    """`peak` for half of `steps`, then a line to `final` at 90% of them, then `final`."""
+    return lambda step: final + (peak - final) * jnp.clip((0.9 - step / steps) / 0.4, 0, 1)
+
+
+def cyclic_cosine(peak: float, cycle_steps: int) -> optax.Schedule:
+    """Falls from `peak` towards 0 along half a cosine, and starts again every `cycle_steps`."""
+    return lambda step: peak * (1 + jnp.cos(jnp.pi * (step % cycle_steps) / cycle_steps)) / 2
+
+
+def require_counts(prefix: str = "", **counts: int) -> None:
+    """Refuses, by name, any value that is not a whole number from 1."""
+    for name, count in counts.items():
+        if not hasattr(count, "__index__") or count < 1:
+            raise InputError(f"{prefix}{name}={count} cannot be used. Give a whole number from 1.")

@@ -1,0 +1,104 @@
+"""A plan's step for a group of members, compiled."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from uq_jax.data import Dataset
+from uq_jax.training.devices import Layout
+from uq_jax.training.network import Arrays, Network, Weights
+from uq_jax.training.plan import Batch, Plan
+from uq_jax.training.runs import State
+
+
+def initial_state(plan: Plan, weights: Weights) -> State:
+    summary = plan.summary.init(weights) if plan.summary else None
+    return State(weights.params, weights.stats, plan.optimizer.init(weights.params), summary)
+
+
+def member_step(
+    network: Network,
+    data: Dataset,
+    plan: Plan,
+    state: State,
+    key_data: jax.Array,
+    inputs: jax.Array,
+    labels: jax.Array,
+    step: jax.Array,
+) -> tuple[State, Arrays]:
+    """One member's update from one raw batch, and the scalars to log."""
+    key = jax.random.fold_in(jax.random.wrap_key_data(key_data, impl="threefry2x32"), step)
+    augment_key, loss_key, optimizer_key = jax.random.split(key, 3)
+    if data.augment is not None:
+        inputs = data.augment(augment_key, inputs)
+    batch = Batch(data.preprocess(inputs), labels)
+
+    def loss_of(params: Arrays) -> tuple[jax.Array, tuple[Arrays, Arrays]]:
+        return plan.loss(network, Weights(params, state.stats), batch, loss_key)
+
+    (loss, (stats, scalars)), grads = jax.value_and_grad(loss_of, has_aux=True)(state.params)
+    updates, optimizer = optax.with_extra_args_support(plan.optimizer).update(
+        grads, state.optimizer, state.params, key=optimizer_key
+    )
+    params: Any = optax.apply_updates(state.params, updates)
+    return State(params, stats, optimizer, state.summary), {"loss": loss, **scalars}
+
+
+class GroupStep:
+    """Functions of a state whose leading axis is the members.
+
+    The optimiser is inside the `vmap` too, so that not even gradient clipping couples them.
+
+    Attributes:
+        advance: `(state, key_data, inputs, labels, step) -> (state, scalars)`, already compiled,
+            so that compilation counts in no member's cost. It consumes `state`.
+        summarise: Updates the plan's summary in a state.
+        gather: Makes a state readable by every process.
+    """
+
+    def __init__(
+        self, network: Network, data: Dataset, plan: Plan, like: State, members: int
+    ) -> None:
+        self.layout = layout = Layout(members, plan.batch_size)
+        self.members = members
+
+        def stacked(leaf: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((layout.size, *leaf.shape), leaf.dtype)
+
+        def advance(*arguments: Any) -> tuple[State, Arrays]:
+            one = functools.partial(member_step, network, data, plan, step=arguments[-1])
+            return _over_members(one, layout.size)(*arguments[:-1])
+
+        def summarise(state: State) -> State:
+            assert plan.summary is not None
+            return state._replace(summary=plan.summary.update(state.summary, state.weights))
+
+        indices = np.zeros(plan.batch_size, int)
+        inputs, labels = next(data.train.batches([indices])), data.train.labels[indices]
+        arguments = jax.tree.map(stacked, (like, np.zeros(2, np.uint32), inputs, labels))
+        by_member, by_both, replicated = layout.by_member, layout.by_both, layout.replicated
+        jitted = jax.jit(
+            advance,
+            in_shardings=(by_member, by_member, by_both, by_both, replicated),
+            out_shardings=(by_member, replicated),
+            donate_argnums=0,
+        )
+        self.advance = jitted.lower(*arguments, np.int32(0)).compile()
+        self.summarise = jax.jit(_over_members(summarise, layout.size), out_shardings=by_member)
+        self.gather = jax.jit(lambda state: state, out_shardings=replicated)
+
+
+def _over_members(function: Callable[..., Any], size: int) -> Callable[..., Any]:
+    if size > 1:
+        return jax.vmap(function)
+
+    # Even over one member, vmap would turn convolutions into slower kinds.
+    def on_only_member(*arguments: Any) -> Any:
+        results = function(*jax.tree.map(lambda leaf: leaf[0], arguments))
+        return jax.tree.map(lambda leaf: jax.numpy.expand_dims(leaf, 0), results)
+
+    return on_only_member

@@ -1,0 +1,196 @@
+"""What a method works with: a network, its data, and the means to train and to predict."""
+
+import copy
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from flax import nnx
+
+from uq_jax.data import Dataset
+from uq_jax.errors import InputError
+from uq_jax.training import devices as placement
+from uq_jax.training import randomness
+from uq_jax.training.checkpoints import DiskStore, MemoryStore, Store
+from uq_jax.training.devices import DeviceConfig
+from uq_jax.training.loop import Loop
+from uq_jax.training.network import Arrays, Network, Weights
+from uq_jax.training.plan import Batch, Plan
+from uq_jax.training.prediction import Predictor
+from uq_jax.training.progress import progress_bar
+from uq_jax.training.recipe import Recipe, require_counts
+from uq_jax.training.runs import Cost, Run, State
+from uq_jax.training.step import GroupStep, initial_state
+
+REFERENCE = "deep_ensemble"
+# The rest of a device's memory is left for batches in flight and for fragmentation.
+_MEMORY_SHARE = 0.7
+
+
+class Trainer:
+    """Trains and runs one architecture on one data set. Nothing is trained twice.
+
+    Attributes:
+        network: The architecture.
+        data: The data set.
+        recipe: How an ordinary network is trained.
+        name: The method at work. It names the checkpoints and seeds the randomness.
+        predict: `predict(forward, weights, split, key, augmentations=0)` gives logits `[N, C]`.
+    """
+
+    def __init__(
+        self,
+        make_model: Callable[[nnx.Rngs], nnx.Module],
+        data: Dataset,
+        recipe: Recipe | None = None,
+        *,
+        seed: int = 0,
+        devices: DeviceConfig | None = None,
+        workdir: Path | None = None,
+        progress: bool = True,
+    ) -> None:
+        self.recipe, self.devices = recipe or Recipe(), devices or DeviceConfig()
+        self.recipe.check()
+        self.devices.check()
+        if not hasattr(seed, "__index__") or seed < 0:
+            raise InputError(f"seed={seed} cannot be used. Give a whole number from 0.")
+        self.network, self.data = Network(make_model), data
+        self.name, self.seed, self.progress = REFERENCE, seed, progress
+        self._curves = workdir and workdir.resolve() / "tensorboard"
+        self._store: Store = DiskStore(workdir / "checkpoints") if workdir else MemoryStore()
+        self.predict = Predictor(self.network, data, self.batch_size)
+
+    def named(self, name: str) -> Self:
+        """The same trainer, at work for another method."""
+        trainer = copy.copy(self)
+        trainer.name = name
+        return trainer
+
+    @property
+    def batch_size(self) -> int:
+        return min(self.recipe.batch_size, len(self.data.train))
+
+    def steps_per_epoch(self, batch_size: int | None = None) -> int:
+        return len(self.data.train) // (batch_size or self.batch_size)
+
+    def key(self, purpose: str, *counters: int) -> jax.Array:
+        """A key that depends only on the seed, the method and these arguments."""
+        return randomness.derive_key(self.seed, f"{self.name}/{purpose}", *counters)
+
+    def ordinary_plan(self, recipe: Recipe | None = None, name: str = "train") -> Plan:
+        recipe = recipe or self.recipe
+        batch_size = min(recipe.batch_size, len(self.data.train))
+        rates = recipe.learning_rates(self.steps_per_epoch(batch_size))
+        return Plan(recipe.epochs, batch_size, recipe.make_optimizer(rates), name=name)
+
+    def pretrained(self, index: int, recipe: Recipe | None = None) -> Run:
+        """Member `index` of the deep ensemble or, given a recipe, a network trained by that."""
+        if recipe is None:
+            return self.named(REFERENCE).train(self.ordinary_plan(), [index])[0]
+        return self.train(self.ordinary_plan(recipe, "pretrain"), [index])[0]
+
+    def train(
+        self, plan: Plan, indices: Sequence[int], start: Callable[[int], Weights] | None = None
+    ) -> list[Run]:
+        """Trains one independent run for each index, or as much of it as is not yet stored.
+
+        Args:
+            plan: What to do.
+            indices: The numbers of the runs, from which their randomness derives.
+            start: A run's first weights, from its index. By default they are random.
+        """
+        name = f"{self.name}/{plan.name}"
+        require_counts(f"{self.name}: ", epochs=plan.epochs, batch_size=plan.batch_size)
+        steps_per_epoch = self.steps_per_epoch(plan.batch_size)
+        if steps_per_epoch == 0:
+            raise InputError(
+                f"{self.name} has batches of {plan.batch_size}, but there are only "
+                f"{len(self.data.train)} training examples. Lower its batch size."
+            )
+        like = self._state_shapes(plan, indices[0], start)
+        runs = [Run(i, self._store, f"{name}/{i}", plan, steps_per_epoch, like) for i in indices]
+        steps, last = [run.resume_step() for run in runs], plan.epochs * steps_per_epoch
+        unfinished = sorted({step for step in steps if step < last}, reverse=True)
+        if not unfinished:
+            return runs
+
+        label = f"Training {name.removesuffix('/train')}"
+        with progress_bar(label, last * len(runs), done=sum(steps), show=self.progress) as bar:
+            group_step = self._compile(plan, like, sum(step < last for step in steps))
+            loop = self._loop(plan, group_step, start, bar)
+            # Members share a step counter, so a group holds only those that stopped together.
+            for step in unfinished:
+                waiting = [run for run, at in zip(runs, steps, strict=True) if at == step]
+                for first in range(0, len(waiting), group_step.members):
+                    loop.train(waiting[first : first + group_step.members], step)
+        return runs
+
+    def batches(self, key: jax.Array | None = None) -> Iterator[Batch]:
+        """One pass over every training example. The last batch may be smaller.
+
+        With a key they are shuffled and augmented, as in training.
+        """
+        split, size = self.data.train, self.batch_size
+        order = np.arange(len(split))
+        if key is not None:
+            order = np.random.RandomState(np.asarray(jax.random.key_data(key))).permutation(order)
+        rows = [order[start : start + size] for start in range(0, len(split), size)]
+        for index, raw in enumerate(split.batches(rows)):
+            inputs = _prepare(self.data, raw, key, index)
+            yield Batch(inputs, jax.device_put(split.labels[rows[index]]))
+
+    def once(self, name: str, index: int, compute: Callable[[], Arrays]) -> tuple[Arrays, Cost]:
+        """Stores the flat dictionary of arrays that `compute` returns, and the time it took."""
+        path = f"{self.name}/{name}/{index}"
+        stored = self._store.load(path)
+        if stored is None:
+            began = time.monotonic()
+            stored = {f"value.{key}": np.asarray(array) for key, array in compute().items()}
+            stored["seconds"] = np.asarray(time.monotonic() - began)
+            self._store.save(path, stored)
+        arrays = {key.removeprefix("value."): stored[key] for key in stored if key != "seconds"}
+        return arrays, Cost(seconds=float(stored["seconds"]))
+
+    def _state_shapes(
+        self, plan: Plan, index: int, start: Callable[[int], Weights] | None
+    ) -> State:
+        weights = start(index) if start else self.network.shapes
+        return jax.eval_shape(functools.partial(initial_state, plan), weights)
+
+    def _loop(
+        self, plan: Plan, step: GroupStep, start: Callable[[int], Weights] | None, bar: Any
+    ) -> Loop:
+        name = f"{self.name}/{plan.name}"
+        make_state = jax.jit(functools.partial(initial_state, plan))
+
+        def first_state(index: int) -> State:
+            key = self.key(f"{plan.name}/init", index)
+            return make_state(start(index) if start else self.network.init(key))
+
+        curves = self._curves and self._curves / name
+        return Loop(name, self.seed, plan, self.data.train, step, first_state, curves, bar)
+
+    def _compile(self, plan: Plan, like: State, members: int) -> GroupStep:
+        """The step for the largest group that is allowed and fits."""
+        compile_for = functools.partial(GroupStep, self.network, self.data, plan, like)
+        if not self.devices.vectorised or members == 1:
+            return compile_for(1)
+        most = self.devices.group_size or members
+        limit = None if self.devices.group_size else placement.memory_limit()
+        while True:
+            step = compile_for(placement.balanced_group_size(members, most))
+            excess = placement.memory_needed(step.advance) / (_MEMORY_SHARE * limit) if limit else 0
+            if excess <= 1 or step.members == 1:
+                return step
+            most = int(step.members / excess)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _prepare(data: Dataset, raw: Any, key: jax.Array | None, index: int) -> jax.Array:
+    if key is not None and data.augment is not None:
+        raw = data.augment(jax.random.fold_in(key, index), raw)
+    return data.preprocess(raw)

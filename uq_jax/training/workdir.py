@@ -1,0 +1,89 @@
+"""A work directory that trains: what its checkpoints depend on, and its sharing between hosts."""
+
+import contextlib
+import hashlib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax import nnx
+
+from uq_jax.data import Dataset, Split
+from uq_jax.io.workdir import flatten, open_workdir
+from uq_jax.training import hosts
+from uq_jax.training.devices import describe_devices
+from uq_jax.training.network import Network, named_leaves
+from uq_jax.training.trainer import Trainer
+
+_SAMPLED_INPUTS = 256
+
+
+@contextlib.contextmanager
+def open_training_workdir(
+    path: Path,
+    study: str,
+    trainer: Trainer,
+    methods: Mapping[str, Any],
+    config: Mapping[str, Any] | None = None,
+    free: Collection[str] = (),
+) -> Iterator[None]:
+    """`open_workdir` for all processes, with the trainer's and the methods' settings on record.
+
+    A method's settings are free until something of it is stored.
+    """
+    fields = {
+        **(config or {}),
+        "seed": trainer.seed,
+        "train": trainer.recipe,
+        "method": {name: _settings(method) for name, method in methods.items()},
+        "fingerprint": {
+            "model": _model_fingerprint(trainer.network),
+            "data": _data_fingerprint(trainer.data),
+        },
+    }
+    unused = [f"method.{name}" for name in methods if not _has_stored(path, name)]
+    workdir = open_workdir(path, study, fields, free=[*free, *unused], device=describe_devices())
+    with contextlib.ExitStack() as stack:
+        hosts.on_first(lambda: stack.enter_context(workdir))
+        yield
+
+
+def _settings(method: Any) -> dict[str, Any]:
+    # A nested dataclass stays one value, so that replacing it with None counts as a change.
+    settings = {name: value for name, value in vars(method).items() if not name.startswith("_")}
+    return {
+        name: [value] if flatten(value, name).keys() != {name} else value
+        for name, value in settings.items()
+    }
+
+
+def _has_stored(path: Path, method: str) -> bool:
+    patterns = [f"checkpoints/{method}", f"predictions/*/{method}", f"predictions/*/{method}_tta"]
+    return any(any(path.glob(pattern + end)) for pattern in patterns for end in ("", ".npy"))
+
+
+def _model_fingerprint(network: Network) -> str:
+    """Covers the arrays' names and shapes and the dropout rates, but not the model's code."""
+    shapes = sorted((name, leaf.shape) for name, leaf in named_leaves(network.shapes).items())
+    rates = sorted((path, float(layer.rate)) for path, layer in network.layers(nnx.Dropout).items())
+    return _digest(repr((shapes, rates)).encode())
+
+
+def _data_fingerprint(data: Dataset) -> str:
+    """Covers every label, evenly spaced inputs and the augmentation's settings."""
+    parts = [part for split in (data.train, data.validation, data.test) for part in _sample(split)]
+    settings = flatten(data.augment, "augment").values()
+    plain = [value if isinstance(value, int | float | None) else "" for value in settings]
+    return _digest(*(np.ascontiguousarray(part).tobytes() for part in parts), repr(plain).encode())
+
+
+def _sample(split: Split) -> list[np.ndarray]:
+    if len(split) == 0:
+        return []
+    rows = np.unique(np.arange(_SAMPLED_INPUTS) * len(split) // _SAMPLED_INPUTS)
+    return [split.labels, *split.batches([rows])]
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
