@@ -1,22 +1,99 @@
 """From a config to a network."""
 
 import dataclasses
+import math
+import re
 
 from flax import nnx
 
+from uq_jax.errors import InputError
+from uq_jax.models.layers import Layers
+from uq_jax.models.preresnet import PreBottleneck, PreResNet, WideBlock
+from uq_jax.models.resnet import ResNet
 from uq_jax.models.small_cnn import SmallCNN
+from uq_jax.models.vgg import VGG16
+
+_USUAL_DROPOUT = {"small_cnn": 0.2, "vgg16": 0.5}
+_IMAGENET_DEPTHS = {
+    "resnet50": (3, 4, 6, 3),
+    "resnet101": (3, 4, 23, 3),
+    "resnet152": (3, 8, 36, 3),
+}
 
 
 @dataclasses.dataclass
 class ModelConfig:
-    """Which network, and how large."""
+    """Which network, and how large.
+
+    Attributes:
+        name: `small_cnn`, `vgg16`, or a family with its depth, such as `resnet20`, `resnet50`,
+            `preresnet110` or `wrn28x10`.
+        width: Multiplies the number of channels in every layer.
+        dropout: The rate. None means 0.2 for `small_cnn`, 0.5 for `vgg16` and 0 for the others.
+        dtype: What convolutions and hidden layers compute in: `float32` or `bfloat16`.
+    """
 
     name: str = "small_cnn"
-    dropout: float = 0.2
+    width: float = 1.0
+    dropout: float | None = None
+    dtype: str = "float32"
 
 
 def build(
     config: ModelConfig, input_shape: tuple[int, ...], num_classes: int, rngs: nnx.Rngs
 ) -> nnx.Module:
-    """Builds the network, which maps a batch `[B, *input_shape]` to float32 logits `[B, C]`."""
-    return SmallCNN(input_shape, num_classes, dropout=config.dropout, rngs=rngs)
+    """Builds a network that maps images `[B, *input_shape]` to float32 logits `[B, num_classes]`.
+
+    Example:
+        >>> from flax import nnx
+        >>> from uq_jax.models import ModelConfig, build
+        >>> model = nnx.eval_shape(lambda: build(ModelConfig(), (28, 28, 1), 10, nnx.Rngs(0)))
+        >>> model.fc.out_features
+        10
+    """
+    name = config.name
+    _check(config, input_shape)
+    dropout = _USUAL_DROPOUT.get(name, 0.0) if config.dropout is None else config.dropout
+    shared = Layers(rngs, config.dtype, config.width, dropout), input_shape, num_classes
+    if name == "small_cnn":
+        return SmallCNN(*shared)
+    if name == "vgg16":
+        return VGG16(*shared)
+    if name in _IMAGENET_DEPTHS:
+        return ResNet(*shared, _IMAGENET_DEPTHS[name], large_images=True)
+    if match := re.fullmatch(r"resnet(\d+)", name):
+        return ResNet(*shared, [_blocks_per_stage(name, int(match[1]), 6, 2)] * 3)
+    if match := re.fullmatch(r"preresnet(\d+)", name):
+        return PreResNet(*shared, PreBottleneck, _blocks_per_stage(name, int(match[1]), 9, 2))
+    if match := re.fullmatch(r"wrn(\d+)x([1-9]\d*)", name):
+        depth = _blocks_per_stage(name, int(match[1]), 6, 4)
+        return PreResNet(*shared, WideBlock, depth, widen=int(match[2]))
+    raise InputError(
+        f"model.name={name!r} is unknown. Use small_cnn, vgg16, or a name like resnet20, "
+        "resnet50, preresnet110 or wrn28x10."
+    )
+
+
+def _blocks_per_stage(name: str, depth: int, step: int, offset: int) -> int:
+    blocks, remainder = divmod(depth - offset, step)
+    if blocks < 1 or remainder:
+        below = max(blocks, 1) * step + offset
+        raise InputError(
+            f"model.name={name!r} needs a depth of {step}n + {offset}. "
+            f"Use {below} or {below + step}."
+        )
+    return blocks
+
+
+def _check(config: ModelConfig, input_shape: tuple[int, ...]) -> None:
+    if len(input_shape) != 3:
+        raise InputError(
+            f"{config.name} takes images [H, W, C], but an example has shape {input_shape}. "
+            "Add a channel axis to grey images, or use a network of your own."
+        )
+    if not 0 < config.width < math.inf:
+        raise InputError(f"model.width={config.width} is no size. Use a number above 0.")
+    if config.dropout is not None and not 0 <= config.dropout < 1:
+        raise InputError(f"model.dropout={config.dropout} is no rate. Use one from 0 to under 1.")
+    if config.dtype not in ("float32", "bfloat16"):
+        raise InputError(f"model.dtype={config.dtype!r} is unknown. Use float32 or bfloat16.")

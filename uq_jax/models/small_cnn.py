@@ -5,21 +5,23 @@ import math
 import jax
 from flax import nnx
 
+from uq_jax.models.layers import Layers
+
 
 class SmallCNN(nnx.Module):
-    """Two strided convolutions with batch norm, a dense layer, dropout and the classifier."""
+    """Two strided convolutions with batch norm, a dense layer, dropout and the classifier.
 
-    def __init__(
-        self, input_shape: tuple[int, ...], num_classes: int, *, dropout: float, rngs: nnx.Rngs
-    ) -> None:
+    Strides take the place of pooling, which costs several times more on a CPU.
+    """
+
+    def __init__(self, layers: Layers, input_shape: tuple[int, ...], num_classes: int) -> None:
         height, width, channels = input_shape
-        self.conv1 = nnx.Conv(channels, 16, (3, 3), 2, padding=1, use_bias=False, rngs=rngs)
-        self.bn1 = nnx.BatchNorm(16, momentum=0.9, rngs=rngs)
-        self.conv2 = nnx.Conv(16, 32, (3, 3), 2, padding=1, use_bias=False, rngs=rngs)
-        self.bn2 = nnx.BatchNorm(32, momentum=0.9, rngs=rngs)
-        self.hidden = nnx.Linear(math.ceil(height / 4) * math.ceil(width / 4) * 32, 128, rngs=rngs)
-        self.dropout = nnx.Dropout(dropout, rngs=rngs)
-        self.fc = nnx.Linear(128, num_classes, rngs=rngs)
+        first, second, hidden = map(layers.scaled, (16, 32, 128))
+        self.conv1, self.bn1 = layers.conv(channels, first, 3, 2), layers.batch_norm(first)
+        self.conv2, self.bn2 = layers.conv(first, second, 3, 2), layers.batch_norm(second)
+        self.hidden = layers.dense(math.ceil(height / 4) * math.ceil(width / 4) * second, hidden)
+        self.dropout = layers.dropout()
+        self.fc = layers.classifier(hidden, num_classes)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         x = nnx.relu(self.bn1(self.conv1(x)))

@@ -1,0 +1,64 @@
+"""The layers that every network here is made of."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+
+Layer = Callable[[jax.Array], jax.Array]
+
+_HE_NORMAL = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
+_LECUN_UNIFORM = nnx.initializers.lecun_uniform()
+
+
+@dataclasses.dataclass(frozen=True)
+class Layers:
+    """Makes plain NNX layers with the settings that a whole network shares.
+
+    Only convolutions and hidden dense layers compute in `dtype`. Parameters, batch norm and the
+    classifier stay in float32, since bfloat16 logits would tie and distort calibration.
+    """
+
+    rngs: nnx.Rngs
+    dtype: DTypeLike
+    width: float
+    dropout_rate: float
+
+    def scaled(self, channels: int) -> int:
+        return max(1, round(channels * self.width))
+
+    def conv(
+        self, inputs: int, outputs: int, size: int, stride: int = 1, *, use_bias: bool = False
+    ) -> nnx.Conv:
+        # Symmetric padding, as the published networks have. "SAME" differs from it at stride 2.
+        return nnx.Conv(
+            inputs,
+            outputs,
+            (size, size),
+            stride,
+            padding=(size - 1) // 2,
+            use_bias=use_bias,
+            kernel_init=_HE_NORMAL,
+            dtype=self.dtype,
+            rngs=self.rngs,
+        )
+
+    def batch_norm(self, channels: int) -> nnx.BatchNorm:
+        # Flax's default momentum of 0.99 leaves the statistics stale after a short run.
+        return nnx.BatchNorm(channels, momentum=0.9, rngs=self.rngs)
+
+    def dense(self, inputs: int, outputs: int) -> nnx.Linear:
+        return nnx.Linear(
+            inputs, outputs, kernel_init=_LECUN_UNIFORM, dtype=self.dtype, rngs=self.rngs
+        )
+
+    def classifier(self, inputs: int, num_classes: int) -> nnx.Linear:
+        return nnx.Linear(inputs, num_classes, kernel_init=_LECUN_UNIFORM, rngs=self.rngs)
+
+    def dropout(self) -> Layer:
+        """No layer at all at rate 0, so that MC dropout can tell that it has nothing to draw."""
+        if self.dropout_rate == 0:
+            return nnx.identity
+        return nnx.Dropout(self.dropout_rate, rngs=self.rngs)
