@@ -10,7 +10,7 @@ _LABEL = re.compile(
 _PERHAPS_LABEL = re.compile(r"y|gt|true|truth|actual|gold|class(_?(id|idx))?")
 _ID = re.compile(
     r"|unnamed_\d+|index_level_\d+|level_0|(.*_)?(id|idx|index|uid|uuid)"
-    r"|row(_?(id|number))?|(image|sample|example)(id)?|file(_?name)?|path|no|nr"
+    r"|row(_?(id|number))?|(image|sample|example)(id)?|file(_?name)?|path"
 )
 _BY_PRODUCT = re.compile(
     r"(y_?)?(pred|preds|predicted|prediction|predictions|hat)(_?(label|class))?|argmax|top_?1"

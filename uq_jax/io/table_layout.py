@@ -91,14 +91,18 @@ def _find_header(rows: list[Row], width: int) -> tuple[int, Row | None]:
         for column in range(width)
         if 2 * sum(bool(_NUMBER.fullmatch(row[column])) for row in body) >= len(body)
     ]
+    if not numeric or width == 1:
+        for index, row in enumerate(rows[:10]):
+            if any(is_label_name(cell, surely=index > 0 or width == 1) for cell in row):
+                return index + 1, row
     if not numeric:
-        named = (i for i, row in enumerate(rows[:10]) if any(map(is_label_name, row)))
-        index = next(named, None)
-        return (0, None) if index is None else (index + 1, rows[index])
+        return 0, None
 
     start = next(index for index, row in enumerate(rows) if _holds_data(row, numeric, width))
     first = rows[start]
     above = _as_header(rows[start - 1], body) if start else None
+    if above and start > 1 and len(rows[start - 2]) == width > 2 and all(rows[start - 2][1:]):
+        raise InputError("it has two rows of headings. Keep the one that names the columns.")
     if not any(map(_is_fraction, first)) and len(first) == width:
         # pandas numbers its columns by default, so a header can look much like data.
         has_words = any(_is_word(first[column]) for column in numeric)

@@ -55,7 +55,7 @@ class Column:
 
 
 def read_table(path: Path) -> list[Column]:
-    """The columns of a table, without its title, its empty rows and its empty columns."""
+    """The columns of a table, without its title and its empty rows."""
     return _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_text(path)
 
 
@@ -109,10 +109,12 @@ def _read_text(path: Path) -> list[Column]:
     names = layout.header or [None] * layout.width
     if layout.header and len(names) != layout.width:
         raise InputError(f"its header has {len(names)} columns and its rows {layout.width}.")
+    # An empty column between others stays: it may be a class whose scores are all NaN.
+    used = np.flatnonzero(filled.any(axis=0))
     return [
         _column(name, index + 1, frame[index], layout.decimal)
         for index, name in enumerate(names)
-        if name or filled[:, index].any()
+        if name or index in used or (name is None and used[0] < index < used[-1])
     ]
 
 

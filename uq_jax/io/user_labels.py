@@ -70,9 +70,10 @@ def _from_table(path: Path, key: str | None, predictions: Predictions) -> np.nda
             chosen = [chosen[names.index(name)] for name in wanted]
         values = _stack(chosen)
     else:
+        keys = [str(column.name or column.position) for column in chosen[:8] or columns[:8]]
         raise InputError(
-            "it is unclear which column holds the labels. Name it, as in "
-            f"PATH:{columns[-1].name or columns[-1].position}."
+            f"it is unclear which column holds the labels: {', '.join(keys)}. Name one, as in "
+            f"PATH:{keys[0]}."
         )
 
     has_spare_row = columns[0].name is None and len(values) == num_examples + 1
