@@ -1,0 +1,1 @@
+"""Splits, calibrated log-likelihood, the size curve, DEE and their error bars."""

@@ -1,0 +1,52 @@
+"""What all calibrators have in common."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from uq_jax.errors import InputError
+from uq_jax.metrics.inputs import compiled
+
+T = TypeVar("T", bound="Calibrator")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Calibrator(abc.ABC):
+    """A fitted map from logits to logits, and a pytree. A `fit_*` function makes one.
+
+    Attributes:
+        kind: Its name in saved files and on the command line.
+        num_classes: The number of classes that it was fitted on.
+    """
+
+    kind: ClassVar[str]
+    num_classes: int = dataclasses.field(kw_only=True, metadata={"static": True})
+
+    @compiled
+    def __call__(self, logits: ArrayLike) -> Array:
+        """Calibrated logits for `[..., C]` logits."""
+        logits = jnp.asarray(logits, jnp.float32)
+        if logits.shape[-1] != self.num_classes:
+            raise InputError(
+                f"This calibrator was fitted on {self.num_classes} classes, "
+                f"but logits {logits.shape} has {logits.shape[-1]}."
+            )
+        return self._apply(logits)
+
+    @abc.abstractmethod
+    def _apply(self, logits: Array) -> Array: ...
+
+
+KINDS: dict[str, Any] = {}
+
+
+@dataclass_transform(frozen_default=True)
+def calibrator(cls: type[T]) -> type[T]:
+    """Makes a subclass a frozen dataclass and a pytree, and lets saved files name it."""
+    KINDS[cls.kind] = cls
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))

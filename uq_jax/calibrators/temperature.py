@@ -1,0 +1,52 @@
+"""Temperature scaling."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from uq_jax.calibrators.base import Calibrator, calibrator
+from uq_jax.calibrators.search import fit_beta, with_gradient
+from uq_jax.metrics.inputs import as_examples, compiled
+from uq_jax.metrics.outcomes import split_rows
+from uq_jax.metrics.probabilities import divide_logits
+
+
+@calibrator
+class TemperatureScaling(Calibrator):
+    """`logits / temperature`. It never changes a prediction.
+
+    Attributes:
+        temperature: Positive. Above 1, the model was overconfident.
+        converged: False where the NLL has no minimum, because every example is right or the
+            predictions are no better than chance. The temperature is then a finite bound.
+    """
+
+    kind = "temperature"
+    temperature: Array
+    converged: Array
+
+    def _apply(self, logits: Array) -> Array:
+        return divide_logits(logits, self.temperature)
+
+
+@compiled
+def fit_temperature(
+    logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> TemperatureScaling:
+    """The temperature that minimises the NLL. Fit it on examples that the model never trained on.
+
+    Examples whose true class has probability 0 take no part.
+
+    Example:
+        >>> scale = uq.calibrators.fit_temperature(np.tile([0.5, 0], (10, 1)), np.arange(10) // 9)
+        >>> round(float(scale.temperature), 4), bool(scale.converged)
+        (0.2276, True)
+
+    Reference:
+        Guo et al. (2017), arXiv:1706.04599, section 4.2.
+    """
+    logits, labels, where = as_examples(logits, labels, where)
+    rows = split_rows(logits, labels)
+    fit = fit_beta(rows, where, jnp.float32(1))
+    beta = with_gradient(fit.beta, fit.converged, rows, where)
+    return TemperatureScaling(1 / beta, fit.converged, num_classes=logits.shape[-1])

@@ -1,0 +1,99 @@
+"""Room for the predictions themselves, for the scores that need every example at once."""
+
+import dataclasses
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from uq_jax.errors import InputError
+from uq_jax.evaluation.catalogue import DEFAULT_METRICS
+from uq_jax.evaluation.curve import ensemble_curve
+from uq_jax.metrics.inputs import as_examples, compiled
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Collector:
+    """Up to `capacity` examples, for CLL, equal-mass ECE and AU-ARC: a pytree for a jitted step.
+
+    Donate it to the step, or each update copies all of it.
+
+    Attributes:
+        logits: `[capacity, C]`.
+        labels: `[capacity]`.
+        count: The number of examples offered, kept or not.
+
+    Example:
+        >>> seen = uq.Collector.init(capacity=4, num_classes=2)
+        >>> seen = seen.update(np.array([[3.0, 0.0], [1.0, 0.0]]), np.array([0, 1]))
+        >>> float(seen.compute(metrics=("au_arc",))["au_arc"]), bool(seen.overflowed)
+        (0.75, False)
+    """
+
+    logits: Array
+    labels: Array
+    count: Array
+
+    @classmethod
+    def init(cls, *, capacity: int, num_classes: int) -> Self:
+        logits = jnp.zeros((capacity, num_classes), jnp.float32)
+        return cls(logits, jnp.zeros(capacity, jnp.int32), jnp.int32(0))
+
+    @compiled
+    def update(
+        self, logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+    ) -> Self:
+        """Adds a batch. Masked examples take no room."""
+        logits, labels, where = as_examples(logits, labels, where)
+        if logits.shape[1] != self.logits.shape[1]:
+            raise InputError(f"logits {logits.shape} do not fit a collector {self.logits.shape}.")
+        slots = jnp.where(where, self.count + jnp.cumsum(where) - 1, len(self.labels))
+        return type(self)(
+            self.logits.at[slots].set(logits, mode="drop"),
+            self.labels.at[slots].set(labels, mode="drop"),
+            self._count_with(where.sum(dtype=jnp.int32)),
+        )
+
+    def merge(self, other: Self) -> Self:
+        """These examples and then the other's, in this one's capacity."""
+        merged = self.update(other.logits, other.labels, where=other.where)
+        count = jnp.where(other.overflowed, len(self.labels) + 1, 0)
+        return dataclasses.replace(merged, count=jnp.maximum(self._count_with(other.count), count))
+
+    def merge_across(self, axis_name: str) -> Self:
+        """All devices' examples along a named axis, in the sum of their capacities."""
+        each = lax.all_gather(self, axis_name, to="invarying")
+        merged = self.init(capacity=each.labels.size, num_classes=self.logits.shape[1])
+        merged = merged.update(each.logits, each.labels, where=each.where)
+        count = jnp.where(each.overflowed.any(), each.labels.size + 1, merged.count)
+        return dataclasses.replace(merged, count=count)
+
+    def compute(
+        self, *, metrics: tuple[str, ...] = DEFAULT_METRICS, num_bins: int = 15
+    ) -> dict[str, Array]:
+        """Scores by name, as in `ensemble_curve`. Overflow raises, or under `jit` gives NaN."""
+        if not isinstance(self.overflowed, jax.core.Tracer) and self.overflowed:
+            raise InputError(
+                f"The collector overflowed: it was offered {self.count} examples or more, "
+                f"but its capacity is {len(self.labels)}."
+            )
+        curve = ensemble_curve(
+            self.logits[None], self.labels, metrics=metrics, num_bins=num_bins, where=self.where
+        )
+        return {name: jnp.where(self.overflowed, jnp.nan, one[0]) for name, one in curve.items()}
+
+    @property
+    def where(self) -> Array:
+        """`[capacity]` bool: the slots that hold an example."""
+        return jnp.arange(self.labels.shape[-1]) < self.count[..., None]
+
+    @property
+    def overflowed(self) -> Array:
+        return self.count > self.labels.shape[-1]
+
+    def _count_with(self, more: Array) -> Array:
+        # It stops short of wrapping round, which would hide the overflow.
+        return self.count + jnp.minimum(more, 2**30 - self.count)

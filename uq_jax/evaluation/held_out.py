@@ -1,0 +1,103 @@
+"""Outcomes at a temperature that was fitted on other examples."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from uq_jax.calibrators.expansion import minimise, rival_sums_near
+from uq_jax.calibrators.search import differentiated_as, fit_beta, fittable, with_gradient
+from uq_jax.metrics.outcomes import (
+    Outcomes,
+    RivalSums,
+    Rows,
+    outcomes_at,
+    rival_sums,
+    row_outcomes,
+    unless_spoiled,
+)
+
+
+class HeldOut(NamedTuple):
+    outcomes: Outcomes  # [R, N]
+    beta: Array  # [R, N] the inverse temperature that each example was scored at
+    temperature: Array  # the mean over the fits
+    converged: Array  # whether every fit had an optimum
+    shortcut: Array  # the share of splits that the polynomial served
+    next_start: Array  # where to start the search for similar logits
+
+
+class Validation(NamedTuple):
+    """One temperature, fitted on the examples marked `[N]`."""
+
+    is_validation: Array
+
+    def __call__(self, rows: Rows, where: Array, start: Array, squares: bool) -> HeldOut:
+        fit = fit_beta(rows, self.is_validation, start)
+        outcomes = jax.tree.map(lambda values: values[None], row_outcomes(rows, fit.beta))
+        beta = jnp.full((1, where.size), fit.beta)
+        return HeldOut(outcomes, beta, 1 / fit.beta, fit.converged, jnp.float32(0), fit.beta)
+
+
+class CrossValidation(NamedTuple):
+    """For each split `[R, N]`, every example gets the temperature fitted on the other half.
+
+    The halves' optima usually lie so close together that one expansion, near the optimum of all
+    examples, serves them all. A split for which it does not is fitted and scored on its own.
+    """
+
+    splits: Array
+
+    def __call__(self, rows: Rows, where: Array, start: Array, squares: bool) -> HeldOut:
+        halves = jnp.stack([self.splits & where, ~self.splits & where], axis=1)
+        fixed = lax.stop_gradient(rows)
+        # Most of the polynomial's reach is left for the halves.
+        whole = fit_beta(fixed, where, start, squares=squares, max_strain=0.4)
+        optima = minimise(whole.expansion, fixed, fittable(fixed, halves))
+        trusted = (optima.strain < 1).all(axis=1)
+        fits = _Fits(
+            pending=~trusted,
+            betas=whole.expansion.beta * (1 + optima.step),
+            converged=jnp.ones(optima.step.shape, bool),
+            sums=rival_sums_near(whole.expansion, _from_other_half(optima.step, self.splits)),
+        )
+
+        def refit(fits: _Fits) -> _Fits:
+            split = jnp.argmax(fits.pending)
+            own = lax.map(lambda half: fit_beta(fixed, half, whole.beta), halves[split])
+            sums = rival_sums(fixed, _from_other_half(own.beta, self.splits[split]))
+            exact = _Fits(jnp.array(False), own.beta, own.converged, sums)
+            return jax.tree.map(lambda old, new: old.at[split].set(new), fits, exact)
+
+        # Unlike a `cond`, a loop that has nothing to do costs nothing under `vmap` either.
+        fits = lax.while_loop(lambda fits: fits.pending.any(), refit, fits)
+        betas = jnp.vectorize(
+            lambda beta, converged, half: with_gradient(beta, converged, rows, half),
+            signature="(),(),(n)->()",
+        )(unless_spoiled(fits.betas, rows.correct, where), fits.converged, halves)
+        beta = _from_other_half(betas, self.splits)
+        outcomes = outcomes_at(rows, beta, _sums_with_gradient(fits.sums, rows, beta))
+        temperature = (1 / betas).mean()
+        return HeldOut(
+            outcomes, beta, temperature, fits.converged.all(), trusted.mean(), whole.beta
+        )
+
+
+Protocol = CrossValidation | Validation
+
+
+class _Fits(NamedTuple):
+    pending: Array  # [R]
+    betas: Array  # [R, 2]
+    converged: Array  # [R, 2]
+    sums: RivalSums  # [R, N]
+
+
+def _from_other_half(values: Array, splits: Array) -> Array:
+    return jnp.where(splits, values[..., 1:], values[..., :1])
+
+
+@differentiated_as
+def _sums_with_gradient(_: RivalSums, rows: Rows, beta: Array) -> RivalSums:
+    return lax.map(lambda beta: rival_sums(rows, beta), beta)

@@ -1,0 +1,59 @@
+"""The random choices of an evaluation: halves of the examples, and orders of the members."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from uq_jax.errors import InputError
+
+DEFAULT_REPEATS = 5
+
+
+@functools.partial(jax.jit, static_argnames=("n", "repeats"))
+def make_splits(key: Array, n: int, repeats: int = DEFAULT_REPEATS) -> Array:
+    """Random halves of `n` examples, as bool `[repeats, n]`. Give every model the same ones.
+
+    Example:
+        >>> uq.make_splits(jax.random.key(0), 10).sum(axis=1).tolist()
+        [5, 5, 5, 5, 5]
+    """
+    return make_orders(key, n, repeats) < n // 2
+
+
+@functools.partial(jax.jit, static_argnames=("num_members", "repeats"))
+def make_orders(key: Array, num_members: int, repeats: int = 20) -> Array:
+    """Random orders of the members, as integers `[repeats, num_members]`."""
+    members = jnp.broadcast_to(jnp.arange(num_members), (repeats, num_members))
+    return jax.random.permutation(key, members, axis=1, independent=True)
+
+
+def default_splits(where: Array, repeats: int = DEFAULT_REPEATS) -> Array:
+    """Fixed random halves of the kept examples: a coin parts each pair of neighbours.
+
+    The coin is a hash, so it is the same on every JAX version, and masked examples move no other.
+    """
+    pair, side = jnp.divmod(jnp.cumsum(where, dtype=jnp.uint32) - 1, 2)
+    coins = _mix(_mix(pair) + _mix(jnp.arange(1, repeats + 1, dtype=jnp.uint32))[:, None]) >> 31
+    return coins != side
+
+
+def as_splits(splits: ArrayLike | None, where: Array) -> Array:
+    if splits is None:
+        return default_splits(where)
+    splits = jnp.asarray(splits)
+    if splits.dtype != bool or splits.ndim < 2 or not len(splits) or splits[0].size != where.size:
+        raise InputError(
+            f"splits is {splits.dtype} {splits.shape}, but {where.size} examples need "
+            f"bool (repeats, {where.size}). Make them with uq.make_splits."
+        )
+    return splits.reshape(len(splits), where.size)
+
+
+def _mix(x: Array) -> Array:
+    """The 32-bit finaliser of MurmurHash3."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)

@@ -1,0 +1,120 @@
+"""The one binning routine, under every calibration error and reliability diagram."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from uq_jax.errors import InputError
+from uq_jax.metrics.inputs import check_choice
+
+MAX_BINS = 10_000
+# A probability of 0.6 comes back from its log a few roundings away. This close counts as equal.
+EDGE_TOLERANCE = 1e-6
+# A scatter adds one value at a time and drifts, so it adds only this many before a pairwise sum.
+_BLOCK = 128
+
+
+class Bins(NamedTuple):
+    """Sums over the examples in each bin. Sums need no division, so an empty bin gives no 0/0.
+
+    Attributes:
+        count: The number of examples.
+        hits: How many of them were right.
+        probability: The sum of their predicted probabilities.
+        edges: The bins' `B + 1` bounds. A bin holds its upper bound.
+    """
+
+    count: Array
+    hits: Array
+    probability: Array
+    edges: Array
+
+    @property
+    def accuracy(self) -> Array:
+        """The share of hits in each bin; NaN where it is empty."""
+        return self.hits / self.count
+
+    @property
+    def confidence(self) -> Array:
+        """The mean predicted probability in each bin; NaN where it is empty."""
+        return self.probability / self.count
+
+
+def bin_sums(probs: Array, hits: Array, where: Array, num_bins: int, binning: str) -> Bins:
+    """Bins `[N]` probabilities and whether each came true. A kept NaN makes every sum NaN."""
+    index, edges = assign_bins(probs, where, num_bins, binning)
+    block = max(_BLOCK, num_bins)
+    num_blocks = -(-probs.size // block)
+    slot = jnp.arange(probs.size) // block * num_bins + index
+
+    def total(values: Array) -> Array:
+        values = jnp.where(where, values, 0)
+        sums = jnp.zeros(num_blocks * num_bins, values.dtype)
+        sums = sums.at[slot].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+        return sums.reshape(num_blocks, num_bins).sum(0, values.dtype)
+
+    probability = total(probs)
+    spoiled = 0 * probability.sum()
+    count = total(jnp.ones(probs.size, jnp.int32))
+    return Bins(count, total(hits.astype(jnp.float32)) + spoiled, probability + spoiled, edges)
+
+
+def assign_bins(probs: Array, where: Array, num_bins: int, binning: str) -> tuple[Array, Array]:
+    """Each probability's bin, and the bins' edges."""
+    check_choice("binning", binning, ("width", "mass"))
+    check_num_bins(num_bins)
+    probs = lax.stop_gradient(probs)
+    if binning == "width":
+        return width_bin(probs, num_bins), width_edges(num_bins)
+    edges = _mass_edges(probs, where, num_bins)
+    method = "compare_all" if num_bins <= 32 else "scan"
+    return jnp.searchsorted(edges[1:-1], probs * (1 - EDGE_TOLERANCE), method=method), edges
+
+
+def check_num_bins(num_bins: int) -> None:
+    if not (isinstance(num_bins, int | np.integer) and 1 <= num_bins <= MAX_BINS):
+        raise InputError(f"num_bins must be an integer from 1 to {MAX_BINS}, not {num_bins!r}.")
+
+
+def width_bin(probs: Array, num_bins: int) -> Array:
+    index = jnp.ceil(probs * (num_bins * (1 - EDGE_TOLERANCE))).astype(jnp.int32) - 1
+    return jnp.clip(index, 0, num_bins - 1)
+
+
+def width_edges(num_bins: int) -> Array:
+    return jnp.linspace(0, 1, num_bins + 1, dtype=jnp.float32)
+
+
+def _mass_edges(probs: Array, where: Array, num_bins: int) -> Array:
+    """Edge j is order statistic `ceil(j n / B)`, so equal values are never split."""
+    # Non-negative floats sort as their bits do, and integers sort several times faster.
+    bits = lax.bitcast_convert_type(jnp.where(where, probs, 1), jnp.int32)
+    ordered = lax.bitcast_convert_type(lax.sort(bits, is_stable=False), jnp.float32)
+    whole, rest = jnp.divmod(where.sum(), num_bins)  # Apart, since j * n can overflow.
+    j = jnp.arange(num_bins + 1)
+    rank = j * whole + (j * rest + num_bins - 1) // num_bins
+    return jnp.concatenate([jnp.zeros(1, jnp.float32), ordered])[rank]
+
+
+def absolute_gap(bins: Bins) -> Array:
+    """`sum_b n_b |accuracy_b - confidence_b|`."""
+    return jnp.abs(bins.hits - bins.probability).sum(-1)
+
+
+def expected_error(bins: Bins) -> Array:
+    return absolute_gap(bins) / bins.count.sum(-1)
+
+
+def maximum_error(bins: Bins) -> Array:
+    gaps = jnp.abs(bins.hits - bins.probability) / jnp.maximum(bins.count, 1)
+    return jnp.where(jnp.isnan(expected_error(bins)), jnp.nan, gaps.max(-1))
+
+
+def debiased_squared_error(bins: Bins) -> Array:
+    count = jnp.maximum(bins.count, 2)
+    accuracy = bins.hits / count
+    squared = (accuracy - bins.probability / count) ** 2 - accuracy * (1 - accuracy) / (count - 1)
+    # One example cannot tell a gap from noise, so its bin adds nothing.
+    return (bins.count * (bins.count > 1) * squared).sum(-1) / bins.count.sum(-1)

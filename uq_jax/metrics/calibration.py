@@ -1,0 +1,109 @@
+"""Calibration of the top class: is a prediction made at confidence p right p of the time?"""
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from uq_jax.metrics.binning import (
+    Bins,
+    bin_sums,
+    debiased_squared_error,
+    expected_error,
+    maximum_error,
+)
+from uq_jax.metrics.inputs import compiled
+from uq_jax.metrics.outcomes import as_outcomes
+
+
+@compiled
+def reliability_bins(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_bins: int = 15,
+    binning: str = "width",
+    where: ArrayLike | None = None,
+) -> Bins:
+    """The bins of a reliability diagram, with their `count`, `accuracy` and `confidence`.
+
+    Example:
+        >>> logits = uq.from_probs(np.array([[0.6, 0.4], [0.6, 0.4], [0.9, 0.1]]))
+        >>> bins = uq.metrics.reliability_bins(logits, np.array([0, 1, 0]), num_bins=4)
+        >>> bins.count.tolist(), bins.accuracy.tolist()
+        ([0, 0, 2, 1], [nan, nan, 0.5, 1.0])
+    """
+    outcomes, where = as_outcomes(logits, labels, where)
+    return bin_sums(outcomes.confidence, outcomes.correct, where, num_bins, binning)
+
+
+@compiled
+def ece(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_bins: int = 15,
+    binning: str = "width",
+    where: ArrayLike | None = None,
+) -> Array:
+    """Expected calibration error, `sum_b n_b / n * |accuracy_b - confidence_b|`.
+
+    Lower is better, but its bias differs between models: rank them by calibrated log-likelihood.
+    It cannot be averaged over batches; use an `Accumulator`.
+
+    Args:
+        logits: `[..., C]`. Convert probabilities with `from_probs`.
+        labels: `[...]` integers in `[0, C)`.
+        num_bins: Number of right-closed confidence bins.
+        binning: "width" for equal intervals, "mass" for equal counts.
+        where: `[...]` bool. False leaves an example out.
+
+    Example:
+        >>> logits = uq.from_probs(np.array([[0.9, 0.1], [0.7, 0.3]]))
+        >>> round(float(uq.metrics.ece(logits, np.array([0, 1]))), 3)
+        0.4
+
+    Reference:
+        Guo et al. (2017), arXiv:1706.04599, eq. 3.
+    """
+    bins = reliability_bins(logits, labels, num_bins=num_bins, binning=binning, where=where)
+    return expected_error(bins)
+
+
+@compiled
+def mce(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_bins: int = 15,
+    binning: str = "width",
+    where: ArrayLike | None = None,
+) -> Array:
+    """Maximum calibration error: the largest `|accuracy_b - confidence_b|` of a filled bin.
+
+    A bin of one example can decide it, so read it beside the counts of `reliability_bins`.
+
+    Reference:
+        Guo et al. (2017), arXiv:1706.04599, eq. 5.
+    """
+    bins = reliability_bins(logits, labels, num_bins=num_bins, binning=binning, where=where)
+    return maximum_error(bins)
+
+
+@compiled
+def squared_calibration_error(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_bins: int = 15,
+    binning: str = "mass",
+    where: ArrayLike | None = None,
+) -> Array:
+    """Debiased squared calibration error: near 0, on either side, for a calibrated model.
+
+    `sum_b n_b / n * ((accuracy_b - confidence_b)^2 - accuracy_b (1 - accuracy_b) / (n_b - 1))`
+    over the bins that hold at least two examples.
+
+    Reference:
+        Kumar et al. (2019), arXiv:1909.10155.
+    """
+    bins = reliability_bins(logits, labels, num_bins=num_bins, binning=binning, where=where)
+    return debiased_squared_error(bins)

@@ -1,0 +1,99 @@
+"""Calibration of every class's probability, not only the largest."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from uq_jax.metrics.binning import EDGE_TOLERANCE, Bins, absolute_gap, bin_sums, expected_error
+from uq_jax.metrics.inputs import as_examples, as_mask, check_choice, compiled
+
+
+@compiled
+def class_reliability_bins(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_bins: int = 15,
+    binning: str = "width",
+    threshold: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Bins:
+    """Bins `[C, B]` of each class's probability against `label == class`.
+
+    With a `threshold`, only the probabilities above it are binned.
+    """
+    logits, labels, where = as_examples(logits, labels, where)
+    classes = logits.shape[-1]
+    top = lax.stop_gradient(logits).max(-1)
+    total = jnp.exp(logits - top[:, None]).sum(-1)
+    total = jnp.where((labels >= 0) & (labels < classes), total, jnp.nan)
+
+    def one_class(index: Array) -> Bins:
+        probs = jnp.exp(logits[:, index] - top) / total
+        # Written so that a NaN is kept, and spoils the sums.
+        kept = where if threshold is None else where & ~(probs * (1 - EDGE_TOLERANCE) <= threshold)
+        return bin_sums(probs, labels == index, kept, num_bins, binning)
+
+    # One class at a time needs no second array of the logits' size.
+    return lax.map(one_class, jnp.arange(classes))
+
+
+@compiled
+def sce(
+    logits: ArrayLike, labels: ArrayLike, *, num_bins: int = 15, where: ArrayLike | None = None
+) -> Array:
+    """Static calibration error: each class's ECE in equal-width bins, averaged over classes.
+
+    Reference:
+        Nixon et al. (2019), arXiv:1904.01685.
+    """
+    bins = class_reliability_bins(logits, labels, num_bins=num_bins, where=where)
+    return expected_error(bins).mean()
+
+
+@compiled
+def ace(
+    logits: ArrayLike, labels: ArrayLike, *, num_bins: int = 15, where: ArrayLike | None = None
+) -> Array:
+    """Adaptive calibration error: `sce` with equal-mass bins.
+
+    Reference:
+        Nixon et al. (2019), arXiv:1904.01685.
+    """
+    bins = class_reliability_bins(logits, labels, num_bins=num_bins, binning="mass", where=where)
+    return expected_error(bins).mean()
+
+
+@compiled
+def tace(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    num_bins: int = 15,
+    threshold: ArrayLike = 1e-3,
+    convention: str = "ashukha_paper",
+    where: ArrayLike | None = None,
+) -> Array:
+    """Thresholded adaptive calibration error, over the probabilities above `threshold`.
+
+    For each class, `sum_b n_b |frequency_b - confidence_b|` in equal-mass bins is divided by what
+    `convention` names, and the classes are averaged:
+
+    - "ashukha_paper": all `n` examples times `num_bins`, as Ashukha et al. print it;
+    - "ashukha_code": `n`, as their code has it;
+    - "nixon": the number of probabilities kept. A class that keeps none adds 0.
+
+    Reference:
+        Nixon et al. (2019), arXiv:1904.01685; Ashukha et al. (2020), arXiv:2002.06470.
+    """
+    bins = class_reliability_bins(
+        logits, labels, num_bins=num_bins, binning="mass", threshold=threshold, where=where
+    )
+    examples = as_mask(where, jnp.size(labels)).sum().astype(jnp.float32)
+    divisors = {
+        "ashukha_paper": examples * num_bins,
+        "ashukha_code": examples,
+        "nixon": jnp.maximum(bins.count.sum(-1), jnp.sign(examples)),
+    }
+    check_choice("convention", convention, divisors)
+    return (absolute_gap(bins) / divisors[convention]).mean()

@@ -1,0 +1,154 @@
+"""The checks and conversions that every function of logits and labels shares."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from uq_jax.errors import InputError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Keyword arguments that are traced. All others are static.
+_TRACED_OPTIONS = frozenset({"where", "splits", "orders", "is_ood", "key", "threshold"})
+
+
+def compiled(function: Callable[P, T]) -> Callable[P, T]:
+    """Makes `function` fast when called plainly, and checks what only a plain call can check.
+
+    Its arguments are known by name: `logits` `[..., C]` or `member_logits` `[M, ..., C]`, and
+    `labels` and `where` `[...]`. Keyword-only options are static.
+    """
+    signature = inspect.signature(function)
+    static = {
+        name
+        for name, parameter in signature.parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and name not in _TRACED_OPTIONS
+    }
+    jitted = jax.jit(function, static_argnames=static)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        arguments = signature.bind(*args, **kwargs).arguments
+        for name, value in arguments.items():
+            if name in static:
+                arguments[name] = tuple(value) if isinstance(value, list) else value
+            elif value is not None and name != "self":
+                arguments[name] = as_array(value)
+        _check(arguments)
+        return jitted(**arguments)
+
+    return call
+
+
+def as_array(value: Any) -> Any:
+    """Lists, tensors and tables become NumPy arrays; JAX's own arrays stay where they are."""
+    return value if isinstance(value, jax.Array) else np.asarray(value)
+
+
+def as_examples(
+    logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None
+) -> tuple[Array, Array, Array]:
+    """Flattens to float32 logits `[N, C]`, int32 labels `[N]` and a mask `[N]`."""
+    logits = jnp.asarray(logits, jnp.float32)
+    logits = logits.reshape(-1, logits.shape[-1])
+    labels = jnp.asarray(labels).astype(jnp.int32).ravel()
+    mask = as_mask(where, labels.size)
+    if where is not None:
+        # Whatever a masked row holds must reach neither values nor gradients.
+        logits, labels = jnp.where(mask[:, None], logits, 0), jnp.where(mask, labels, 0)
+    return logits, labels, mask
+
+
+def as_mask(where: ArrayLike | None, size: int) -> Array:
+    return jnp.ones(size, bool) if where is None else jnp.ravel(where)
+
+
+def average(values: Array, where: Array) -> Array:
+    """The mean over the last axis where the mask holds; NaN where it never does."""
+    return jnp.where(where, values, 0).sum(-1, jnp.float32) / where.sum(-1)
+
+
+def check_choice(name: str, value: object, choices: Any) -> None:
+    if value not in choices:
+        raise InputError(f"{name} {value!r} is unknown. Choose from {', '.join(choices)}.")
+
+
+def check_mask(name: str, mask: Any, shape: tuple[int, ...]) -> None:
+    if mask.shape != shape:
+        raise InputError(f"{name} has shape {mask.shape}, but the examples have shape {shape}.")
+    if mask.dtype != bool:
+        raise InputError(f"{name} must be bool, not {mask.dtype}. It is a mask, not a weight.")
+
+
+def _check(arguments: dict[str, Any]) -> None:
+    name = next((name for name in ("logits", "member_logits") if name in arguments), None)
+    if name is None:
+        return
+    logits = arguments[name]
+    shape = _example_shape(name, logits)
+    masks = {key: arguments[key] for key in ("where", "is_ood") if arguments.get(key) is not None}
+    if "labels" in arguments:
+        _check_label_layout(arguments["labels"], shape, f"{name} {logits.shape}", logits.shape[-1])
+    for key, mask in masks.items():
+        check_mask(key, mask, shape)
+    if "labels" in arguments:
+        _check_label_range(arguments["labels"], logits.shape[-1], **masks)
+
+
+def _example_shape(name: str, logits: Any) -> tuple[int, ...]:
+    member_axes = int(name == "member_logits")
+    if not (
+        jnp.issubdtype(logits.dtype, jnp.floating) or jnp.issubdtype(logits.dtype, jnp.integer)
+    ):
+        raise InputError(f"{name} must hold real numbers, not {logits.dtype}.")
+    if logits.ndim <= member_axes or (member_axes and logits.shape[0] == 0):
+        needed = "[M, ..., C], with at least one member" if member_axes else "[..., C]"
+        raise InputError(f"{name} has shape {logits.shape}, but needs {needed}.")
+    if logits.shape[-1] < 2:
+        raise InputError(f"{name} {logits.shape} has a single column. {_BINARY_CURE}")
+    return logits.shape[member_axes:-1]
+
+
+_BINARY_CURE = (
+    "For a binary model's logit s pass np.column_stack([np.zeros_like(s), s]); "
+    "for its probability p, uq.from_probs(np.column_stack([1 - p, p]))."
+)
+
+
+def _check_label_layout(labels: Any, shape: tuple[int, ...], source: str, classes: int) -> None:
+    if labels.shape != shape:
+        if labels.shape == (*shape, 1):
+            cure = " Drop the last axis."
+        elif labels.shape == (*shape, classes):
+            cure = " For one-hot rows pass labels.argmax(-1)." if shape else f" {_BINARY_CURE}"
+        else:
+            cure = ""
+        raise InputError(f"labels has shape {labels.shape}, but {source} needs {shape}.{cure}")
+    if not (jnp.issubdtype(labels.dtype, jnp.integer) or labels.dtype == bool):
+        raise InputError(
+            f"labels must be integers in [0, {classes}), not {labels.dtype}. "
+            "Give each example the column number of its class."
+        )
+
+
+def _check_label_range(labels: Any, classes: int, where: Any = True, is_ood: Any = False) -> None:
+    arrays = [array for array in (labels, where, is_ood) if isinstance(array, jax.Array)]
+    if any(isinstance(a, jax.core.Tracer) or not a.is_fully_addressable for a in arrays):
+        return
+    labels = np.asarray(labels)
+    if labels.size == 0 or (labels.min() >= 0 and labels.max() < classes):
+        return
+    outside = ((labels < 0) | (labels >= classes)) & np.asarray(where) & ~np.asarray(is_ood)
+    if outside.any():
+        raise InputError(
+            f"labels must lie in [0, {classes}), but one is {labels[outside][0]}. "
+            "Number the classes from 0, and leave ignored examples out with `where`."
+        )

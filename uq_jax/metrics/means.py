@@ -1,0 +1,60 @@
+"""Scores that are a mean over examples.
+
+In every score, `logits` is `[..., C]`, `labels` is `[...]` integers in `[0, C)`, and `where` is
+an optional bool mask `[...]` whose False leaves an example out. No examples gives NaN.
+"""
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from uq_jax.metrics.inputs import average, compiled
+from uq_jax.metrics.outcomes import as_outcomes, floored
+
+
+@compiled
+def accuracy(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
+    """The share of right predictions. The prediction is the first index of the largest logit.
+
+    Example:
+        >>> float(uq.metrics.accuracy(np.array([[2.0, 0.0], [1.0, 1.0]]), np.array([0, 1])))
+        0.5
+    """
+    outcomes, where = as_outcomes(logits, labels, where)
+    return average(outcomes.correct, where)
+
+
+@compiled
+def nll(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    floor: float | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """Negative log-likelihood, the mean of `-log p(label)`. Lower is better.
+
+    It is `inf` if a true class has probability 0, unless `floor` gives the probability at which
+    to score such rows. Nothing else is ever clipped.
+
+    Example:
+        >>> float(uq.metrics.nll(np.array([[0.0, -200.0]]), np.array([1])))
+        200.0
+    """
+    outcomes, where = as_outcomes(logits, labels, where)
+    return average(-floored(outcomes.log_likelihood, floor), where)
+
+
+@compiled
+def brier(logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None) -> Array:
+    """The mean over examples of `sum_c (p_c - [label = c])^2`, in `[0, 2]`. Lower is better.
+
+    Example:
+        >>> logits = uq.from_probs(np.array([[0.6, 0.3, 0.1], [0.2, 0.5, 0.3]]))
+        >>> round(float(uq.metrics.brier(logits, np.array([0, 2]))), 3)
+        0.52
+
+    Reference:
+        Brier (1950), Monthly Weather Review 78(1).
+    """
+    outcomes, where = as_outcomes(logits, labels, where)
+    return average(outcomes.brier, where)

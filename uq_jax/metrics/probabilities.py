@@ -1,0 +1,75 @@
+"""Between probabilities and logits, for one model and for an ensemble."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from uq_jax.metrics.inputs import as_array, compiled
+
+
+def from_probs(probs: ArrayLike) -> Array:
+    """Logits for probabilities: `log p`, with a zero as `-inf`.
+
+    Every function here takes logits and never guesses from their range. Probabilities passed
+    without this conversion are read as logits, and look underconfident.
+
+    Example:
+        >>> uq.from_probs(np.array([1.0, 0.0])).tolist()
+        [0.0, -inf]
+    """
+    probs = as_array(probs)
+    if isinstance(probs, jax.Array):
+        return safe_log(probs.astype(jnp.float32))
+    # The log comes first, because float32 would round 1e-60 to an impossible class.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return jnp.asarray(np.log(probs, dtype=np.float64), jnp.float32)
+
+
+@compiled
+def ensemble_logits(member_logits: ArrayLike) -> Array:
+    """The log of the members' mean probability: `[M, ..., C]` to `[..., C]`.
+
+    Example:
+        >>> members = uq.from_probs(np.array([[0.98, 0.02], [0.3, 0.7], [0.1, 0.9]]))
+        >>> [round(float(p), 2) for p in np.exp(uq.ensemble_logits(members))]
+        [0.46, 0.54]
+    """
+    log_probs = log_softmax(member_logits)
+    peak = lax.stop_gradient(log_probs.max(0))
+    peak = jnp.where(jnp.isfinite(peak), peak, 0)
+    return peak + safe_log(jnp.exp(log_probs - peak).mean(0))
+
+
+def log_softmax(logits: ArrayLike) -> Array:
+    """In float32, since half precision must be widened before the softmax."""
+    return jax.nn.log_softmax(jnp.asarray(logits, jnp.float32))
+
+
+def safe_log(probs: Array) -> Array:
+    """`log`, whose gradient at 0 is 0 and not NaN."""
+    zero = probs == 0
+    return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1, probs)))
+
+
+def divide_logits(logits: Array, temperature: Array) -> Array:
+    """`logits / temperature`, where an impossible class sends no NaN to the gradient."""
+    impossible = jnp.isneginf(logits)
+    return jnp.where(impossible, -jnp.inf, jnp.where(impossible, 0, logits) / temperature)
+
+
+def log_add(a: Array, b: Array) -> Array:
+    """`logaddexp` at half its cost on the CPU, which is much of the size curve's.
+
+    `log(1 + x)` is `2 atanh(x / (2 + x))`. For `x <= 1`, seven terms of that series reach float32.
+    """
+    both_impossible = jnp.isneginf(a) & jnp.isneginf(b)
+    difference = jnp.where(both_impossible, -jnp.inf, a - b)
+    a_larger = difference > 0
+    x = jnp.exp(jnp.where(a_larger, -difference, difference))
+    y = x / (2 + x)
+    series = 0.0
+    for power in range(13, 0, -2):
+        series = 2 / power + y * y * series
+    return jnp.where(a_larger, a, b) + y * series

@@ -1,0 +1,53 @@
+"""Examples in order of a score, with ties kept together so that row order never matters."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_LAST = jnp.iinfo(jnp.int32).max
+
+
+class Ranking(NamedTuple):
+    """Groups of tied examples, from the highest score down. Masked examples come last."""
+
+    group: Array  # [N] the group of the example at each rank
+    size: Array  # [N] the kept examples in each group; 0 past the last
+    hits: Array  # [N] those of them that are flagged
+
+    @property
+    def shared_hits(self) -> Array:
+        """At each rank, the mean flag of its group."""
+        return (self.hits / jnp.maximum(self.size, 1))[self.group]
+
+
+def rank(score: Array, flag: Array, where: Array) -> Ranking:
+    keys, flag = lax.sort((sort_keys(score, where), flag & where), num_keys=1, is_stable=False)
+    return group_ties(keys, flag, where)
+
+
+def rank_quickly(score: Array, flag: Array, where: Array) -> Ranking:
+    """`rank`, for scores whose last bit is rounding noise.
+
+    The flag takes that bit's place, because one array sorts several times faster than two.
+    """
+    packed = lax.sort(sort_keys(score, where) & ~1 | (flag & where), is_stable=False)
+    return group_ties(packed >> 1, packed & 1, where)
+
+
+def sort_keys(score: Array, where: Array) -> Array:
+    """Integers that rise as the score falls."""
+    bits = lax.bitcast_convert_type(lax.stop_gradient(score).astype(jnp.float32), jnp.int32)
+    magnitude = bits & _LAST
+    return jnp.where(where, jnp.where(bits < 0, magnitude, -magnitude), _LAST)
+
+
+def group_ties(sorted_keys: Array, sorted_flags: Array, where: Array) -> Ranking:
+    size = sorted_keys.size
+    group = jnp.cumsum(jnp.diff(sorted_keys, prepend=sorted_keys[:1]) != 0, dtype=jnp.int32)
+
+    def total(values: Array) -> Array:
+        return jax.ops.segment_sum(values.astype(jnp.int32), group, size, indices_are_sorted=True)
+
+    return Ranking(group, total(jnp.arange(size) < where.sum()), total(sorted_flags))
