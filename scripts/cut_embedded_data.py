@@ -10,26 +10,29 @@ from pathlib import Path
 
 import numpy as np
 
-from uq_jax.data.archives import read_idx
+from uq_jax import data
 
-DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
+DEBIAN_FOLDER = "/usr/share/datasets/fashion-mnist"
 TARGET = Path(__file__).parents[1] / "uq_jax/data/embedded/fashion_mnist.npz"
-# The original files are in random order, so a run of them is a fair sample.
-CUTS = {
-    "train": ("train", slice(0, 10_000)),
-    "validation": ("train", slice(10_000, 12_000)),
-    "test": ("t10k", slice(0, 5_000)),
-}
 
 
-def cut(folder: Path) -> dict[str, np.ndarray]:
+def cut(folder: str) -> dict[str, np.ndarray]:
+    # The original files are in random order, so a run of them is a fair sample.
+    config = data.DataConfig(
+        name="fashion_mnist",
+        data_dir=folder,
+        train_split="train[:10000]",
+        validation_split="train[10000:12000]",
+        test_split="test[:5000]",
+    )
+    dataset = data.load(config)
     arrays = {}
-    for split, (prefix, rows) in CUTS.items():
-        images = read_idx(folder / f"{prefix}-images-idx3-ubyte.gz")
-        arrays[f"{split}_images"] = images[rows, :, :, None]
-        arrays[f"{split}_labels"] = read_idx(folder / f"{prefix}-labels-idx1-ubyte.gz")[rows]
+    for name in ("train", "validation", "test"):
+        split = getattr(dataset, name)
+        arrays[f"{name}_images"] = next(split.batches([np.arange(len(split))]))
+        arrays[f"{name}_labels"] = split.labels.astype(np.uint8)
     return arrays
 
 
 if __name__ == "__main__":
-    np.savez_compressed(TARGET, **cut(Path(sys.argv[1]) if sys.argv[1:] else DEBIAN_FOLDER))
+    np.savez_compressed(TARGET, **cut(sys.argv[1] if sys.argv[1:] else DEBIAN_FOLDER))

@@ -1,42 +1,122 @@
 """From a config to a data set."""
 
 import dataclasses
+import math
+import os
 from pathlib import Path
 
 import numpy as np
 
-from uq_jax.data.archives import FASHION_MNIST_CLASSES
-from uq_jax.data.arrays import from_arrays
-from uq_jax.data.dataset import Dataset
-from uq_jax.data.transforms import PadCropFlip
+from uq_jax.data import archives, splits
+from uq_jax.data.dataset import ArraySplit, Augment, Dataset, Split
+from uq_jax.data.folders import read_folder
+from uq_jax.data.streaming import StreamedSplit
+from uq_jax.data.transforms import CentreCrop, PadCropFlip, ResizedCropFlip, Standardise
 from uq_jax.errors import InputError
 
-EMBEDDED = "fashion_mnist_sample"
+# A split that is larger than this when decoded stays on disk. Results are the same either way.
+MAX_BYTES_IN_MEMORY = 2**31
+# The channel statistics of a large training set come from about this many of its pixels.
+_PIXELS_FOR_STATISTICS = 2**26
+
+_BUILT_IN = {
+    "fashion_mnist_sample": lambda _: archives.embedded_sample(),
+    "fashion_mnist": archives.fashion_mnist,
+    "cifar10": archives.cifar10,
+    "cifar100": archives.cifar100,
+}
 
 
 @dataclasses.dataclass
 class DataConfig:
-    """Which data, and how it is augmented."""
+    """Which data, how it is split, and how it is augmented.
 
-    name: str = EMBEDDED
+    Attributes:
+        name: `fashion_mnist_sample`, which ships in the package, `fashion_mnist`, `cifar10`,
+            `cifar100`, any other TFDS name, or `folder:PATH`.
+        data_dir: Where archives and prepared TFDS data lie. Empty means `$TFDS_DATA_DIR`, or else
+            `~/tensorflow_datasets`.
+        train_split: A split in TFDS's notation, such as `train[:10%]`.
+        validation_split: Likewise. Empty means the source's own, or else a fixed share of train.
+        test_split: Likewise. Empty means the source's own, or else a fixed fifth of train.
+        validation_share: The size of that share.
+        image_size: 0 keeps the images as they are. Otherwise they are cropped to this side as
+            ImageNet's are: centrally for testing, and to a random resized box for training.
+        padding: Where `image_size` is 0, augmentation shifts an image by up to this many pixels.
+        flip: Whether augmentation mirrors images. Turn it off for digits and text.
+    """
+
+    name: str = "fashion_mnist_sample"
+    data_dir: str = ""
+    train_split: str = "train"
+    validation_split: str = ""
+    test_split: str = ""
+    validation_share: float = 0.1
+    image_size: int = 0
     padding: int = 1
     flip: bool = True
 
 
 def load(config: DataConfig) -> Dataset:
-    """Loads the data set that `config` names."""
-    if config.name != EMBEDDED:
-        raise InputError(f"data.name={config.name!r} is unknown. Use {EMBEDDED!r}.")
-    with np.load(Path(__file__).parent / "embedded/fashion_mnist.npz") as file:
-        train, validation, test = (
-            (file[f"{split}_images"], file[f"{split}_labels"])
-            for split in ("train", "validation", "test")
-        )
-    return from_arrays(
-        train,
-        test,
-        validation=validation,
-        augment=PadCropFlip(config.padding, config.flip),
-        class_names=FASHION_MNIST_CLASSES,
-        name=EMBEDDED,
+    """Loads the data set that `config` names, and downloads it first if it has to.
+
+    Example:
+        >>> from uq_jax.data import DataConfig, load
+        >>> data = load(DataConfig())
+        >>> len(data.train), len(data.validation), len(data.test), data.input_shape
+        (10000, 2000, 5000, (28, 28, 1))
+    """
+    for field in ("image_size", "padding"):
+        if getattr(config, field) < 0:
+            raise InputError(f"data.{field}={getattr(config, field)} is negative. Use 0 or more.")
+    source = _open(config)
+    specs = config.train_split, config.validation_split, config.test_split
+    chosen = splits.choose(source, *specs, config.validation_share)
+    train, validation, test = (
+        _in_memory_if_small(source.examples.subset(chosen[role]))
+        for role in ("train", "validation", "test")
     )
+    standardise = _statistics(train)
+    return Dataset(
+        name=config.name,
+        train=train,
+        validation=validation,
+        test=test,
+        class_names=source.class_names,
+        preprocess=CentreCrop(config.image_size, standardise) if config.image_size else standardise,
+        augment=_augmentation(config),
+    )
+
+
+def _open(config: DataConfig) -> splits.Source:
+    folder = config.data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
+    data_dir = Path(folder).expanduser()
+    # ImageNet's networks see the central 224 of 256 pixels.
+    side = round(config.image_size * 256 / 224) or None
+    if config.name in _BUILT_IN:
+        if side:
+            raise InputError(f"{config.name} is used at its own size. Set data.image_size=0.")
+        return _BUILT_IN[config.name](data_dir)
+    if config.name.startswith("folder:"):
+        return read_folder(Path(config.name.removeprefix("folder:")).expanduser(), side)
+    from uq_jax.data.catalogue import read_tfds  # It imports TFDS, which is slow.
+
+    return read_tfds(config.name, data_dir, side)
+
+
+def _in_memory_if_small(split: ArraySplit | StreamedSplit) -> Split:
+    size = len(split) * math.prod(split.input_shape)
+    if isinstance(split, ArraySplit) or size > MAX_BYTES_IN_MEMORY:
+        return split
+    return ArraySplit(next(split.batches([np.arange(len(split))])), split.labels)
+
+
+def _statistics(train: Split) -> Standardise:
+    stride = math.ceil(len(train) * math.prod(train.input_shape[:2]) / _PIXELS_FOR_STATISTICS)
+    return Standardise.fit(next(train.batches([np.arange(0, len(train), stride)])))
+
+
+def _augmentation(config: DataConfig) -> Augment | None:
+    if config.image_size:
+        return ResizedCropFlip(config.image_size, config.flip)
+    return PadCropFlip(config.padding, config.flip) if config.padding or config.flip else None

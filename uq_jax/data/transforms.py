@@ -64,6 +64,59 @@ class PadCropFlip:
         padded = jnp.pad(images, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
         crop = jax.vmap(lambda image, y, x: jax.lax.dynamic_slice(image, (y, x, 0), shape))
         images = crop(padded, top, left)
-        if self.flip:
-            images = jnp.where(draws[2].reshape(-1, 1, 1, 1) < 0.5, images[:, :, ::-1], images)
-        return images
+        return _mirror(images, draws[2] < 0.5) if self.flip else images
+
+
+@dataclasses.dataclass(frozen=True)
+class CentreCrop:
+    """Keeps the central `size` × `size` pixels, then standardises them."""
+
+    size: int
+    standardise: Standardise
+
+    def __call__(self, images: jax.Array) -> jax.Array:
+        top, left = ((side - self.size) // 2 for side in images.shape[1:3])
+        return self.standardise(images[:, top : top + self.size, left : left + self.size])
+
+
+@dataclasses.dataclass(frozen=True)
+class ResizedCropFlip:
+    """Resizes a random box of each square image to `size` × `size`, and mirrors half of them.
+
+    A box covers 8% to 100% of the area, with sides in a ratio from 3/4 to 4/3.
+
+    Reference:
+        Szegedy et al. (2015), arXiv:1409.4842, section 6.
+    """
+
+    size: int
+    flip: bool = True
+
+    def __call__(self, key: jax.Array, images: jax.Array) -> jax.Array:
+        box_key, flip_key = jax.random.split(key)
+        crops = jax.vmap(self._crop)(jax.random.split(box_key, len(images)), images)
+        if not self.flip:
+            return crops
+        return _mirror(crops, jax.random.bernoulli(flip_key, shape=(len(images),)))
+
+    def _crop(self, key: jax.Array, image: jax.Array) -> jax.Array:
+        # Ten candidate boxes, of which the first that fits is taken: rejection with static shapes.
+        draws = jax.random.uniform(key, (4, 10))
+        area = 0.08 + 0.92 * draws[0]
+        ratio = (4 / 3) ** (2 * draws[1] - 1)
+        sides = jnp.sqrt(jnp.stack([area / ratio, area * ratio]))
+        first = jnp.argmax((sides <= 1).all(axis=0))
+        sides = jnp.minimum(sides[:, first], 1)
+        corner = draws[2:, first] * (1 - sides)
+        return jax.image.scale_and_translate(
+            image.astype(jnp.float32),
+            shape=(self.size, self.size, image.shape[-1]),
+            spatial_dims=(0, 1),
+            scale=self.size / (sides * np.array(image.shape[:2])),
+            translation=-corner * self.size / sides,
+            method="linear",
+        )
+
+
+def _mirror(images: jax.Array, chosen: jax.Array) -> jax.Array:
+    return jnp.where(chosen.reshape(-1, 1, 1, 1), images[:, :, ::-1], images)

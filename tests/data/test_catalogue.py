@@ -1,0 +1,136 @@
+import importlib.util
+import io
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+
+from uq_jax.data import DataConfig, load, sources
+from uq_jax.errors import InputError
+
+SIZES = {"train": 40, "validation": 12, "test": 5}
+IMAGES = {
+    split: np.random.default_rng(size).integers(256, size=(size, 6, 5, 3), dtype=np.uint8)
+    for split, size in SIZES.items()
+}
+
+
+class TinyImagenetLike(tfds.core.GeneratorBasedBuilder):
+    """As in ImageNet, the test split has no labels, and file names give the original order."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        features = {
+            "image": tfds.features.Image(encoding_format="png"),
+            "label": tfds.features.ClassLabel(names=["cat", "dog", "eel"]),
+            "file_name": tfds.features.Text(),
+        }
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+    def _split_generators(self, dl_manager):
+        return {split: self._generate_examples(split) for split in SIZES}
+
+    def _generate_examples(self, split):
+        for i, image in enumerate(IMAGES[split]):
+            png = io.BytesIO()
+            Image.fromarray(image).save(png, "png")
+            label = -1 if split == "test" else i % 3
+            yield i, {"image": png.getvalue(), "label": label, "file_name": f"{split}_{i:03}"}
+
+
+def inputs(split):
+    return next(split.batches([np.arange(len(split))]))
+
+
+def config(folder, **fields):
+    return DataConfig("tiny_imagenet_like", str(folder), **{"test_split": "validation"} | fields)
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tfds")
+    TinyImagenetLike(data_dir=folder, file_format="array_record").download_and_prepare()
+    return folder
+
+
+@pytest.mark.parametrize("limit", [0, 2**31], ids=["streamed", "in memory"])
+def test_the_test_set_is_whole_and_in_its_original_order(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(sources, "MAX_BYTES_IN_MEMORY", limit)
+    for _ in ("prepares it", "reuses it and its index"):
+        data = load(config(tmp_path))
+
+        np.testing.assert_array_equal(inputs(data.test), IMAGES["validation"])
+        np.testing.assert_array_equal(data.test.labels, np.arange(12) % 3)
+        assert (len(data.train), len(data.validation)) == (36, 4)
+        assert data.class_names == ("cat", "dog", "eel")
+
+
+def test_a_slice_selects_what_it_does_in_tfds(prepared):
+    spec = "train[10%:50%]+train[-3:]"
+    data = load(config(prepared, train_split=spec, validation_split="train[:10%]"))
+
+    want = list(TinyImagenetLike(data_dir=prepared).as_data_source(spec))
+    np.testing.assert_array_equal(inputs(data.train), [record["image"] for record in want])
+    np.testing.assert_array_equal(data.train.labels, [record["label"] for record in want])
+
+
+def test_prepared_data_needs_no_builder(prepared, tmp_path):
+    shutil.copytree(prepared / "tiny_imagenet_like", tmp_path / "renamed")
+    for path in list(tmp_path.rglob("tiny_imagenet_like-*")):
+        path.rename(path.with_name(path.name.replace("tiny_imagenet_like", "renamed")))
+    info = tmp_path / "renamed/1.0.0/dataset_info.json"
+    info.write_text(info.read_text().replace("tiny_imagenet_like", "renamed"))
+
+    data = load(DataConfig("renamed", str(tmp_path), test_split="validation"))
+
+    np.testing.assert_array_equal(inputs(data.test), IMAGES["validation"])
+
+
+def test_unlabelled_examples_are_refused(prepared):
+    with pytest.raises(InputError, match="test_split='test' has unlabelled examples"):
+        load(config(prepared, test_split=""))
+
+
+def test_data_prepared_as_tfrecord_is_refused(prepared, tmp_path):
+    shutil.copytree(prepared, tmp_path, dirs_exist_ok=True)
+    info = tmp_path / "tiny_imagenet_like/1.0.0/dataset_info.json"
+    info.write_text(info.read_text().replace("array_record", "tfrecord"))
+    with pytest.raises(InputError, match="not in the array_record format"):
+        load(config(tmp_path))
+
+
+def test_with_no_network_the_error_says_where_the_files_go(tmp_path, monkeypatch, dead_url):
+    file = tfds.download.checksums.UrlInfo(size=1, checksum="0", filename="pets.zip")
+    monkeypatch.setattr(TinyImagenetLike, "url_infos", {f"{dead_url}/pets.zip": file})
+    with pytest.raises(InputError) as error:
+        load(config(tmp_path))
+    assert f"(pets.zip) and put them in {tmp_path}/downloads/manual" in str(error.value)
+
+    (tmp_path / "downloads/manual").mkdir(parents=True)
+    (tmp_path / "downloads/manual/pets.zip").touch()
+    assert len(load(config(tmp_path)).test) == 12
+
+
+@pytest.mark.parametrize(
+    ("name", "has_tensorflow", "message"),
+    [
+        ("no_such_set", False, "is not a TFDS data set"),
+        ("./my images", False, "write folder:PATH"),
+        ("ag_news_subset", False, "no 8-bit image with a class label"),
+        ("mnist", False, r"uq_jax\[tensorflow\]"),
+        ("imagenet2012", True, r"downloads/manual.*ILSVRC2012_img_train\.tar"),
+    ],
+)
+def test_the_catalogue_fails_early_and_offline(
+    tmp_path, monkeypatch, name, has_tensorflow, message
+):
+    find_spec = importlib.util.find_spec
+    found = object() if has_tensorflow else None
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda n, *a: found if n == "tensorflow" else find_spec(n, *a)
+    )
+    with pytest.raises(InputError, match=message):
+        load(DataConfig(name, str(tmp_path)))

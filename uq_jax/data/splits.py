@@ -1,0 +1,93 @@
+"""From the splits that a source has to the three that a study needs."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from uq_jax.data.arrays import hold_out
+from uq_jax.data.dataset import ArraySplit
+from uq_jax.data.streaming import StreamedSplit
+from uq_jax.errors import InputError
+
+TEST_SHARE = 0.2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """All the examples of a data set, one of its own splits after another.
+
+    Attributes:
+        examples: The examples. A label below 0 marks one that has none.
+        sizes: The name and size of each split, in order.
+        class_names: One for each class.
+        ranks: Sorting by these restores the original order, if the examples are shuffled.
+    """
+
+    examples: ArraySplit | StreamedSplit
+    sizes: dict[str, int]
+    class_names: tuple[str, ...]
+    ranks: np.ndarray | None = None
+
+
+def choose(
+    source: Source, train: str, validation: str, test: str, validation_share: float
+) -> dict[str, np.ndarray]:
+    """Returns the indices of each role's examples. An empty spec asks for the default."""
+    chosen = {"train": _select(source, "train", train)}
+    if test or "test" in source.sizes:
+        chosen["test"] = _select(source, "test", test or "test")
+    if validation:
+        chosen["validation"] = _select(source, "validation", validation)
+    elif name := next((name for name in ("validation", "val") if name in source.sizes), None):
+        own = _select(source, "validation", name)
+        # ImageNet's validation split serves as its test set, and nothing may be tuned on that.
+        if not any(np.isin(own, taken).any() for taken in chosen.values()):
+            chosen["validation"] = own
+
+    for first, second in itertools.combinations(chosen, 2):
+        if shared := np.isin(chosen[first], chosen[second]).sum():
+            raise InputError(
+                f"The {first} and {second} splits share {shared} examples. "
+                f"Set data.{first}_split and data.{second}_split to parts that do not overlap."
+            )
+    for role, share in (("test", TEST_SHARE), ("validation", validation_share)):
+        if role not in chosen:
+            kept, held_out = hold_out(len(chosen["train"]), share)
+            chosen |= {"train": chosen["train"][kept], role: chosen["train"][held_out]}
+    if source.ranks is not None:
+        chosen["test"] = chosen["test"][np.argsort(source.ranks[chosen["test"]], kind="stable")]
+    return chosen
+
+
+def _select(source: Source, role: str, spec: str) -> np.ndarray:
+    field = f"data.{role}_split={spec!r}"
+    ends = np.cumsum(list(source.sizes.values()))
+    splits = dict(zip(source.sizes, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+    indices = splits[spec] if spec in splits else _slices(splits, spec, field)
+    if len(indices) == 0 or len(np.unique(indices)) < len(indices):
+        raise InputError(f"{field} selects no example, or one twice. Correct its bounds.")
+    if source.examples.labels[indices].min() < 0:
+        raise InputError(f"{field} has unlabelled examples. Choose another of {list(splits)}.")
+    return indices
+
+
+def _slices(splits: dict[str, np.ndarray], spec: str, field: str) -> np.ndarray:
+    """Reads TFDS's notation, such as `train[:10%]+extra`, with its own parser."""
+    from tensorflow_datasets.core import ReadInstruction, SplitInfo
+
+    infos = {
+        name: SplitInfo(name, shard_lengths=[len(indices)], num_bytes=0)
+        for name, indices in splits.items()
+    }
+    try:
+        if "shard" in spec:
+            raise ValueError("Shards depend on how the data was prepared.")
+        parts = ReadInstruction.from_spec(spec).to_absolute(infos)
+    except (ValueError, NotImplementedError):
+        sizes = ", ".join(f"{name} ({len(indices)})" for name, indices in splits.items())
+        raise InputError(
+            f"{field} is no part of this data set. Use one of {sizes}, "
+            "or a slice like 'train[:500]' or 'train[90%:]'."
+        ) from None
+    return np.concatenate([splits[part.splitname][part.from_ : part.to] for part in parts])

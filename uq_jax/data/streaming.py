@@ -1,0 +1,88 @@
+"""Images that stay on disk and are decoded, ahead of their use, by Grain's threads."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image
+
+from uq_jax.errors import InputError
+
+# Grain's threads start afresh for each run of this many batches.
+_BATCHES_PER_RUN = 256
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StreamedSplit:
+    """A split whose example i is `read(records[i])`, with label `labels[i]`."""
+
+    read: Callable[[int], np.ndarray]
+    records: np.ndarray
+    labels: np.ndarray
+    input_shape: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def batches(self, index_batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        import grain  # It takes seconds to import, and data in memory never needs it.
+
+        remaining = map(np.asarray, index_batches)
+        while run := list(itertools.islice(remaining, _BATCHES_PER_RUN)):
+            records = self.records[np.concatenate([indices.ravel() for indices in run])]
+            two_batches = 2 * max(indices.size for indices in run)
+            options = grain.ReadOptions(prefetch_buffer_size=max(two_batches, 16))
+            decoded = grain.MapDataset.source(records.tolist()).map(self.read)
+            images = iter(decoded.to_iter_dataset(options))
+            for indices in run:
+                batch = np.empty((*indices.shape, *self.input_shape), np.uint8)
+                for position in np.ndindex(indices.shape):
+                    batch[position] = next(images)
+                yield batch
+
+    def subset(self, indices: np.ndarray) -> "StreamedSplit":
+        return dataclasses.replace(self, records=self.records[indices], labels=self.labels[indices])
+
+
+def decode(file: Path | IO[bytes], name: str, channels: int, side: int | None) -> np.ndarray:
+    """Decodes an image to uint8 `[H, W, channels]`, or to its central square resized to `side`."""
+    try:
+        with Image.open(file) as stored:
+            mode = stored.mode
+            image = stored.convert("L" if channels == 1 else "RGB")
+    except (OSError, SyntaxError) as error:
+        raise InputError(f"{name} is no readable image ({error}). Replace or remove it.") from None
+    if mode.startswith(("I", "F")):
+        raise InputError(f"{name} has over 8 bits a channel. Convert it, or use from_arrays.")
+    if side is not None:
+        shorter = min(image.size)
+        left, top = ((length - shorter) / 2 for length in image.size)
+        box = (left, top, left + shorter, top + shorter)
+        image = image.resize((side, side), Image.Resampling.BILINEAR, box)
+    return np.asarray(image).reshape(image.height, image.width, channels)
+
+
+def stream(
+    image_file: Callable[[int], tuple[Path | IO[bytes], str]],
+    labels: np.ndarray,
+    channels: int,
+    side: int | None,
+) -> StreamedSplit:
+    """All the images of a source, where `image_file(i)` gives record i and a name for errors."""
+    first, first_name = image_file(0)
+    shape = decode(first, first_name, channels, side).shape
+
+    def read(record: int) -> np.ndarray:
+        file, name = image_file(record)
+        image = decode(file, name, channels, side)
+        if image.shape != shape:
+            raise InputError(
+                f"{name} has {image.shape[:2]} pixels, but {first_name} has {shape[:2]}. "
+                "Set data.image_size to resize them all."
+            )
+        return image
+
+    return StreamedSplit(read, np.arange(len(labels)), labels.astype(np.int32), shape)
