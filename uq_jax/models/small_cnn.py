@@ -9,7 +9,7 @@ from uq_jax.models.layers import Layers
 
 
 class SmallCNN(nnx.Module):
-    """Two strided convolutions with batch norm, a dense layer, dropout and the classifier.
+    """Two strided convolutions and a dense layer, each with batch norm, then dropout.
 
     Strides take the place of pooling, which costs several times more on a CPU.
     """
@@ -20,11 +20,12 @@ class SmallCNN(nnx.Module):
         self.conv1, self.bn1 = layers.conv(channels, first, 3, 2), layers.batch_norm(first)
         self.conv2, self.bn2 = layers.conv(first, second, 3, 2), layers.batch_norm(second)
         self.hidden = layers.dense(math.ceil(height / 4) * math.ceil(width / 4) * second, hidden)
+        self.bn3 = layers.batch_norm(hidden)
         self.dropout = layers.dropout()
         self.fc = layers.classifier(hidden, num_classes)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         x = nnx.relu(self.bn1(self.conv1(x)))
         x = nnx.relu(self.bn2(self.conv2(x)))
-        x = nnx.relu(self.hidden(x.reshape(len(x), -1)))
+        x = nnx.relu(self.bn3(self.hidden(x.reshape(len(x), -1))))
         return self.fc(self.dropout(x))
