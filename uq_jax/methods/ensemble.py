@@ -16,7 +16,7 @@ from uq_jax.data.dataset import ArraySplit
 from uq_jax.errors import InputError
 from uq_jax.methods.catalogue import Catalogue
 from uq_jax.methods.method import FromTrained, Members, Method
-from uq_jax.training import DeviceConfig, Recipe, Trainer
+from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
 from uq_jax.training.recipe import require_counts
 from uq_jax.training.workdir import open_training_workdir
 
@@ -46,6 +46,10 @@ class Ensemble:
                 )
         members = range(self.num_members)
         return np.stack([self.member_logits(i, self.weights(i), split, tta) for i in members])
+
+    def cost(self, size: int | None = None) -> Cost:
+        """What it took to train the first `size` members, by default all."""
+        return self._members.cost(size or self.num_members)
 
     def weights(self, index: int) -> Any:
         """Draws member `index`."""
@@ -111,10 +115,8 @@ def train_ensemble(
     devices.join_hosts()
     require_counts(num_members=num_members)
     method = Catalogue().find(method)
-    if isinstance(make_model, nnx.Module):
-        raise InputError("make_model is a module. Give a function: lambda rngs: Model(rngs).")
     data = data if isinstance(data, Dataset) else from_arrays(data)
-    path = None if workdir is None else Path(workdir)
+    path = None if workdir is None else Path(workdir).expanduser()
     trainer = Trainer(
         make_model, data, recipe, seed=seed, devices=devices, workdir=path, progress=progress
     )
@@ -135,7 +137,13 @@ def check_methods(trainer: Trainer, methods: list[Method]) -> None:
     """Refuses, before any training, a model that does not suit the data or a method."""
     network, data = trainer.network, trainer.data
     inputs = jax.ShapeDtypeStruct((2, *data.input_shape), np.float32)
-    shape = jax.eval_shape(network.logits, network.shapes, inputs, jax.random.key(0)).shape
+    try:
+        shape = jax.eval_shape(network.logits, network.shapes, inputs, jax.random.key(0)).shape
+    except (TypeError, ValueError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"model(inputs) fails on inputs of shape {inputs.shape}. Make it take them: {reason}"
+        ) from error
     if len(shape) != 2 or shape[0] != 2 or shape[1] < data.num_classes:
         raise InputError(
             f"The model maps inputs {inputs.shape} to {shape}, but {data.num_classes} classes "

@@ -44,11 +44,11 @@ class Run:
     """
 
     index: int
+    shapes: State
     _store: Store
     _folder: str
     _plan: Plan
     _steps_per_epoch: int
-    _like: State
 
     def weights(self, epoch: int | None = None) -> Weights:
         return self.state_at(self._step(epoch)).weights
@@ -61,7 +61,7 @@ class Run:
         return Cost(step / self._steps_per_epoch, self.seconds_at(step))
 
     def state_at(self, step: int) -> State:
-        return fill_leaves(self._like, self._read(step))
+        return fill_leaves(self.shapes, self._read(step))
 
     def seconds_at(self, step: int) -> float:
         return float(self._read(step)["seconds"]) if step else 0.0
@@ -104,7 +104,7 @@ class Run:
             logging.warning("Checkpoint %s is damaged, so its steps run again.", self._name(step))
             return False
         stored = {name: np.shape(array) for name, array in arrays.items() if name != "seconds"}
-        if stored != {name: leaf.shape for name, leaf in named_leaves(self._like).items()}:
+        if stored != {name: leaf.shape for name, leaf in named_leaves(self.shapes).items()}:
             raise InputError(
                 f"Checkpoint {self._name(step)} is of another network or optimiser. "
                 "Use a new work directory."

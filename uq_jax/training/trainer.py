@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from uq_jax.data import Dataset
+from uq_jax.data import Dataset, Split
 from uq_jax.errors import InputError
 from uq_jax.training import devices as placement
 from uq_jax.training import randomness
@@ -20,7 +20,7 @@ from uq_jax.training.devices import DeviceConfig
 from uq_jax.training.loop import Loop
 from uq_jax.training.network import Arrays, Network, Weights
 from uq_jax.training.plan import Batch, Plan
-from uq_jax.training.prediction import Predictor
+from uq_jax.training.prediction import Forward, Predictor
 from uq_jax.training.progress import progress_bar
 from uq_jax.training.recipe import Recipe, require_counts
 from uq_jax.training.runs import Cost, Run, State
@@ -39,7 +39,6 @@ class Trainer:
         data: The data set.
         recipe: How an ordinary network is trained.
         name: The method at work. It names the checkpoints and seeds the randomness.
-        predict: `predict(forward, weights, split, key, augmentations=0)` gives logits `[N, C]`.
     """
 
     def __init__(
@@ -58,11 +57,13 @@ class Trainer:
         self.devices.check()
         if not hasattr(seed, "__index__") or seed < 0:
             raise InputError(f"seed={seed} cannot be used. Give a whole number from 0.")
+        if isinstance(make_model, nnx.Module):
+            raise InputError("make_model is a module. Give a function: lambda rngs: Model(rngs).")
         self.network, self.data = Network(make_model), data
         self.name, self.seed, self.progress = REFERENCE, seed, progress
         self._curves = workdir and workdir.resolve() / "tensorboard"
         self._store: Store = DiskStore(workdir / "checkpoints") if workdir else MemoryStore()
-        self.predict = Predictor(self.network, data, self.batch_size)
+        self._predictor = Predictor(self.network, data, self.batch_size)
 
     def named(self, name: str) -> Self:
         """The same trainer, at work for another method."""
@@ -112,7 +113,7 @@ class Trainer:
                 f"{len(self.data.train)} training examples. Lower its batch size."
             )
         like = self._state_shapes(plan, indices[0], start)
-        runs = [Run(i, self._store, f"{name}/{i}", plan, steps_per_epoch, like) for i in indices]
+        runs = [Run(i, like, self._store, f"{name}/{i}", plan, steps_per_epoch) for i in indices]
         steps, last = [run.resume_step() for run in runs], plan.epochs * steps_per_epoch
         unfinished = sorted({step for step in steps if step < last}, reverse=True)
         if not unfinished:
@@ -128,6 +129,12 @@ class Trainer:
                 for first in range(0, len(waiting), group_step.members):
                     loop.train(waiting[first : first + group_step.members], step)
         return runs
+
+    def predict(
+        self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: int = 0
+    ) -> np.ndarray:
+        """Logits `[N, C]` for a whole split. Each `forward` object is compiled once."""
+        return self._predictor(forward, weights, split, key, augmentations)
 
     def batches(self, key: jax.Array | None = None) -> Iterator[Batch]:
         """One pass over every training example. The last batch may be smaller.

@@ -1,0 +1,212 @@
+import dataclasses
+import shutil
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.training import toy
+from uq_jax.errors import InputError
+from uq_jax.io import predictions
+from uq_jax.methods import Catalogue, FromTrained, Members
+from uq_jax.methods.snapshots import Snapshots
+from uq_jax.studies import compare, compare_estimate, scoring
+from uq_jax.training import Recipe, Trainer, loop
+
+NAMES = [
+    "deep_ensemble",
+    "deep_ensemble_tta",
+    "mc_dropout",
+    "mc_dropout_tta",
+    "single_tta",
+    "snapshots",
+    "snapshots_tta",
+]
+CONFIG = compare.Config(
+    train=Recipe(epochs=2, batch_size=16, learning_rate=0.1),
+    method=Catalogue(snapshots=Snapshots(cycle_epochs=1)),
+    num_members=3,
+    repeats=2,
+)
+
+
+@dataclasses.dataclass
+class NoisyWeights(FromTrained):
+    """A user's method, made of public names only."""
+
+    name = "noisy_weights"
+    scale: float = 0.1
+
+    def fit(self, trainer, num_members, repeat):
+        run = self.start(trainer, repeat)
+        weights = run.weights()
+
+        def draw(index, key):
+            bias = weights.params["fc.bias"] + self.scale * jax.random.normal(key, (3,))
+            return weights._replace(params=weights.params | {"fc.bias": bias})
+
+        return Members(draw, cost=lambda count: run.cost())
+
+
+def run(workdir, dry_run=False, **changes):
+    config = dataclasses.replace(CONFIG, **changes)
+    compare.run(config, workdir, dry_run=dry_run, make_model=toy.MLP, data=toy.vectors(toy.jitter))
+
+
+def logits_in(workdir):
+    files = sorted(workdir.glob("predictions/**/*.npy"))
+    return {str(file.relative_to(workdir)): np.load(file) for file in files}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("finished")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scoring, "publish", lambda *arguments, **options: None)
+        run(workdir)
+    return workdir
+
+
+@pytest.fixture
+def moved(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "moved")
+
+
+@pytest.fixture
+def published(monkeypatch):
+    """The models of each report, which is not made."""
+    reports = []
+    monkeypatch.setattr(scoring, "publish", lambda _, models, *rest, **__: reports.append(models))
+    return reports
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The plan, run and first step of everything that trains."""
+    record, train = [], loop.Loop.train
+
+    def spy(self, runs, step):
+        record.extend((self.name, run.index, step) for run in runs)
+        train(self, runs, step)
+
+    monkeypatch.setattr(loop.Loop, "train", spy)
+    return record
+
+
+@pytest.mark.parametrize(("split", "size"), [("test", 61), ("validation", 27)])
+def test_each_method_is_stored_with_and_without_tta(finished, split, size):
+    assert predictions.stored_names(finished, split) == NAMES
+    labels = predictions.load_labels(finished, split)
+    np.testing.assert_array_equal(labels, getattr(toy.vectors(), split).labels)
+    members = []
+    for name in NAMES:
+        model = predictions.load_model(finished, split, name)
+        method = name.removesuffix("_tta")
+        repeats = 2 if method in ("mc_dropout", "single") else 1
+        epochs = {"deep_ensemble": [2, 4, 6], "snapshots": [1, 2, 3]}.get(method, [2, 2, 2])
+        assert np.shape(model.runs) == (repeats, 3, size, 3)
+        assert model.costs["train_epochs"] == epochs
+        assert np.all(np.diff(model.costs["predict_seconds"], prepend=0) > 0)
+        assert model.chain == (method == "snapshots")
+        assert np.mean(np.argmax(model.runs, -1) == labels) > 0.6
+        members.extend(np.reshape(model.runs, (-1, size * 3)))
+    assert len(np.unique(members, axis=0)) == len(members)
+
+
+def test_repeat_r_starts_from_member_r_of_the_deep_ensemble(finished):
+    (reference,) = predictions.load_model(finished, "test", "deep_ensemble").runs
+    for repeat, members in enumerate(predictions.load_model(finished, "test", "single_tta").runs):
+        assert np.abs(reference - members.mean(0)).mean((1, 2)).argmin() == repeat
+
+
+def test_a_moved_directory_redoes_nothing_even_for_a_smaller_study(
+    finished, moved, published, monkeypatch
+):
+    monkeypatch.setattr(Trainer, "train", pytest.fail)
+    monkeypatch.setattr(Trainer, "predict", pytest.fail)
+    run(moved)
+    run(moved, methods=("mc_dropout",), num_members=2, repeats=1, tta=False)
+
+    assert sorted(model.name for model in published[0]) == NAMES
+    smaller = [(m.name, np.shape(m.runs), len(m.costs["train_epochs"])) for m in published[1]]
+    assert smaller == [("deep_ensemble", (1, 2, 61, 3), 2), ("mc_dropout", (1, 2, 61, 3), 2)]
+    toy.assert_same(logits_in(moved), logits_in(finished))
+
+
+def test_growing_a_study_trains_only_what_is_new(finished, tmp_path, published, trained):
+    run(tmp_path, methods=("snapshots",), num_members=2, tta=False)
+    trained.clear()
+    run(tmp_path)
+
+    assert trained == [("deep_ensemble/train", 2, 0), ("snapshots/train", 0, 12)]
+    toy.assert_same(logits_in(tmp_path), logits_in(finished))
+
+
+def test_cut_off_predictions_are_made_again(finished, moved, published, trained):
+    file = moved / "predictions/test/snapshots.npy"
+    file.write_bytes(file.read_bytes()[:200])
+    run(moved)
+    assert trained == []
+    toy.assert_same(logits_in(moved), logits_in(finished))
+
+
+def test_a_methods_settings_bind_once_something_of_it_is_stored(moved, published):
+    with pytest.raises(InputError, match="Member 0 of noisy_weights predicts NaN"):
+        run(moved, methods=(NoisyWeights(np.nan),), tta=False)
+    run(moved, methods=(NoisyWeights(0.2),), tta=False)
+    with pytest.raises(InputError, match=r"method.noisy_weights.scale from 0.2 to 0.3"):
+        run(moved, methods=(NoisyWeights(0.3),))
+    with pytest.raises(InputError, match=r"method.noisy_weights.pretrain from null"):
+        run(moved, methods=(NoisyWeights(0.2, pretrain=Recipe()),))
+    with pytest.raises(InputError, match=r"method.snapshots.cycle_epochs from 1 to 2"):
+        run(moved, methods=(Snapshots(cycle_epochs=2),))
+
+
+def test_a_method_from_outside_reaches_the_report(moved, trained):
+    run(moved, methods=(NoisyWeights(),), tta=False)
+
+    results = pd.read_csv(moved / "results.csv").query("model == 'noisy_weights' and size == 3")
+    runs = np.array(predictions.load_model(moved, "test", "noisy_weights").runs, np.float64)
+    probs = (np.exp(runs) / np.exp(runs).sum(-1, keepdims=True)).mean(1)
+    nll = -np.log(probs[:, np.arange(61), toy.vectors().test.labels]).mean()
+    raw = results.query("metric == 'nll' and calibrator == 'none' and split == 'test'")
+    assert raw.value.item() == pytest.approx(nll, rel=1e-4)
+    assert "noisy_weights" in (moved / "report.html").read_text()
+    assert trained == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"methods": ("snapshots", Snapshots())}, "snapshots twice"),
+        ({"methods": ("swagg",)}, "'swagg' is unknown"),
+        ({"methods": ("single",), "tta": False}, "single needs tta"),
+        ({"methods": (type("Bad", (NoisyWeights,), {"name": "../x"})(),)}, "lower-case"),
+        ({"methods": (type("Bad", (NoisyWeights,), {"name": "snapshots"})(),)}, "built-in"),
+        ({"repeats": 0}, "repeats=0"),
+        ({"train": Recipe(epochs=0)}, "train.epochs=0"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        run(tmp_path / "run", **changes)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_dry_run_writes_nothing_and_scales_up_a_few_steps(tmp_path, monkeypatch, capsys):
+    estimates, as_text = [], compare_estimate.as_text
+    spy = lambda estimate, path: estimates.append(estimate) or as_text(estimate, path)  # noqa: E731
+    monkeypatch.setattr(compare_estimate, "as_text", spy)
+
+    recipe = Recipe(epochs=10**7, batch_size=4, optimizer="sgd", momentum=0.9)
+    run(tmp_path / "run", True, train=recipe, methods=("mc_dropout",), tta=False)
+
+    needs = estimates[0].methods
+    # 75 parameters with their momenta, 16 statistics and a step counter, twice for 3 members.
+    assert needs["deep_ensemble"].checkpoint_bytes == 4 * (2 * 75 + 16 + 1) * 2 * 3
+    assert needs["mc_dropout"].checkpoint_bytes == 0
+    assert needs["mc_dropout"].prediction_bytes == 4 * 2 * 3 * (61 + 27) * 3
+    assert needs["deep_ensemble"].train_seconds > 300 > needs["mc_dropout"].train_seconds
+    assert "Device: 1 × cpu" in capsys.readouterr().out
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,62 @@
+"""A small comparison as a process of its own: python -m tests.studies.tiny_study WORKDIR ..."""
+
+import argparse
+import os
+import signal
+
+from orbax.checkpoint import PyTreeCheckpointHandler
+
+from tests.training import toy
+from uq_jax.io import predictions
+from uq_jax.methods import Catalogue
+from uq_jax.methods.snapshots import Snapshots
+from uq_jax.studies import compare, compare_predictions, scoring
+from uq_jax.training import DeviceConfig, Recipe, loop, runs
+
+# After any of these, the process can be made to die as in a power cut.
+MOMENTS = {
+    "checkpoint": (runs.Run, "save"),
+    "half_a_checkpoint": (PyTreeCheckpointHandler, "save"),
+    "member_logits": (compare_predictions._Output, "add"),
+    "half_a_model": (predictions, "_save_array"),
+}
+
+
+def kill_after(moment, calls):
+    owner, name = MOMENTS[moment]
+    original, countdown = getattr(owner, name), iter(range(calls - 1, -1, -1))
+
+    def call_then_die(*arguments, **options):
+        original(*arguments, **options)
+        if next(countdown) == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    setattr(owner, name, call_then_die)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("workdir")
+    parser.add_argument("--kill", nargs=2, metavar=("MOMENT", "CALLS"))
+    parser.add_argument("--join", nargs=2, metavar=("ADDRESS", "PROCESS"))
+    arguments = parser.parse_args()
+
+    scoring.publish = lambda *arguments, **options: None
+    if arguments.kill:
+        loop.CHECKPOINT_SECONDS = 0
+        kill_after(arguments.kill[0], int(arguments.kill[1]))
+    config = compare.Config(
+        # Batches of 10 do not divide among 4 or 8 devices, so there the member axis is padded.
+        train=Recipe(epochs=2, batch_size=10, learning_rate=0.05, optimizer="sgd"),
+        method=Catalogue(snapshots=Snapshots(cycle_epochs=1)),
+        num_members=3,
+        repeats=2,
+    )
+    if arguments.join:
+        address, process = arguments.join
+        config.devices = DeviceConfig(coordinator=address, num_processes=2, process_id=int(process))
+    compare.run(config, arguments.workdir, make_model=toy.CNN, data=toy.images())
+
+
+if __name__ == "__main__":
+    main()

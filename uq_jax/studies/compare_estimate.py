@@ -1,0 +1,99 @@
+"""The dry run: what a comparison would take, from a few steps of each of its jobs."""
+
+import dataclasses
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+from uq_jax.methods import Ensemble
+from uq_jax.methods.ensemble import fit_ensemble
+from uq_jax.studies.compare_predictions import Entry, splits_of
+from uq_jax.training import Trainer
+from uq_jax.training.progress import progress_bar
+from uq_jax.training.rehearsal import Rehearsal
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    """What one method adds to a study that starts from nothing."""
+
+    train_seconds: float
+    predict_seconds: float
+    checkpoint_bytes: int
+    prediction_bytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimate:
+    methods: dict[str, Needs]
+    device_bytes: int
+    process_bytes: int
+
+
+def estimate(trainer: Trainer, entries: Sequence[Entry]) -> Estimate:
+    rehearsal, methods = Rehearsal(trainer), {}
+    with progress_bar("Rehearsing", len(entries)) as bar:
+        for entry in entries:
+            methods[entry.method.name] = _rehearse(rehearsal, entry)
+            bar.update()
+    return Estimate(methods, rehearsal.ledger.device_bytes, psutil.Process().memory_info().rss)
+
+
+def as_text(estimate: Estimate, workdir: Path) -> str:
+    rows = {name: dataclasses.astuple(needs) for name, needs in estimate.methods.items()}
+    rows["all"] = total = tuple(map(sum, zip(*rows.values(), strict=True)))
+    table = [("method", "training", "predicting", "checkpoints", "predictions")] + [
+        (name, *map(_duration, row[:2]), *map(_size, row[2:])) for name, row in rows.items()
+    ]
+    width = max(len(row[0]) for row in table)
+    lines = [row[0].ljust(width) + "".join(cell.rjust(13) for cell in row[1:]) for row in table]
+    existing = next(folder for folder in (workdir, *workdir.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
+    return "\n".join(
+        [
+            *lines,
+            f"Time: about {_duration(sum(total[:2]))} from nothing, before scoring.",
+            f"Memory: {_size(estimate.device_bytes)} on each device for the largest step; "
+            f"this process holds {_size(estimate.process_bytes)}.",
+            f"Disk: about {_size(sum(total[2:]))}, of {_size(free)} free.",
+        ]
+    )
+
+
+def _rehearse(rehearsal: Rehearsal, entry: Entry) -> Needs:
+    ledger, data = rehearsal.ledger, rehearsal.data
+    began, stored = ledger.clock(), ledger.checkpoint_bytes
+    ensemble = fit_ensemble(rehearsal, entry.method, entry.num_members)
+    train_seconds = ledger.clock() - began
+    # Only the first member pays for compilation.
+    first, later = (_member_seconds(rehearsal, entry, ensemble) for _ in range(2))
+    members = entry.num_members * entry.repeats
+    examples = sum(map(len, splits_of(data).values()))
+    return Needs(
+        train_seconds=train_seconds * entry.repeats,
+        predict_seconds=first + later * (members - 1),
+        checkpoint_bytes=(ledger.checkpoint_bytes - stored) * entry.repeats,
+        prediction_bytes=4 * len(entry.variants) * members * examples * data.num_classes,
+    )
+
+
+def _member_seconds(rehearsal: Rehearsal, entry: Entry, ensemble: Ensemble) -> float:
+    began = rehearsal.ledger.clock()
+    weights = ensemble.weights(0)
+    for split in splits_of(rehearsal.data).values():
+        for tta in entry.variants.values():
+            ensemble.member_logits(0, weights, split, tta)
+    return rehearsal.ledger.clock() - began
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _size(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -1,0 +1,168 @@
+"""From a method to its stored member logits, computing only what the work directory lacks."""
+
+import dataclasses
+import itertools
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from uq_jax.data import Dataset, Split
+from uq_jax.data.dataset import ArraySplit
+from uq_jax.errors import InputError
+from uq_jax.io import predictions
+from uq_jax.io.atomic import atomic_path
+from uq_jax.io.predictions import Model
+from uq_jax.methods import Ensemble, Method
+from uq_jax.methods.ensemble import fit_ensemble
+from uq_jax.training import Trainer, hosts
+from uq_jax.training.progress import progress_bar
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One method's part in a comparison.
+
+    Attributes:
+        variants: The models it yields, each with its number of test-time augmentations.
+    """
+
+    method: Method
+    num_members: int
+    repeats: int
+    variants: Mapping[str, int]
+
+
+def splits_of(data: Dataset) -> dict[str, Split]:
+    return {"test": data.test, "validation": data.validation}
+
+
+def predict_and_store(trainer: Trainer, entry: Entry, workdir: Path) -> list[Model]:
+    """Returns each variant's predictions on the test set, of just the size that was asked for."""
+    pending = workdir / "checkpoints" / entry.method.name / "pending_logits"
+    outputs = [
+        _Output(entry, workdir, pending, name, split_name, split)
+        for name in entry.variants
+        for split_name, split in splits_of(trainer.data).items()
+    ]
+    if unfinished := [output for output in outputs if not output.is_finished()]:
+        ensembles = [
+            fit_ensemble(trainer, entry.method, entry.num_members, repeat)
+            for repeat in range(entry.repeats)
+        ]
+        _predict(trainer, entry, ensembles, unfinished)
+        costs = _training_costs(ensembles)
+        for output in unfinished:
+            hosts.on_first(lambda output=output: output.finish(costs))
+    hosts.on_first(lambda: shutil.rmtree(pending, ignore_errors=True))
+    return [output.model() for output in outputs if output.split_name == "test"]
+
+
+class _Output:
+    """One variant on one split. Until it is whole, each new member waits in a file of its own."""
+
+    def __init__(
+        self, entry: Entry, workdir: Path, pending: Path, name: str, split_name: str, split: Split
+    ) -> None:
+        self.name, self.split_name, self.split = name, split_name, split
+        self._entry, self._workdir, self._pending = entry, workdir, pending
+        try:
+            self._stored = predictions.load_model(workdir, split_name, name)
+        except (FileNotFoundError, ValueError, EOFError):
+            # Missing or cut off. Either way the checkpoints give it back.
+            self._stored = Model(name, [])
+
+    def is_finished(self) -> bool:
+        last = self._entry.num_members - 1
+        return all(self._is_stored(repeat, last) for repeat in range(self._entry.repeats))
+
+    def member(self, repeat: int, index: int) -> tuple[np.ndarray, float] | None:
+        """A member's logits and the seconds they took, if they are at hand."""
+        if self._is_stored(repeat, index):
+            seconds = np.diff(self._stored.costs["predict_seconds"], prepend=0)
+            return self._stored.runs[repeat][index], seconds[index]
+        try:
+            with self._path(repeat, index).open("rb") as file:
+                return np.load(file), float(np.load(file))
+        except (FileNotFoundError, ValueError, EOFError):
+            return None
+
+    def add(self, repeat: int, index: int, logits: np.ndarray, seconds: float) -> None:
+        def write() -> None:
+            with atomic_path(self._path(repeat, index)) as partial, partial.open("wb") as file:
+                np.save(file, logits)
+                np.save(file, seconds)
+
+        hosts.on_first(write)
+
+    def finish(self, costs: Mapping[str, list[float]]) -> None:
+        """Joins the members through a file, since together they may not fit in memory."""
+        seconds = np.zeros((self._entry.repeats, self._entry.num_members))
+        joined = self._pending / f"{self.name}.{self.split_name}"
+        joined.parent.mkdir(parents=True, exist_ok=True)
+        with joined.open("wb") as file:
+            for repeat, index in np.ndindex(seconds.shape):
+                member = self.member(repeat, index)
+                assert member is not None
+                file.write(member[0].tobytes())
+                seconds[repeat, index] = member[1]
+        runs = np.memmap(joined, np.float32, "r").reshape(*seconds.shape, len(self.split), -1)
+        costs = {**costs, "predict_seconds": seconds.mean(axis=0).cumsum().tolist()}
+        model = Model(self.name, list(runs), self._entry.method.chain, costs)
+        predictions.save_model(self._workdir, self.split_name, model)
+        joined.unlink()
+
+    def model(self) -> Model:
+        stored = predictions.load_model(self._workdir, self.split_name, self.name)
+        size = self._entry.num_members
+        runs = [run[:size] for run in stored.runs[: self._entry.repeats]]
+        costs = {name: totals[:size] for name, totals in stored.costs.items()}
+        return dataclasses.replace(stored, runs=runs, costs=costs)
+
+    def _is_stored(self, repeat: int, index: int) -> bool:
+        # A run that stopped while saving may have left files of different lengths.
+        runs, costs = self._stored.runs, self._stored.costs
+        return repeat < len(runs) and index < min(len(runs[repeat]), len(costs["predict_seconds"]))
+
+    def _path(self, repeat: int, index: int) -> Path:
+        return self._pending / f"{self.name}.{self.split_name}.{repeat}.{index}"
+
+
+def _predict(
+    trainer: Trainer, entry: Entry, ensembles: list[Ensemble], outputs: list[_Output]
+) -> None:
+    members = list(itertools.product(range(entry.repeats), range(entry.num_members)))
+    one_example = ArraySplit(next(trainer.data.test.batches([np.arange(1)])), np.zeros(1, int))
+    compiled = set()
+    with progress_bar(f"Predicting {entry.method.name}", len(members)) as bar:
+        for repeat, index in members:
+            ensemble = ensembles[repeat]
+            missing = [output for output in outputs if output.member(repeat, index) is None]
+            # A draw can cost a pass over the training set, so all outputs share one.
+            weights = ensemble.weights(index) if missing else None
+            for output in missing:
+                tta = entry.variants[output.name]
+                if (repeat, tta) not in compiled:
+                    # Compilation is no cost of the method, so it happens before the clock starts.
+                    ensemble.member_logits(index, weights, one_example, tta)
+                    compiled.add((repeat, tta))
+                began = time.monotonic()
+                logits = ensemble.member_logits(index, weights, output.split, tta)
+                seconds = time.monotonic() - began
+                if not np.isfinite(logits.max(axis=-1)).all():
+                    raise InputError(
+                        f"Member {index} of {output.name} predicts NaN or infinity. "
+                        f"Check the settings of {entry.method.name}, or leave it out."
+                    )
+                output.add(repeat, index, logits, seconds)
+            bar.update()
+
+
+def _training_costs(ensembles: list[Ensemble]) -> dict[str, list[float]]:
+    """For each size, the mean over the repeats."""
+    sizes = range(1, ensembles[0].num_members + 1)
+    costs = [[dataclasses.astuple(each.cost(size)) for size in sizes] for each in ensembles]
+    epochs, seconds = np.mean(costs, axis=0).T
+    return {"train_epochs": epochs.tolist(), "train_seconds": seconds.tolist()}
