@@ -5,11 +5,17 @@ import re
 from dataclasses import field
 
 from uq_jax.errors import InputError
+from uq_jax.methods.csgld import CyclicalSGLD
 from uq_jax.methods.deep_ensemble import DeepEnsemble
+from uq_jax.methods.fge import FGE
+from uq_jax.methods.laplace import Laplace
 from uq_jax.methods.mc_dropout import MCDropout
 from uq_jax.methods.method import Method
 from uq_jax.methods.single import Single
 from uq_jax.methods.snapshots import Snapshots
+from uq_jax.methods.stochastic_bn import StochasticBatchNorm
+from uq_jax.methods.swag import SWAG
+from uq_jax.methods.variational import Variational
 
 
 @dataclasses.dataclass
@@ -20,6 +26,12 @@ class Catalogue:
     single: Single = field(default_factory=Single)
     mc_dropout: MCDropout = field(default_factory=MCDropout)
     snapshots: Snapshots = field(default_factory=Snapshots)
+    csgld: CyclicalSGLD = field(default_factory=CyclicalSGLD)
+    fge: FGE = field(default_factory=FGE)
+    swag: SWAG = field(default_factory=SWAG)
+    vi: Variational = field(default_factory=Variational)
+    laplace: Laplace = field(default_factory=Laplace)
+    stochastic_bn: StochasticBatchNorm = field(default_factory=StochasticBatchNorm)
 
     def find(self, method: str | Method) -> Method:
         """Looks a name up, or checks that a user's own method can be stored under its name."""

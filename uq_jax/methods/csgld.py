@@ -1,0 +1,106 @@
+"""Cyclical stochastic gradient Langevin dynamics."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from uq_jax.errors import InputError
+from uq_jax.methods.method import Members, Method
+from uq_jax.methods.sampling import normal_like, require_from_zero
+from uq_jax.training import Plan, Recipe, Trainer
+from uq_jax.training.recipe import cyclic_cosine, require_counts
+
+# Adam's rate says nothing about the rate that suits plain gradient steps.
+_RATE_AFTER_ADAM = 0.1
+
+
+@dataclasses.dataclass
+class CyclicalSGLD(Method):
+    """Cosine cycles of plain SGD, whose last epochs add noise and each leave a member.
+
+    The noise of a step at rate `lr` has variance `2 * lr * temperature / N`. The prior is the
+    recipe's weight decay.
+
+    Attributes:
+        cycle_epochs: The length of a cycle.
+        sampling_epochs: How many epochs at its end add noise.
+        learning_rate: Its first rate. 0 takes half of the recipe's `learning_rate / (1 -
+            momentum)`, or 0.1 if the recipe uses Adam.
+        temperature: 1 samples the posterior. The default is the colder one of Ashukha et al.
+        batch_size: 0 takes the recipe's.
+
+    Reference:
+        Zhang et al. (2020), arXiv:1902.03932.
+    """
+
+    name = "csgld"
+    chain = True
+
+    cycle_epochs: int = 6
+    sampling_epochs: int = 2
+    learning_rate: float = 0.0
+    temperature: float = 0.08
+    batch_size: int = 0
+
+    def check(self, trainer: Trainer) -> None:
+        prefix = f"{self.name}."
+        require_counts(
+            prefix,
+            cycle_epochs=self.cycle_epochs,
+            sampling_epochs=self.sampling_epochs,
+            batch_size=self.batch_size or trainer.batch_size,
+        )
+        require_from_zero(prefix, learning_rate=self._peak(trainer.recipe))
+        require_from_zero(prefix, temperature=self.temperature)
+        if self.sampling_epochs > self.cycle_epochs:
+            raise InputError(
+                f"{prefix}sampling_epochs={self.sampling_epochs} is longer than a cycle. "
+                f"Give at most cycle_epochs={self.cycle_epochs}."
+            )
+
+    def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        num_examples = len(trainer.data.train)
+        batch_size = min(self.batch_size or trainer.batch_size, num_examples)
+        steps_per_epoch = trainer.steps_per_epoch(batch_size)
+        cycle_steps = self.cycle_epochs * steps_per_epoch
+        exploring_epochs = self.cycle_epochs - self.sampling_epochs
+        rates = cyclic_cosine(self._peak(trainer.recipe), cycle_steps)
+
+        def noise_variance(step: Any) -> jax.Array:
+            is_sampling = step % cycle_steps >= exploring_epochs * steps_per_epoch
+            return jnp.where(is_sampling, 2 * rates(step) * self.temperature / num_examples, 0)
+
+        optimizer = optax.chain(
+            optax.add_decayed_weights(trainer.recipe.weight_decay),
+            optax.sgd(rates),
+            _add_noise(noise_variance),
+        )
+        places = (divmod(member, self.sampling_epochs) for member in range(num_members))
+        ends = [cycle * self.cycle_epochs + exploring_epochs + i + 1 for cycle, i in places]
+        plan = Plan(ends[-1], batch_size, optimizer, snapshots=ends)
+        return Members.from_snapshots(trainer.train(plan, [repeat])[0], ends)
+
+    def _peak(self, recipe: Recipe) -> float:
+        if self.learning_rate:
+            return self.learning_rate
+        if recipe.optimizer == "adam" or recipe.momentum >= 1:
+            return _RATE_AFTER_ADAM
+        return recipe.learning_rate / (1 - recipe.momentum) / 2
+
+
+def _add_noise(variance_at: optax.Schedule) -> optax.GradientTransformationExtraArgs:
+    """Unlike `optax.add_noise`, it takes each step's key from the loop, and keeps none."""
+
+    def update(updates: Any, step: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        deviation = jnp.sqrt(variance_at(step))
+
+        def noisy() -> Any:
+            noise = normal_like(extra["key"], updates)
+            return jax.tree.map(lambda u, n: u + deviation.astype(n.dtype) * n, updates, noise)
+
+        return jax.lax.cond(deviation > 0, noisy, lambda: updates), step + 1
+
+    return optax.GradientTransformationExtraArgs(lambda params: jnp.int32(0), update)

@@ -1,0 +1,187 @@
+"""A Kronecker-factored Laplace approximation of the last layer's posterior."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from absl import logging
+from flax import nnx
+from scipy import linalg
+
+from uq_jax.errors import InputError
+from uq_jax.methods.layer_hooks import array_name, hook_output
+from uq_jax.methods.method import FromTrained, Members
+from uq_jax.methods.sampling import prior_precision, require_from_zero, validation_log_likelihood
+from uq_jax.training import Batch, Network, Trainer, Weights
+from uq_jax.training.network import Arrays
+
+_SCALES = np.geomspace(0.01, 10, 25)
+_TUNING_MEMBERS = 16
+
+
+@dataclasses.dataclass
+class Laplace(FromTrained):
+    """The last `nnx.Linear` that the model calls gets the covariance `scale² * Ã⁻¹ ⊗ G̃⁻¹`.
+
+    A is the mean of `a aᵀ` over its inputs, with a 1 appended for the bias, and G that of `g gᵀ`
+    over the loss's gradients at its outputs. With `τ = N * weight_decay` and π the ratio of their
+    mean diagonals, `Ã = √N A + √(τπ) I` and `G̃ = √N G + √(τ/π) I`.
+
+    Attributes:
+        scale: 0 takes the best by validation log-likelihood of 25 from 0.01 to 10.
+
+    Reference:
+        Ritter et al. (2018), "A scalable Laplace approximation for neural networks", ICLR.
+    """
+
+    name = "laplace"
+
+    scale: float = 0.0
+
+    def check(self, trainer: Trainer) -> None:
+        require_from_zero(f"{self.name}.", scale=self.scale)
+        prior_precision(trainer, self.pretrain or trainer.recipe)
+        _last_layer(trainer)
+
+    def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        run, path = self.start(trainer, repeat), _last_layer(trainer)
+        weights = run.weights()
+        precision = prior_precision(trainer, self.pretrain or trainer.recipe)
+
+        def fit_and_tune() -> Arrays:
+            roots = _covariance_roots(trainer, weights, path, precision)
+            return roots | {"scale": np.float32(self.scale or _tune(trainer, weights, path, roots))}
+
+        posterior, fit_cost = trainer.once("posterior", repeat, fit_and_tune)
+        cost = run.cost() + fit_cost
+
+        def draw(index: int, key: jax.Array) -> Weights:
+            return _shift(weights, path, posterior["scale"] * _offset(posterior, key))
+
+        return Members(draw, lambda count: cost)
+
+
+def _last_layer(trainer: Trainer) -> str:
+    network, calls = trainer.network, []
+
+    def record(path: str, inputs: jax.Array, outputs: jax.Array) -> jax.Array:
+        calls.append((path, inputs.ndim))
+        return outputs
+
+    def call(weights: Weights, inputs: jax.Array) -> jax.Array:
+        model = network.build(weights, jax.random.key(0))
+        for path, layer in network.layers(nnx.Linear, model).items():
+            hook_output(layer, functools.partial(record, path))
+        return model(inputs)
+
+    inputs = jax.ShapeDtypeStruct((2, *trainer.data.input_shape), np.float32)
+    jax.eval_shape(call, network.shapes, inputs)
+    if calls:
+        path, rank = calls[-1]
+        kernel = network.shapes.params.get(array_name(path, "kernel"))
+        is_called_once = [called for called, _ in calls].count(path) == 1
+        if is_called_once and rank == 2 and kernel is not None and kernel.ndim == 2:
+            return path
+    raise InputError(
+        f"{trainer.name} needs the model to end in an nnx.Linear that it calls once, on inputs "
+        "[batch, features]. Give it one, or leave the method out."
+    )
+
+
+def _covariance_roots(trainer: Trainer, weights: Weights, path: str, precision: float) -> Arrays:
+    """`L⁻ᵀ` for the Cholesky factor L of Ã and of G̃. Times its transpose, it is their inverse."""
+    on_device, count = jax.device_put(weights), len(trainer.data.train)
+    a, g = np.float64(0), np.float64(0)
+    for batch in trainer.batches():
+        batch_a, batch_g = _outer_sums(trainer.network, path, on_device, batch)
+        a, g = a + np.asarray(batch_a) / count, g + np.asarray(batch_g) / count
+    # A network that is certain of every training label has gradients that round to 0.
+    balance = max(np.diag(a).mean(), 1e-12) / max(np.diag(g).mean(), 1e-12)
+
+    def root(factor: np.ndarray, damping: float) -> np.ndarray:
+        identity = np.eye(len(factor))
+        # Rounding in float32 can leave a singular factor with slightly negative eigenvalues.
+        shortfall = max(0.0, -float(linalg.eigvalsh(factor)[0]))
+        damped = math.sqrt(count) * (factor + shortfall * identity) + damping * identity
+        lower = linalg.cholesky(damped, lower=True)
+        return linalg.solve_triangular(lower, identity, lower=True).T.astype(np.float32, order="C")
+
+    return {
+        "inputs": root(np.asarray(a), math.sqrt(precision * balance)),
+        "outputs": root(np.asarray(g), math.sqrt(precision / balance)),
+    }
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _outer_sums(
+    network: Network, path: str, weights: Weights, batch: Batch
+) -> tuple[jax.Array, jax.Array]:
+    def loss_of(nudge: jax.Array) -> tuple[jax.Array, jax.Array]:
+        model, seen = network.build(weights, jax.random.key(0)), []
+
+        def hook(inputs: jax.Array, outputs: jax.Array) -> jax.Array:
+            seen.append(inputs.astype(jnp.float32))
+            return outputs + nudge
+
+        hook_output(network.layers(nnx.Linear, model)[path], hook)
+        logits = model(batch.inputs).astype(jnp.float32)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).sum(), seen[0]
+
+    # Examples do not interact in evaluation mode, so row i is example i's own gradient.
+    width = weights.params[array_name(path, "kernel")].shape[1]
+    g, a = jax.grad(loss_of, has_aux=True)(jnp.zeros((len(batch.labels), width)))
+    if array_name(path, "bias") in weights.params:
+        a = jnp.pad(a, ((0, 0), (0, 1)), constant_values=1)
+    return jnp.matmul(a.T, a, precision="highest"), jnp.matmul(g.T, g, precision="highest")
+
+
+def _offset(roots: Arrays, key: jax.Array) -> np.ndarray:
+    """A draw at scale 1: a change of the kernel, above a row for the bias if there is one."""
+    noise = np.asarray(jax.random.normal(key, (len(roots["inputs"]), len(roots["outputs"]))))
+    return roots["inputs"] @ noise @ roots["outputs"].T
+
+
+def _shift(weights: Weights, path: str, offset: np.ndarray | jax.Array) -> Weights:
+    params, kernel, bias = (
+        dict(weights.params),
+        array_name(path, "kernel"),
+        array_name(path, "bias"),
+    )
+    params[kernel] = params[kernel] + offset[: len(params[kernel])]
+    if bias in params:
+        params[bias] = params[bias] + offset[-1]
+    return Weights(params, weights.stats)
+
+
+def _tune(trainer: Trainer, weights: Weights, path: str, roots: Arrays) -> float:
+    keys = [trainer.key("tune", member) for member in range(_TUNING_MEMBERS)]
+    offsets = np.stack([_offset(roots, key) for key in keys])
+    forward, scores = _Mixture(path), []
+    for scale in _SCALES.astype(np.float32):
+        logits = trainer.predict(
+            forward, (weights, scale * offsets), trainer.data.validation, keys[0]
+        )
+        scores.append(validation_log_likelihood(trainer, [logits]))
+    best = float(_SCALES[np.argmax(scores)])
+    logging.info("%s: scale %.3g is the best on validation.", trainer.name, best)
+    return best
+
+
+@dataclasses.dataclass(frozen=True)
+class _Mixture:
+    """Mixes many draws in one pass: `vmap` leaves the layers before the last unbatched."""
+
+    path: str
+
+    def __call__(
+        self, network: Network, drawn: tuple[Weights, jax.Array], inputs: jax.Array, key: jax.Array
+    ) -> jax.Array:
+        weights, offsets = drawn
+        logits = jax.vmap(lambda o: network.logits(_shift(weights, self.path, o), inputs, key))(
+            offsets
+        )
+        return jax.nn.logsumexp(jax.nn.log_softmax(logits.astype(jnp.float32)), axis=0)

@@ -1,0 +1,85 @@
+"""Batch norm with statistics drawn as they vary between training batches."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from flax import nnx
+
+from uq_jax.errors import InputError
+from uq_jax.methods.batch_statistics import batch_statistics
+from uq_jax.methods.layer_hooks import array_name
+from uq_jax.methods.method import FromTrained, Members
+from uq_jax.methods.sampling import normal_like
+from uq_jax.training import Trainer, Weights
+from uq_jax.training.network import Arrays
+
+
+@dataclasses.dataclass
+class StochasticBatchNorm(FromTrained):
+    """Each member draws, for each channel, a normal mean and a log-normal variance.
+
+    Both distributions are fitted to the batches of one training epoch.
+
+    Reference:
+        Atanov et al. (2018), arXiv:1802.04893.
+    """
+
+    name = "stochastic_bn"
+
+    def check(self, trainer: Trainer) -> None:
+        if not trainer.network.layers(nnx.BatchNorm):
+            raise InputError(
+                f"{self.name} needs an nnx.BatchNorm, and the model has none. Add one, or leave "
+                "the method out."
+            )
+        if trainer.steps_per_epoch() < 2:
+            raise InputError(
+                f"{self.name} needs batches that differ, but {len(trainer.data.train)} training "
+                f"examples fill only one of {trainer.batch_size}. Lower the batch size."
+            )
+
+    def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        run = self.start(trainer, repeat)
+        weights = run.weights()
+        # Batch norm divides by the root of variance + epsilon, whose log is finite even for a
+        # channel that is constant.
+        epsilons = {
+            array_name(path, "var"): layer.epsilon
+            for path, layer in trainer.network.layers(nnx.BatchNorm).items()
+        }
+        key = trainer.key("fit", repeat)
+        normals, fit_cost = trainer.once(
+            "normals", repeat, lambda: _fit_normals(trainer, weights, epsilons, key)
+        )
+        cost = run.cost() + fit_cost
+
+        def draw(index: int, key: jax.Array) -> Weights:
+            stats = dict(weights.stats)
+            for name, noise in normal_like(key, {n: stats[n] for n in normals}).items():
+                centre, spread = normals[name]
+                value = centre + spread * np.asarray(noise)
+                if name in epsilons:
+                    value = np.maximum(np.exp(value) - epsilons[name], 0)
+                stats[name] = value.astype(noise.dtype)
+            return Weights(weights.params, stats)
+
+        return Members(draw, lambda count: cost)
+
+
+def _fit_normals(
+    trainer: Trainer, weights: Weights, epsilons: dict[str, float], key: jax.Array
+) -> Arrays:
+    """For each statistic, its mean and standard deviation over batches, as `[2, channels]`."""
+    moments: Arrays = {}
+    for size, statistics in batch_statistics(trainer, weights, key):
+        if size < trainer.batch_size:  # A smaller batch varies more.
+            continue
+        for name, value in statistics.items():
+            value = np.log(value + epsilons[name]) if name in epsilons else value
+            moments[name] = moments.get(name, 0) + np.stack([value, value**2])
+    normals = {}
+    for name, sums in moments.items():
+        mean, mean_square = sums / trainer.steps_per_epoch()
+        normals[name] = np.float32([mean, np.sqrt(np.maximum(mean_square - mean**2, 0))])
+    return normals

@@ -1,0 +1,164 @@
+"""Fully factorised Gaussian variational inference."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+
+from uq_jax.errors import InputError
+from uq_jax.methods.layer_hooks import array_name, hook_output
+from uq_jax.methods.method import FromTrained, Members
+from uq_jax.methods.sampling import normal_like, prior_precision, require_from_zero
+from uq_jax.training import Batch, Network, Plan, Trainer, Weights
+from uq_jax.training.network import Arrays
+from uq_jax.training.recipe import linear_decay, require_counts
+
+_LOG_SIGMA = "_log_sigma"
+
+
+@dataclasses.dataclass
+class Variational(FromTrained):
+    """Each kernel weight of an `nnx.Linear` or `nnx.Conv` gets a Gaussian of its own.
+
+    The prior is N(0, s²) with `s² = 1 / (N * weight_decay)`. The loss is the cross-entropy plus
+    `kl_weight / N * Σ (σ²/s² - 1 - log(σ²/s²)) / 2`. The KL's term for the means is the weight
+    decay, which `kl_weight` does not scale.
+
+    Attributes:
+        epochs: Passes over the training set, after those of the trained network.
+        kl_weight: 1 gives the evidence lower bound. Less gives narrower Gaussians.
+        initial_log_sigma: Where every log σ starts.
+        learning_rate: For the means, by the recipe's optimiser. 0 takes 1% of the recipe's. It
+            falls to a thousandth of that within the first half of training.
+        sigma_learning_rate: For log σ, by Adam.
+
+    Reference:
+        Blundell et al. (2015), arXiv:1505.05424; Kingma et al. (2015), arXiv:1506.02557.
+    """
+
+    name = "vi"
+
+    epochs: int = 5
+    kl_weight: float = 1e-2
+    initial_log_sigma: float = -5.0
+    learning_rate: float = 0.0
+    sigma_learning_rate: float = 1e-2
+
+    def check(self, trainer: Trainer) -> None:
+        prefix = f"{self.name}."
+        require_counts(prefix, epochs=self.epochs)
+        require_from_zero(
+            prefix,
+            kl_weight=self.kl_weight,
+            learning_rate=self.learning_rate,
+            sigma_learning_rate=self.sigma_learning_rate,
+        )
+        if not math.isfinite(self.initial_log_sigma):
+            raise InputError(f"{prefix}initial_log_sigma must be finite, such as -5.")
+        prior_precision(trainer, self.pretrain or trainer.recipe)
+        if not _kernel_names(trainer.network):
+            raise InputError(
+                f"{self.name} needs an nnx.Linear or an nnx.Conv, and the model has neither. "
+                "Leave the method out."
+            )
+
+    def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        start, kernels = self.start(trainer, repeat), _kernel_names(trainer.network)
+
+        def first_weights(_: int) -> Weights:
+            params, stats = start.weights()
+            log_sigmas = {
+                name + _LOG_SIGMA: np.full(params[name].shape, self.initial_log_sigma, np.float32)
+                for name in kernels
+            }
+            return Weights(params | log_sigmas, stats)
+
+        run = trainer.train(self._plan(trainer), [repeat], first_weights)[0]
+        (params, stats), cost = run.weights(), start.cost() + run.cost()
+        means = {name: params[name] for name in trainer.network.shapes.params}
+
+        def draw(index: int, key: jax.Array) -> Weights:
+            return Weights(means | jax.device_get(_sample(params, tuple(kernels), key)), stats)
+
+        return Members(draw, lambda count: cost)
+
+    def _plan(self, trainer: Trainer) -> Plan:
+        recipe = self.pretrain or trainer.recipe
+        batch_size = min(recipe.batch_size, len(trainer.data.train))
+        rate = self.learning_rate or recipe.learning_rate / 100
+        half = math.ceil(self.epochs * trainer.steps_per_epoch(batch_size) / 2)
+        optimizer = optax.partition(
+            {
+                "mean": recipe.make_optimizer(linear_decay(rate, rate / 1000, half)),
+                "sigma": optax.adam(self.sigma_learning_rate),
+            },
+            lambda params: {n: "sigma" if n.endswith(_LOG_SIGMA) else "mean" for n in params},
+        )
+        kl_share = self.kl_weight / len(trainer.data.train)
+        loss = functools.partial(_loss, kl_share, prior_precision(trainer, recipe))
+        return Plan(self.epochs, batch_size, optimizer, loss)
+
+
+def _kernel_names(network: Network) -> list[str]:
+    paths = [*network.layers(nnx.Linear), *network.layers(nnx.Conv)]
+    names = [array_name(path, "kernel") for path in paths]
+    return [name for name in names if name in network.shapes.params]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _sample(params: Arrays, kernels: tuple[str, ...], key: jax.Array) -> Arrays:
+    noise = normal_like(key, {name: params[name] for name in kernels}) if kernels else {}
+    return {n: params[n] + jnp.exp(params[n + _LOG_SIGMA]) * noise[n] for n in kernels}
+
+
+def _loss(
+    kl_share: float,
+    precision: float,
+    network: Network,
+    weights: Weights,
+    batch: Batch,
+    key: jax.Array,
+) -> tuple[jax.Array, tuple[Arrays, Arrays]]:
+    model = _noisy_model(network, weights, key)
+    logits = model(batch.inputs).astype(jnp.float32)
+    nll = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean()
+    log_ratios = [
+        2 * weights.params[name + _LOG_SIGMA] + math.log(precision)
+        for name in _kernel_names(network)
+    ]
+    kl = sum(jnp.sum(jnp.exp(ratio) - 1 - ratio) for ratio in log_ratios) / 2
+    return nll + kl_share * kl, (network.stats_of(model), {"nll": nll})
+
+
+def _noisy_model(network: Network, weights: Weights, key: jax.Array) -> nnx.Module:
+    """Convolutions sample one kernel a batch. Dense layers sample each example's outputs."""
+    keys = (jax.random.fold_in(key, count) for count in itertools.count())
+    params, kernels = weights.params, _kernel_names(network)
+    dense = {
+        path: name
+        for path in network.layers(nnx.Linear)
+        # Layers stacked for nnx.scan have a further axis, and are sampled like convolutions.
+        if (name := array_name(path, "kernel")) in kernels and params[name].ndim == 2
+    }
+    sampled = _sample(params, tuple(n for n in kernels if n not in dense.values()), next(keys))
+    model = network.build(Weights(params | sampled, weights.stats), next(keys), training=True)
+    layers = network.layers(nnx.Linear, model)
+    for path, name in dense.items():
+        hook_output(layers[path], functools.partial(_add_noise, params[name + _LOG_SIGMA], keys))
+    return model
+
+
+def _add_noise(
+    log_sigma: jax.Array, keys: Iterator[jax.Array], inputs: jax.Array, outputs: jax.Array
+) -> jax.Array:
+    """The local reparametrisation: the noise that sampled weights would put on the outputs."""
+    variance = jnp.square(inputs.astype(jnp.float32)) @ jnp.exp(2 * log_sigma)
+    noise = jnp.sqrt(variance + 1e-8) * jax.random.normal(next(keys), outputs.shape)
+    return outputs + noise.astype(outputs.dtype)
