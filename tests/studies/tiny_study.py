@@ -55,6 +55,7 @@ def main():
     if arguments.join:
         address, process = arguments.join
         config.devices = DeviceConfig(coordinator=address, num_processes=2, process_id=int(process))
+        config.devices.join_hosts()
     compare.run(config, arguments.workdir, make_model=toy.CNN, data=toy.images())
 
 

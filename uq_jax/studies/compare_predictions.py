@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from uq_jax.data import Dataset, Split
@@ -19,6 +20,9 @@ from uq_jax.methods import Ensemble, Method
 from uq_jax.methods.ensemble import fit_ensemble
 from uq_jax.training import Trainer, hosts
 from uq_jax.training.progress import progress_bar
+
+# Drawing a member is paid once, however many examples it then predicts.
+_TIMES = ("draw_seconds", "predict_seconds")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,18 +82,18 @@ class _Output:
         last = self._entry.num_members - 1
         return all(self._is_stored(repeat, last) for repeat in range(self._entry.repeats))
 
-    def member(self, repeat: int, index: int) -> tuple[np.ndarray, float] | None:
-        """A member's logits and the seconds they took, if they are at hand."""
+    def member(self, repeat: int, index: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """A member's logits and its `_TIMES`, if they are at hand."""
         if self._is_stored(repeat, index):
-            seconds = np.diff(self._stored.costs["predict_seconds"], prepend=0)
-            return self._stored.runs[repeat][index], seconds[index]
+            seconds = np.diff([self._stored.costs[name] for name in _TIMES], prepend=0)
+            return self._stored.runs[repeat][index], seconds[:, index]
         try:
             with self._path(repeat, index).open("rb") as file:
-                return np.load(file), float(np.load(file))
+                return np.load(file), np.load(file)
         except (FileNotFoundError, ValueError, EOFError):
             return None
 
-    def add(self, repeat: int, index: int, logits: np.ndarray, seconds: float) -> None:
+    def add(self, repeat: int, index: int, logits: np.ndarray, seconds: np.ndarray) -> None:
         def write() -> None:
             with atomic_path(self._path(repeat, index)) as partial, partial.open("wb") as file:
                 np.save(file, logits)
@@ -99,17 +103,19 @@ class _Output:
 
     def finish(self, costs: Mapping[str, list[float]]) -> None:
         """Joins the members through a file, since together they may not fit in memory."""
-        seconds = np.zeros((self._entry.repeats, self._entry.num_members))
+        shape = self._entry.repeats, self._entry.num_members
+        seconds = np.zeros((*shape, len(_TIMES)))
         joined = self._pending / f"{self.name}.{self.split_name}"
         joined.parent.mkdir(parents=True, exist_ok=True)
         with joined.open("wb") as file:
-            for repeat, index in np.ndindex(seconds.shape):
+            for repeat, index in np.ndindex(shape):
                 member = self.member(repeat, index)
                 assert member is not None
                 file.write(member[0].tobytes())
                 seconds[repeat, index] = member[1]
-        runs = np.memmap(joined, np.float32, "r").reshape(*seconds.shape, len(self.split), -1)
-        costs = {**costs, "predict_seconds": seconds.mean(axis=0).cumsum().tolist()}
+        runs = np.memmap(joined, np.float32, "r").reshape(*shape, len(self.split), -1)
+        totals = seconds.mean(axis=0).cumsum(axis=0).T.tolist()
+        costs = {**costs, **dict(zip(_TIMES, totals, strict=True))}
         model = Model(self.name, list(runs), self._entry.method.chain, costs)
         predictions.save_model(self._workdir, self.split_name, model)
         joined.unlink()
@@ -141,7 +147,9 @@ def _predict(
             ensemble = ensembles[repeat]
             missing = [output for output in outputs if output.member(repeat, index) is None]
             # A draw can cost a pass over the training set, so all outputs share one.
-            weights = ensemble.weights(index) if missing else None
+            began = time.monotonic()
+            weights = jax.block_until_ready(ensemble.weights(index)) if missing else None
+            draw_seconds = time.monotonic() - began
             for output in missing:
                 tta = entry.variants[output.name]
                 if (repeat, tta) not in compiled:
@@ -150,7 +158,7 @@ def _predict(
                     compiled.add((repeat, tta))
                 began = time.monotonic()
                 logits = ensemble.member_logits(index, weights, output.split, tta)
-                seconds = time.monotonic() - began
+                seconds = np.array([draw_seconds, time.monotonic() - began])
                 if not np.isfinite(logits.max(axis=-1)).all():
                     raise InputError(
                         f"Member {index} of {output.name} predicts NaN or infinity. "

@@ -35,7 +35,8 @@ class Network:
         self._abstract = nnx.eval_shape(lambda: make_model(nnx.Rngs(0)))
         self._graph, self._params, self._streams, self._stats = _split(self._abstract)
         self.shapes = Weights(named_leaves(self._params), named_leaves(self._stats))
-        self.init = jax.jit(self._init)
+        # It runs once for each member, so optimising it would take far longer than it saves.
+        self.init = jax.jit(self._init, compiler_options={"xla_backend_optimization_level": 0})
 
     def build(self, weights: Weights, key: jax.Array, *, training: bool = False) -> Any:
         """Returns a fresh module that is yours to change, with its random streams set by `key`."""
