@@ -74,12 +74,13 @@ def read_record(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(file.read_text(encoding="utf-8"))
         newer = record["format_version"] > FORMAT_VERSION
-        if not newer:
-            record["study"], record["config"].keys()
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        usable = newer or (isinstance(record["config"], dict) and "study" in record)
+    except (OSError, ValueError, LookupError, TypeError):
+        record, newer, usable = {}, False, False
+    if not usable:
         raise InputError(
             f"{file} is missing, damaged or not from uq_jax. Use another work directory."
-        ) from None
+        )
     if newer:
         raise InputError(
             f"{file} has format {record['format_version']}, and this uq_jax reads up to "

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from uq_jax.data import Dataset, Split
+from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.training import devices
 from uq_jax.training.network import Network
+from uq_jax.training.randomness import as_key
 
 # (network, weights, preprocessed inputs, key) -> logits
 Forward = Callable[[Network, Any, jax.Array, jax.Array], jax.Array]
@@ -47,8 +49,7 @@ class Predictor:
         data, layout = self._data, self._layout
 
         def predict(weights: Any, key: jax.Array, raw: jax.Array, index: jax.Array) -> jax.Array:
-            key = jax.random.wrap_key_data(key, impl="threefry2x32")
-            forward_key, augment_key = jax.random.split(jax.random.fold_in(key, index))
+            forward_key, augment_key = jax.random.split(jax.random.fold_in(as_key(key), index))
 
             def logits_of(raw: jax.Array) -> jax.Array:
                 logits = forward(self._network, weights, data.preprocess(raw), forward_key)
@@ -60,16 +61,12 @@ class Predictor:
             keys = jax.random.split(augment_key, augmentations)
             # A Python loop, because a CPU runs convolutions inside lax.map far slower.
             draws = [logits_of(data.augment(keys[i], raw)) for i in range(augmentations)]
-            return draws[0] if augmentations == 1 else _mixture(jnp.stack(draws))
+            return draws[0] if augmentations == 1 else ensemble_logits(jnp.stack(draws))
 
         whole = layout.replicated
         return jax.jit(
             predict, in_shardings=(whole, whole, layout.by_example, whole), out_shardings=whole
         )
-
-
-def _mixture(logits: jax.Array) -> jax.Array:
-    return jax.nn.logsumexp(jax.nn.log_softmax(logits), axis=0) - np.log(len(logits))
 
 
 def _padded_rows(size: int, batch_size: int) -> Iterator[np.ndarray]:

@@ -4,10 +4,16 @@ import zlib
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 
 def derive_key(seed: int, purpose: str, *counters: int) -> jax.Array:
-    return jax.random.wrap_key_data(key_data(seed, purpose, *counters), impl="threefry2x32")
+    return as_key(key_data(seed, purpose, *counters))
+
+
+def as_key(data: ArrayLike) -> jax.Array:
+    # Threefry gives the same numbers however the work is vectorised or sharded.
+    return jax.random.wrap_key_data(jax.numpy.asarray(data), impl="threefry2x32")
 
 
 def key_data(seed: int, purpose: str, *counters: int) -> np.ndarray:

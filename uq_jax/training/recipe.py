@@ -27,7 +27,7 @@ class Recipe:
         weight_decay: This multiple of every parameter is added to its gradient.
     """
 
-    epochs: int = 15
+    epochs: int = 10
     batch_size: int = 128
     learning_rate: float = 0.1
     schedule: str = "linear"
@@ -73,7 +73,8 @@ def linear_decay(peak: float, final: float, steps: int) -> optax.Schedule:
 
 def cyclic_cosine(peak: float, cycle_steps: int) -> optax.Schedule:
     """Falls from `peak` towards 0 along half a cosine, and starts again every `cycle_steps`."""
-    return lambda step: peak * (1 + jnp.cos(jnp.pi * (step % cycle_steps) / cycle_steps)) / 2
+    cycle = optax.cosine_decay_schedule(peak, cycle_steps)
+    return lambda step: cycle(jnp.mod(step, cycle_steps))
 
 
 def require_counts(prefix: str = "", **counts: int) -> None:

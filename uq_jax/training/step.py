@@ -12,6 +12,7 @@ from uq_jax.data import Dataset
 from uq_jax.training.devices import Layout
 from uq_jax.training.network import Arrays, Network, Weights
 from uq_jax.training.plan import Batch, Plan
+from uq_jax.training.randomness import as_key
 from uq_jax.training.runs import State
 
 
@@ -31,7 +32,7 @@ def member_step(
     step: jax.Array,
 ) -> tuple[State, Arrays]:
     """One member's update from one raw batch, and the scalars to log."""
-    key = jax.random.fold_in(jax.random.wrap_key_data(key_data, impl="threefry2x32"), step)
+    key = jax.random.fold_in(as_key(key_data), step)
     augment_key, loss_key, optimizer_key = jax.random.split(key, 3)
     if data.augment is not None:
         inputs = data.augment(augment_key, inputs)

@@ -122,6 +122,8 @@ class Trainer:
         label = f"Training {name.removesuffix('/train')}"
         with progress_bar(label, last * len(runs), done=sum(steps), show=self.progress) as bar:
             group_step = self._compile(plan, like, sum(step < last for step in steps))
+            # The time left is estimated from the steps alone.
+            bar.unpause()
             loop = self._loop(plan, group_step, start, bar)
             # Members share a step counter, so a group holds only those that stopped together.
             for step in unfinished:
