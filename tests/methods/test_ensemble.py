@@ -84,7 +84,7 @@ class TwoMasks(nnx.Module):
 
 
 def test_mc_dropout_draws_new_masks_for_each_member_example_and_layer():
-    ensemble = train(TwoMasks, (np.ones((10, 64)), np.arange(10) % 2), "mc_dropout", 8, FROZEN)
+    ensemble = train(TwoMasks, (np.eye(64), np.arange(64)), "mc_dropout", 8, FROZEN)
 
     masks = ensemble.predict(np.ones((10, 64))) > 0
 

@@ -184,6 +184,7 @@ def test_a_method_from_outside_reaches_the_report(moved, trained):
         ({"methods": ("single",), "tta": False}, "single needs tta"),
         ({"methods": (type("Bad", (NoisyWeights,), {"name": "../x"})(),)}, "lower-case"),
         ({"methods": (type("Bad", (NoisyWeights,), {"name": "snapshots"})(),)}, "built-in"),
+        ({"report": scoring.Options(num_orders=0)}, "num_orders"),
         ({"repeats": 0}, "repeats=0"),
         ({"train": Recipe(epochs=0)}, "train.epochs=0"),
     ],

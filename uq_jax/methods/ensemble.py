@@ -144,10 +144,11 @@ def check_methods(trainer: Trainer, methods: list[Method]) -> None:
         raise InputError(
             f"model(inputs) fails on inputs of shape {inputs.shape}. Make it take them: {reason}"
         ) from error
-    if len(shape) != 2 or shape[0] != 2 or shape[1] < data.num_classes:
+    if shape != (2, data.num_classes):
         raise InputError(
             f"The model maps inputs {inputs.shape} to {shape}, but {data.num_classes} classes "
-            f"need logits {(2, data.num_classes)}. Change its last layer."
+            f"need logits {(2, data.num_classes)}. Change its last layer, or list "
+            "every class in from_arrays(class_names=)."
         )
     for method in methods:
         if isinstance(method, FromTrained) and method.pretrain is not None:

@@ -85,6 +85,7 @@ def run(
     require_counts(
         num_members=config.num_members, repeats=config.repeats, tta_draws=config.tta_draws
     )
+    config.report.check()
     methods = _find_methods(config)
     trainer = _make_trainer(config, make_model, data, None if dry_run else workdir)
     entries = _entries(config, methods, trainer.data)
@@ -105,15 +106,15 @@ def run(
         hosts.on_first(lambda: _save_labels(workdir, trainer.data))
         scored = [model for e in entries for model in predict_and_store(trainer, e, workdir)]
         if hosts.is_first():
-            labels, title = trainer.data.test.labels, f"Ensembles on {trainer.data.name}"
             scoring.publish(
                 workdir,
                 scored,
-                labels,
+                trainer.data.test.labels,
                 config.report,
-                reference=REFERENCE,
-                title=title,
+                title=f"Ensembles on {trainer.data.name}",
                 about=about,
+                reference=REFERENCE,
+                class_names=trainer.data.class_names,
             )
 
 

@@ -13,7 +13,7 @@ from uq_jax.training.network import Arrays
 
 class Store(Protocol):
     def names(self, folder: str) -> list[str]:
-        """What is stored directly under `folder`."""
+        """The numbered items directly under `folder`."""
         ...
 
     def save(self, name: str, arrays: Arrays) -> None: ...
@@ -59,7 +59,7 @@ class DiskStore:
         self._checkpointer: Any = ocp.Checkpointer(handler, multiprocessing_options=alone)
 
     def names(self, folder: str) -> list[str]:
-        return [path.name for path in (self._root / folder).glob("*")]
+        return [path.name for path in (self._root / folder).glob("[0-9]*/")]
 
     def save(self, name: str, arrays: Arrays) -> None:
         arrays = {key: np.asarray(array) for key, array in arrays.items()}

@@ -80,6 +80,9 @@ class Run:
         earlier = [stored for stored in self._stored_steps() if stored < step]
         for stale in sorted(set(earlier[:-1]) - self._snapshot_steps()):
             self._store.delete(self._name(stale))
+        for name in self._store.names(self._folder):
+            if not name.isdecimal():
+                self._store.delete(f"{self._folder}/{name}")
 
     def _step(self, epoch: int | None) -> int:
         if epoch not in (None, self._plan.epochs, *self._plan.snapshots):
@@ -90,7 +93,7 @@ class Run:
         return {epoch * self._steps_per_epoch for epoch in self._plan.snapshots}
 
     def _stored_steps(self) -> list[int]:
-        # An unfinished save has a suffix after its number.
+        # A save that was killed leaves a folder with a suffix after its number.
         return sorted(int(name) for name in self._store.names(self._folder) if name.isdecimal())
 
     def _name(self, step: int) -> str:
