@@ -4,6 +4,7 @@ from . import methods as methods
 from . import metrics as metrics
 from . import models as models
 from . import plots as plots
+from . import training as training
 from .errors import InputError as InputError
 from .evaluation.bootstrap import Interval as Interval
 from .evaluation.bootstrap import dee_interval as dee_interval

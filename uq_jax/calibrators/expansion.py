@@ -6,13 +6,13 @@ the rows, and scoring any row at a nearby temperature, never touches the class a
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.outcomes import RivalSums, Rows, at_least_one, scaled_rivals
 
 # The polynomial is trusted while the step is this small, and moves the scaled logits that carry
@@ -20,14 +20,17 @@ from uq_jax.metrics.outcomes import RivalSums, Rows, at_least_one, scaled_rivals
 _MAX_STEP = 0.1
 _MAX_LOGIT_SHIFT = 0.25
 
+# One array for each order. Stacking them would stop the CPU compiler from vectorising.
+Derivatives = tuple[Array, ...]
+
 
 class Expansion(NamedTuple):
     """Derivatives in `step`, from order 0 up, for each row."""
 
     beta: Array
-    log_total: Array  # [5, N] of `RivalSums.log_total`
-    log_squares: Array | None  # [5, N] of `RivalSums.log_squares`, which only Brier needs
-    normaliser: Array  # [4, N] of the log normaliser, from order 1
+    log_total: Derivatives  # of `RivalSums.log_total`
+    log_squares: Derivatives | None  # of `RivalSums.log_squares`, which only Brier needs
+    normaliser: Derivatives  # of the log normaliser less the top logit, from order 1
 
 
 class Optimum(NamedTuple):
@@ -39,13 +42,23 @@ class Optimum(NamedTuple):
 
 
 def expand(rows: Rows, beta: Array, squares: bool) -> Expansion:
-    logits = scaled_rivals(rows, beta)
-    weights = jnp.exp(logits)
-    log_total = _cumulants(weights, logits)
-    log_squares = None
-    if squares:
-        log_squares = _cumulants(weights * weights, logits) * 2.0 ** jnp.arange(5)[:, None]
+    def of_block(rivals: Array, best_rival: Array) -> tuple[Derivatives, Derivatives | None]:
+        return _rival_derivatives(scaled_rivals(rivals, best_rival, beta), squares)
+
+    log_total, log_squares = map_rows(of_block, rows.rivals, rows.best_rival)
     return Expansion(beta, log_total, log_squares, _normaliser(log_total, beta * rows.lead))
+
+
+def _rival_derivatives(t: Array, squares: bool) -> tuple[Derivatives, Derivatives | None]:
+    # Every moment is a product of these few arrays, so that no other has to be stored.
+    w = jnp.exp(t)
+    wt = w * t
+    wtt = wt * t
+    log_total = _cumulants(w, wt, wtt, wtt * t, wtt * (t * t))
+    if not squares:
+        return log_total, None
+    cumulants = _cumulants(w * w, w * wt, wt * wt, wt * wtt, wtt * wtt)
+    return log_total, tuple(2**order * cumulant for order, cumulant in enumerate(cumulants))
 
 
 def rival_sums_near(expansion: Expansion, step: Array) -> RivalSums:
@@ -55,13 +68,22 @@ def rival_sums_near(expansion: Expansion, step: Array) -> RivalSums:
     return RivalSums(log_total, _taylor(expansion.log_squares, step))
 
 
+def fittable(rows: Rows) -> Array:
+    """No temperature helps a label of probability 0, so its row takes no part in a fit."""
+    return jnp.isfinite(rows.deficit)
+
+
 def minimise(expansion: Expansion, rows: Rows, subsets: Array) -> Optimum:
-    """Minimises the NLL of each subset `[..., N]`. No subset may hold an impossible label."""
+    """Minimises the NLL of each subset `[..., N]`, leaving out the impossible labels."""
+    weights = subsets.astype(jnp.float32)
+
+    def total(values: Array) -> Array:
+        return (weights * jnp.where(fittable(rows), values, 0)).sum(-1)
+
     first, second, third, fourth = expansion.normaliser
-    fourth_moment = fourth + 3 * second**2
-    terms = jnp.stack([expansion.beta * rows.deficit, first, second, third, fourth, fourth_moment])
-    totals = jnp.where(subsets[..., None, :], terms, 0).sum(-1)
-    deficit, first, second, third, fourth, fourth_moment = jnp.moveaxis(totals, -1, 0)
+    fourth_moment = total(fourth + 3 * second**2)
+    first, second, third, fourth = map(total, expansion.normaliser)
+    deficit = total(expansion.beta * rows.deficit)
 
     slope = (deficit + first, second, third, fourth)
     step = -slope[0] / second
@@ -77,36 +99,32 @@ def minimise(expansion: Expansion, rows: Rows, subsets: Array) -> Optimum:
     return Optimum(step, strain, jnp.where(jnp.isnan(log_step), -jnp.inf, log_step))
 
 
-def _cumulants(weights: Array, values: Array) -> Array:
+def _cumulants(weights: Array, *weighted_powers: Array) -> Derivatives:
     total = at_least_one(weights.sum(-1))
-    squares = values * values
-    powers = (weights * values, weights * squares, values * squares * weights, squares**2 * weights)
-    m1, m2, m3, m4 = (power.sum(-1) / total for power in powers)
+    m1, m2, m3, m4 = (power.sum(-1) / total for power in weighted_powers)
     variance = m2 - m1**2
     third = m3 - 3 * m1 * variance - m1**3
     fourth = m4 - 4 * m1 * third - 3 * variance**2 - 6 * m1**2 * variance - m1**4
-    return jnp.stack([jnp.log(total), m1, variance, third, fourth])
+    return jnp.log(total), m1, variance, third, fourth
 
 
-def _normaliser(log_total: Array, lead: Array) -> Array:
+def _normaliser(log_total: Derivatives, lead: Array) -> Derivatives:
     """Derivatives of `softplus(log_total - lead * (1 + step))`, by the chain rule."""
-    lead = jnp.minimum(lead, 1e3)  # The row is certain long before; its powers must stay finite.
-    d0, d1, d2, d3, d4 = log_total
-    d0, d1 = d0 - lead, d1 - lead
-    s1 = jax.nn.sigmoid(d0)
-    s2 = s1 * (1 - s1)
-    s3, s4 = s2 * (1 - 2 * s1), s2 * (1 - 6 * s2)
-    return jnp.stack(
-        [
-            s1 * d1,
-            s1 * d2 + s2 * d1**2,
-            s1 * d3 + 3 * s2 * d1 * d2 + s3 * d1**3,
-            s1 * d4 + s2 * (4 * d1 * d3 + 3 * d2**2) + 6 * s3 * d1**2 * d2 + s4 * d1**4,
-        ]
+    lead = jnp.clip(lead, -1e3, 1e3)  # The row is certain long before; powers must stay finite.
+    d0, mean, d2, d3, d4 = log_total
+    d1 = mean - lead
+    s1, complement = jax.nn.sigmoid(d0 - lead), jax.nn.sigmoid(lead - d0)
+    s2 = s1 * complement
+    s3, s4 = s2 * (complement - s1), s2 * (1 - 6 * s2)
+    return (
+        s1 * mean + lead * jnp.where(lead >= 0, -s1, complement),
+        s1 * d2 + s2 * d1**2,
+        s1 * d3 + 3 * s2 * d1 * d2 + s3 * d1**3,
+        s1 * d4 + s2 * (4 * d1 * d3 + 3 * d2**2) + 6 * s3 * d1**2 * d2 + s4 * d1**4,
     )
 
 
-def _taylor(derivatives: Array | Sequence[Array], step: Array) -> Array:
+def _taylor(derivatives: Derivatives, step: Array) -> Array:
     value = jnp.zeros_like(step)
     for order in reversed(range(len(derivatives))):
         value = derivatives[order] / math.factorial(order) + step * value

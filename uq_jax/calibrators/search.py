@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from uq_jax.calibrators.expansion import Expansion, expand, minimise
+from uq_jax.calibrators.expansion import Expansion, expand, fittable, minimise
 from uq_jax.metrics.inputs import average
 from uq_jax.metrics.outcomes import UNRIVALLED, Rows, row_outcomes, unless_spoiled
 
@@ -33,11 +33,6 @@ class _Search(NamedTuple):
     done: Array
 
 
-def fittable(rows: Rows, where: Array) -> Array:
-    """No temperature helps a label of probability 0, so its row takes no part."""
-    return where & jnp.isfinite(rows.deficit)
-
-
 def fit_beta(
     rows: Rows, where: Array, start: Array, *, squares: bool = False, max_strain: float = 1.0
 ) -> Fit:
@@ -46,9 +41,9 @@ def fit_beta(
     The result has no gradient: `with_gradient` adds it.
     """
     rows, start = lax.stop_gradient((rows, start))
-    subset = fittable(rows, where)
-    informative = subset & (rows.lead > 0) & (rows.lead < UNRIVALLED)
-    unit = jnp.where(informative.any(), jnp.exp(-average(jnp.log(rows.lead), informative)), 1)
+    subset, lead = where & fittable(rows), jnp.abs(rows.lead)
+    informative = subset & (lead > 0) & (lead < UNRIVALLED)
+    unit = jnp.where(informative.any(), jnp.exp(-average(jnp.log(lead), informative)), 1)
     lowest, highest = _FLATTEST * unit, _SHARPEST * unit
     separable = ~(subset & (rows.deficit > 0)).any()
 
@@ -77,7 +72,7 @@ def fit_beta(
     fit = Fit(start, jnp.array(False), blank)
     search = _Search(fit, jnp.float32(0), jnp.float32(jnp.inf), jnp.int32(0), separable)
     fit = lax.while_loop(lambda s: ~s.done & (s.passes < _MAX_PASSES), improve, search).fit
-    beta = unless_spoiled(fit.beta, rows.correct, where)
+    beta = unless_spoiled(fit.beta, rows.deficit, where)
     return Fit(beta, fit.converged & ~jnp.isnan(beta), fit.expansion)
 
 
@@ -103,7 +98,7 @@ def with_gradient(beta: Array, converged: Array, rows: Rows, where: Array) -> Ar
     """A Newton step from the optimum moves as the optimum does: the implicit function theorem."""
 
     def loss(beta: Array) -> Array:
-        return -jnp.where(fittable(rows, where), row_outcomes(rows, beta).log_likelihood, 0).sum()
+        return -jnp.where(where & fittable(rows), row_outcomes(rows, beta).log_likelihood, 0).sum()
 
     slope, curvature = jax.value_and_grad(jax.grad(loss))(lax.stop_gradient(beta))
     return -slope * lax.stop_gradient(jnp.where(converged, 1 / curvature, 0))

@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 from uq_jax.calibrators.base import Calibrator, calibrator
 from uq_jax.calibrators.search import fit_beta, with_gradient
 from uq_jax.metrics.inputs import as_examples, compiled
-from uq_jax.metrics.outcomes import split_rows
+from uq_jax.metrics.outcomes import split_at_label
 from uq_jax.metrics.probabilities import divide_logits
 
 
@@ -46,7 +46,7 @@ def fit_temperature(
         Guo et al. (2017), arXiv:1706.04599, section 4.2.
     """
     logits, labels, where = as_examples(logits, labels, where)
-    rows = split_rows(logits, labels)
+    rows = split_at_label(logits, labels)
     fit = fit_beta(rows, where, jnp.float32(1))
     beta = with_gradient(fit.beta, fit.converged, rows, where)
     return TemperatureScaling(1 / beta, fit.converged, num_classes=logits.shape[-1])

@@ -126,7 +126,7 @@ def noise_floor(
         labels = jax.vmap(jnp.searchsorted)(cumulative, heights)
         return score(logits, labels, where=None if where is None else mask)
 
-    draws = _map_keys(draw, key, num_draws, mask.size)
+    draws = map_draws(draw, key, num_draws, mask.size)
     return percentiles(draws.mean(0), draws, level)
 
 
@@ -141,16 +141,21 @@ def resampled_means(
     if where is not None:
         check_mask("where", where, (size,))
     mask = as_mask(where, size)
-    mean, count = average(values, mask), mask.sum()
-    kept = jnp.nonzero(mask, size=size)[0]
+    mean = average(values, mask)
     deviations = jnp.where(mask, values - mean[..., None], 0)
 
     def resample(key: Array) -> Array:
-        drawn = kept[jax.random.randint(key, (size,), 0, count)]
-        copies = jnp.zeros(size, jnp.float32).at[drawn].add(jnp.arange(size) < count)
-        return mean + jnp.dot(deviations, copies, precision="highest") / count
+        drawn, counted = resample_rows(key, mask)
+        copies = jnp.zeros(size, jnp.float32).at[drawn].add(counted)
+        return mean + jnp.dot(deviations, copies, precision="highest") / mask.sum()
 
-    return mean, _map_keys(resample, key, num_resamples, size)
+    return mean, map_draws(resample, key, num_resamples, size)
+
+
+def resample_rows(key: Array, where: Array) -> tuple[Array, Array]:
+    """Rows `[N]` drawn from those kept, and a mask for as many of them as are kept."""
+    kept, count = jnp.nonzero(where, size=where.size)[0], where.sum()
+    return kept[jax.random.randint(key, where.shape, 0, count)], jnp.arange(where.size) < count
 
 
 def percentiles(value: Array, draws: Array, level: float) -> Interval:
@@ -169,7 +174,7 @@ def dee_percentiles(
     return percentiles(deep_ensemble_equivalent(method, reference), draws, level)
 
 
-def _map_keys(draw: Callable[[Array], Array], key: Array | None, count: int, size: int) -> Array:
+def map_draws(draw: Callable[[Array], Array], key: Array | None, count: int, size: int) -> Array:
     if count < 1:
         raise InputError(f"An interval needs at least one draw, not {count}.")
     keys = jax.random.split(jax.random.key(0) if key is None else key, count)

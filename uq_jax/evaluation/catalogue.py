@@ -13,8 +13,8 @@ from uq_jax.evaluation.held_out import HeldOut
 from uq_jax.metrics import binning, classwise, detection, rejection
 from uq_jax.metrics.inputs import average, check_choice
 from uq_jax.metrics.outcomes import Outcomes, floored
-from uq_jax.metrics.probabilities import divide_logits, log_softmax
-from uq_jax.metrics.uncertainty import entropy
+from uq_jax.metrics.probabilities import divide_logits
+from uq_jax.metrics.uncertainty import row_entropy
 
 DEFAULT_METRICS = (
     "accuracy",
@@ -96,7 +96,10 @@ _BY_EXAMPLE: dict[str, Callable[[View, Request], Array]] = {
     "nll": lambda view, request: -floored(view.outcomes.log_likelihood, request.floor),
     "brier": lambda view, _: view.outcomes.brier,
     "au_arc": lambda view, _: rejection.rejection_area_influence(view.outcomes, view.where),
-    "predictive_entropy": lambda view, _: entropy(log_softmax(view.logits)),
+    "predictive_entropy": lambda view, _: row_entropy(view.logits),
+    "zero_probability": lambda view, _: (
+        jnp.isneginf(view.outcomes.log_likelihood) + 0 * view.outcomes.correct
+    ),
 }
 # Scores that are no mean, or that have a faster way than one.
 _WHOLE: dict[str, Callable[[View, Request], Array]] = {
@@ -124,6 +127,7 @@ _RAW = tuple({**_BY_EXAMPLE, **_WHOLE})
 CALIBRATED = ("cll", *(_CALIBRATED + name for name in _RAW), *OF_FITS)
 OF_STRANGERS = tuple(name for name in (*_RAW, *CALIBRATED) if "ood_" in name)
 METRICS = (*_RAW, *CALIBRATED, *OF_MEMBERS)
+OF_PREDICTIONS = tuple(set(METRICS) - {"nll", "cll", "calibrated_nll", *OF_FITS})
 EXAMPLE_METRICS = (*_BY_EXAMPLE, "cll", *(_CALIBRATED + name for name in _BY_EXAMPLE))
 
 

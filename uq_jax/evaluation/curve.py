@@ -157,8 +157,11 @@ def _score_sizes(
     task = _task(labels, request, splits, is_ood, where)
 
     def add(ensemble: Ensemble, index: Array) -> tuple[Ensemble, Scores]:
-        member, _, _ = as_examples(members[index], labels, where)
-        return grow(ensemble, member, task, request)
+        # Sliced as one matrix, the copy is shared between the CPU's threads.
+        size = task.labels.size
+        rows = lax.dynamic_slice_in_dim(members.reshape(-1, members.shape[-1]), index * size, size)
+        member, _, _ = as_examples(rows, labels, where)
+        return grow(ensemble, member, task, request)[:2]
 
     def curve(order: Array) -> Scores:
         empty = empty_ensemble((task.labels.size, members.shape[-1]), request)

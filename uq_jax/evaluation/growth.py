@@ -5,17 +5,17 @@ The state has one member's size, so memory does not grow with the ensemble.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from uq_jax.evaluation import catalogue
 from uq_jax.evaluation.catalogue import Request, View
 from uq_jax.evaluation.held_out import HeldOut, Protocol
+from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.inputs import average
-from uq_jax.metrics.outcomes import pick, predict, row_outcomes, split_rows
+from uq_jax.metrics.outcomes import pick, predict, row_outcomes, split_at_label, split_at_prediction
 from uq_jax.metrics.probabilities import log_add, log_softmax
-from uq_jax.metrics.uncertainty import entropy, share_of_pairs
+from uq_jax.metrics.uncertainty import row_entropy, share_of_pairs
 
 
 class Task(NamedTuple):
@@ -56,30 +56,30 @@ def empty_ensemble(shape: tuple[int, int], request: Request) -> Ensemble:
 
 def grow(
     ensemble: Ensemble, member: Array, task: Task, request: Request
-) -> tuple[Ensemble, Scores]:
+) -> tuple[Ensemble, Scores, HeldOut | None]:
     """Adds a member's logits `[N, C]`, and scores the larger ensemble."""
-    log_probs = log_softmax(member)
-    logits = log_add(ensemble.logits, log_probs)
+    logits = map_rows(lambda old, new: log_add(old, log_softmax(new)), ensemble.logits, member)
     scores, held_out = score_logits(logits, task, request, ensemble.beta)
     beta = ensemble.beta if held_out is None else held_out.next_start
     size, diversity = ensemble.size + 1, ensemble.diversity
     if diversity is not None:
-        diversity = _add_to_diversity(diversity, log_probs, ensemble.size)
+        diversity = _add_to_diversity(diversity, member, ensemble.size)
         expected = diversity.entropy / size
         values = {
             "expected_entropy": expected,
-            "mutual_information": jnp.maximum(entropy(log_softmax(logits)) - expected, 0),
+            "mutual_information": jnp.maximum(row_entropy(logits) - expected, 0),
             "disagreement": share_of_pairs(diversity.differing_pairs, size),
         }
         for name in values.keys() & request.metrics:
             scores.overall[name] = average(values[name], task.where)
-    return Ensemble(size, logits, beta, diversity), scores
+    return Ensemble(size, logits, beta, diversity), scores, held_out
 
 
 def score_logits(
     logits: Array, task: Task, request: Request, start: Array
 ) -> tuple[Scores, HeldOut | None]:
-    rows = split_rows(logits, task.labels)
+    split = split_at_prediction if request.asks_for(*catalogue.OF_PREDICTIONS) else split_at_label
+    rows = split(logits, task.labels)
     view = View(row_outcomes(rows), logits, task.labels, task.where, task.is_ood)
     held_out = None
     if request.asks_for(*catalogue.CALIBRATED):
@@ -98,11 +98,11 @@ def score_logits(
     return scores, held_out
 
 
-def _add_to_diversity(diversity: Diversity, log_probs: Array, earlier: Array) -> Diversity:
-    _, prediction = predict(log_probs)
+def _add_to_diversity(diversity: Diversity, member: Array, earlier: Array) -> Diversity:
+    prediction = map_rows(lambda block: predict(block.astype(jnp.float32)), member)
     differing = jnp.where(prediction < 0, jnp.nan, earlier - pick(diversity.votes, prediction))
     return Diversity(
-        diversity.entropy + entropy(log_probs),
-        diversity.votes + jax.nn.one_hot(prediction, log_probs.shape[-1], dtype=jnp.float32),
+        diversity.entropy + row_entropy(member),
+        diversity.votes.at[jnp.arange(len(member)), prediction].add(1),
         diversity.differing_pairs + differing,
     )

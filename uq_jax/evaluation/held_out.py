@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from uq_jax.calibrators.expansion import minimise, rival_sums_near
-from uq_jax.calibrators.search import differentiated_as, fit_beta, fittable, with_gradient
+from uq_jax.calibrators.search import differentiated_as, fit_beta, with_gradient
 from uq_jax.metrics.outcomes import (
     Outcomes,
     RivalSums,
@@ -54,7 +54,7 @@ class CrossValidation(NamedTuple):
         fixed = lax.stop_gradient(rows)
         # Most of the polynomial's reach is left for the halves.
         whole = fit_beta(fixed, where, start, squares=squares, max_strain=0.4)
-        optima = minimise(whole.expansion, fixed, fittable(fixed, halves))
+        optima = minimise(whole.expansion, fixed, halves)
         trusted = (optima.strain < 1).all(axis=1)
         fits = _Fits(
             pending=~trusted,
@@ -75,7 +75,7 @@ class CrossValidation(NamedTuple):
         betas = jnp.vectorize(
             lambda beta, converged, half: with_gradient(beta, converged, rows, half),
             signature="(),(),(n)->()",
-        )(unless_spoiled(fits.betas, rows.correct, where), fits.converged, halves)
+        )(unless_spoiled(fits.betas, rows.deficit, where), fits.converged, halves)
         beta = _from_other_half(betas, self.splits)
         outcomes = outcomes_at(rows, beta, _sums_with_gradient(fits.sums, rows, beta))
         temperature = (1 / betas).mean()

@@ -20,14 +20,19 @@ def make_splits(key: Array, n: int, repeats: int = DEFAULT_REPEATS) -> Array:
         >>> uq.make_splits(jax.random.key(0), 10).sum(axis=1).tolist()
         [5, 5, 5, 5, 5]
     """
-    return make_orders(key, n, repeats) < n // 2
+    return _permutations(key, n, repeats) < n // 2
 
 
 @functools.partial(jax.jit, static_argnames=("num_members", "repeats"))
 def make_orders(key: Array, num_members: int, repeats: int = 20) -> Array:
-    """Random orders of the members, as integers `[repeats, num_members]`."""
-    members = jnp.broadcast_to(jnp.arange(num_members), (repeats, num_members))
-    return jax.random.permutation(key, members, axis=1, independent=True)
+    """Random orders of the members, as integers `[repeats, num_members]`.
+
+    They are rotations of a few permutations, so each member takes each place about equally often,
+    and the mean curve is steadier than that of independent orders.
+    """
+    group, shift = jnp.divmod(jnp.arange(repeats)[:, None], num_members)
+    permutations = _permutations(key, num_members, -(-repeats // num_members))
+    return permutations[group, (jnp.arange(num_members) + shift) % num_members]
 
 
 def default_splits(where: Array, repeats: int = DEFAULT_REPEATS) -> Array:
@@ -50,6 +55,11 @@ def as_splits(splits: ArrayLike | None, where: Array) -> Array:
             f"bool (repeats, {where.size}). Make them with uq.make_splits."
         )
     return splits.reshape(len(splits), where.size)
+
+
+def _permutations(key: Array, size: int, repeats: int) -> Array:
+    in_order = jnp.broadcast_to(jnp.arange(size), (repeats, size))
+    return jax.random.permutation(key, in_order, axis=1, independent=True)
 
 
 def _mix(x: Array) -> Array:

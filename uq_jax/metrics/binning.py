@@ -118,3 +118,12 @@ def debiased_squared_error(bins: Bins) -> Array:
     squared = (accuracy - bins.probability / count) ** 2 - accuracy * (1 - accuracy) / (count - 1)
     # One example cannot tell a gap from noise, so its bin adds nothing.
     return (bins.count * (bins.count > 1) * squared).sum(-1) / bins.count.sum(-1)
+
+
+def accuracy_bounds(bins: Bins) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's 95% interval of each bin's accuracy, which holds near 0 and 1 too."""
+    z = 1.959964
+    count, hits = np.asarray(bins.count, float), np.asarray(bins.hits, float)
+    centre = (hits + z**2 / 2) / (count + z**2)
+    radius = z * np.sqrt(hits * (count - hits) / np.maximum(count, 1) + z**2 / 4) / (count + z**2)
+    return np.maximum(centre - radius, 0), np.minimum(centre + radius, 1)

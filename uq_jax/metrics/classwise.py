@@ -5,6 +5,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uq_jax.metrics.binning import EDGE_TOLERANCE, Bins, absolute_gap, bin_sums, expected_error
+from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.inputs import as_examples, as_mask, check_choice, compiled
 
 
@@ -25,7 +26,7 @@ def class_reliability_bins(
     logits, labels, where = as_examples(logits, labels, where)
     classes = logits.shape[-1]
     top = lax.stop_gradient(logits).max(-1)
-    total = jnp.exp(logits - top[:, None]).sum(-1)
+    total = map_rows(lambda block, top: jnp.exp(block - top[:, None]).sum(-1), logits, top)
     total = jnp.where((labels >= 0) & (labels < classes), total, jnp.nan)
 
     def one_class(index: Array) -> Bins:

@@ -1,7 +1,7 @@
 """What each example contributes to a score, at any temperature.
 
-A row of logits is split into its top class and the rest, its rivals. Measured from the best
-rival, nothing overflows or saturates, however confident the row is.
+A row of logits is split into one class, its pivot, and the rest, its rivals. Measured from the
+best rival, nothing overflows or saturates, however confident the row is.
 """
 
 from typing import NamedTuple
@@ -11,19 +11,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.inputs import as_examples
 
 # The lead of a class with no possible rival. It is finite, so that it can be multiplied by zero.
 UNRIVALLED = 1e30
+_ABSENT = -1e37
 
 
 class Rows(NamedTuple):
-    """Logits, in the form that does not depend on the temperature."""
+    """The logits, and what is known of each row at every temperature."""
 
-    rivals: Array  # [N, C] logits less the best rival's, with the top class at -inf
-    lead: Array  # [N] the top logit less the best rival's
-    deficit: Array  # [N] the top logit less the label's; inf for an impossible label
-    correct: Array  # [N] 1 or 0; NaN for a row that cannot be scored
+    rivals: Array  # [N, C] the logits, with the pivot and the impossible classes at `_ABSENT`
+    best_rival: Array
+    lead: Array  # the pivot's logit less the best rival's
+    deficit: Array  # the top logit less the label's: inf if impossible, NaN if out of range
+    correct: Array  # 1 or 0; NaN for a row that cannot be scored
 
 
 class Outcomes(NamedTuple):
@@ -39,34 +42,48 @@ class Outcomes(NamedTuple):
 class RivalSums(NamedTuple):
     """All that the outcomes need of the class axis, at one inverse temperature `beta`."""
 
-    log_total: Array  # log sum exp(beta * rivals)
-    log_squares: Array  # log sum exp(2 * beta * rivals)
+    log_total: Array  # of the weights exp(beta * (rival - best rival))
+    log_squares: Array  # of their squares
 
 
-def predict(logits: Array) -> tuple[Array, Array]:
-    """Each row's largest logit and its first index, which is -1 if the row has no softmax."""
+def predict(logits: Array) -> Array:
+    """The first index of each row's largest logit, or -1 if the row has no softmax."""
     classes = logits.shape[-1]
     top = lax.stop_gradient(logits).max(-1)
     # `argmax` is several times slower on the CPU, and there `max` can pass over a NaN.
     index = jnp.arange(classes, dtype=jnp.float32)
     others = jnp.where(jnp.isnan(logits), -1.0, classes)
     first = jnp.where(logits == top[..., None], index, others).min(-1)
-    return top, jnp.where(jnp.isfinite(top), first, -1).astype(jnp.int32)
+    return jnp.where(jnp.isfinite(top), first, -1).astype(jnp.int32)
 
 
-def split_rows(logits: Array, labels: Array) -> Rows:
-    classes = logits.shape[-1]
-    _, prediction = predict(logits)
-    valid = (prediction >= 0) & (labels >= 0) & (labels < classes)
-    top = pick(logits, prediction)
-    rivals = jnp.where(jnp.arange(classes) == prediction[:, None], -jnp.inf, logits)
+def split_at_prediction(logits: Array, labels: Array) -> Rows:
+    return map_rows(lambda logits, labels: _split(logits, labels, predict(logits)), logits, labels)
+
+
+def split_at_label(logits: Array, labels: Array) -> Rows:
+    """Cheaper, since it needs no prediction. Of its outcomes only `log_likelihood` holds."""
+    rows = map_rows(_split, logits, labels, labels)
+    return rows._replace(correct=jnp.full_like(rows.correct, jnp.nan))
+
+
+def _split(logits: Array, labels: Array, pivot: Array) -> Rows:
+    is_pivot = jnp.arange(logits.shape[-1]) == pivot[:, None]
+    rivals = jnp.where(is_pivot | (logits < _ABSENT), _ABSENT, logits)
+    rivals = jnp.where(jnp.isnan(logits), jnp.inf, rivals)
     best_rival = lax.stop_gradient(rivals).max(-1)
-    rivalled = top - best_rival < UNRIVALLED
+    own = pick(logits, pivot)
+    # The best rival is only a reference point: its gradient comes through the rivals' sums.
+    top = jnp.where(own >= best_rival, own, best_rival)
+    has_softmax = (top > _ABSENT) & (top < jnp.inf) & (pivot >= 0)
+    valid = has_softmax & (labels >= 0) & (labels < logits.shape[-1])
+    rivalled = own - best_rival < UNRIVALLED
     return Rows(
-        rivals=rivals - jnp.where(rivalled, best_rival, top)[:, None],
-        lead=jnp.where(rivalled, top - best_rival, UNRIVALLED),
+        rivals,
+        best_rival=jnp.where(rivalled, best_rival, lax.stop_gradient(own)),
+        lead=jnp.where(rivalled, jnp.maximum(own - best_rival, -UNRIVALLED), UNRIVALLED),
         deficit=jnp.where(valid, top - pick(logits, labels), jnp.nan),
-        correct=jnp.where(valid, prediction == labels, jnp.nan).astype(jnp.float32),
+        correct=jnp.where(valid, pivot == labels, jnp.nan).astype(jnp.float32),
     )
 
 
@@ -74,15 +91,18 @@ def pick(values: Array, index: Array) -> Array:
     return jnp.take_along_axis(values, index[..., None], -1, mode="clip")[..., 0]
 
 
-def scaled_rivals(rows: Rows, beta: ArrayLike) -> Array:
-    """`beta * rivals`, held where its exponential is 0 so that powers of it stay finite."""
-    beta = jnp.expand_dims(beta, -1)
-    return jnp.maximum(beta * jnp.maximum(rows.rivals, -UNRIVALLED), -128.0)
+def scaled_rivals(rivals: Array, best_rival: Array, beta: Array) -> Array:
+    """The logs of the rivals' weights, held where a weight is 0 so that their powers are finite."""
+    scaled = beta[..., None] * (rivals - best_rival[:, None])
+    return jnp.where(scaled < -128, -128, scaled)
 
 
 def rival_sums(rows: Rows, beta: ArrayLike) -> RivalSums:
-    weights = jnp.exp(scaled_rivals(rows, beta))
-    return RivalSums(*(jnp.log(at_least_one(w.sum(-1))) for w in (weights, weights * weights)))
+    def of_block(*block: Array) -> RivalSums:
+        weights = jnp.exp(scaled_rivals(*block))
+        return RivalSums(*(jnp.log(at_least_one(w.sum(-1))) for w in (weights, weights * weights)))
+
+    return map_rows(of_block, rows.rivals, rows.best_rival, jnp.full_like(rows.lead, beta))
 
 
 def at_least_one(total: Array) -> Array:
@@ -91,10 +111,13 @@ def at_least_one(total: Array) -> Array:
 
 
 def outcomes_at(rows: Rows, beta: ArrayLike, sums: RivalSums) -> Outcomes:
-    log_odds = jnp.where(jnp.isnan(rows.correct), jnp.nan, beta * rows.lead - sums.log_total)
+    log_odds = jnp.where(jnp.isnan(rows.deficit), jnp.nan, beta * rows.lead - sums.log_total)
     confidence, doubt = jax.nn.sigmoid(log_odds), jax.nn.sigmoid(-log_odds)
+    # The log-probability of the top class, whether that is the pivot or the best rival.
+    log_top = jax.nn.log_sigmoid(jnp.where(rows.lead >= 0, log_odds, -log_odds))
+    log_top -= jnp.where(rows.lead >= 0, 0, sums.log_total)
     impossible = jnp.isinf(rows.deficit)
-    log_likelihood = jax.nn.log_sigmoid(log_odds) - beta * jnp.where(impossible, 0, rows.deficit)
+    log_likelihood = log_top - beta * jnp.where(impossible, 0, rows.deficit)
     log_likelihood = jnp.where(impossible, -jnp.inf, log_likelihood)
     rival_squares = doubt**2 * jnp.exp(sums.log_squares - 2 * sums.log_total)
     brier = rival_squares + jnp.where(
@@ -113,7 +136,7 @@ def as_outcomes(
 ) -> tuple[Outcomes, Array]:
     """The outcomes of a public function's arguments, and their flat mask."""
     logits, labels, where = as_examples(logits, labels, where)
-    return row_outcomes(split_rows(logits, labels)), where
+    return map_rows(lambda *block: row_outcomes(split_at_prediction(*block)), logits, labels), where
 
 
 def floored(log_likelihood: Array, floor: float | None) -> Array:

@@ -8,6 +8,13 @@ from jax.typing import ArrayLike
 
 from uq_jax.metrics.inputs import as_array, compiled
 
+# On [0, 1] this polynomial is as exact as float32.
+_LOG1P_OVER_X = (
+    np.polynomial.Chebyshev.interpolate(lambda x: np.log1p(x) / x, 8, domain=(0, 1))
+    .convert(kind=np.polynomial.Polynomial)
+    .coef
+)
+
 
 def from_probs(probs: ArrayLike) -> Array:
     """Logits for probabilities: `log p`, with a zero as `-inf`.
@@ -44,7 +51,12 @@ def ensemble_logits(member_logits: ArrayLike) -> Array:
 
 def log_softmax(logits: ArrayLike) -> Array:
     """In float32, since half precision must be widened before the softmax."""
-    return jax.nn.log_softmax(jnp.asarray(logits, jnp.float32))
+    logits = jnp.asarray(logits, jnp.float32)
+    top = lax.stop_gradient(logits).max(-1, keepdims=True)
+    log_total = jnp.log(jnp.exp(logits - top).sum(-1, keepdims=True))
+    # Reusing `logits - top` would store it. This fuses into its reader, and is as exact.
+    rounded = top + log_total
+    return (logits - rounded) - ((top - rounded) + log_total)
 
 
 def safe_log(probs: Array) -> Array:
@@ -60,16 +72,12 @@ def divide_logits(logits: Array, temperature: Array) -> Array:
 
 
 def log_add(a: Array, b: Array) -> Array:
-    """`logaddexp` at half its cost on the CPU, which is much of the size curve's.
-
-    `log(1 + x)` is `2 atanh(x / (2 + x))`. For `x <= 1`, seven terms of that series reach float32.
-    """
-    both_impossible = jnp.isneginf(a) & jnp.isneginf(b)
-    difference = jnp.where(both_impossible, -jnp.inf, a - b)
+    """`logaddexp` at half its cost on the CPU, where it is much of the size curve's."""
+    # Two impossible classes differ by NaN, and must add nothing.
+    difference = jnp.where(jnp.isneginf(b), jnp.inf, a - b)
     a_larger = difference > 0
     x = jnp.exp(jnp.where(a_larger, -difference, difference))
-    y = x / (2 + x)
-    series = 0.0
-    for power in range(13, 0, -2):
-        series = 2 / power + y * y * series
-    return jnp.where(a_larger, a, b) + y * series
+    ratio = 0.0
+    for coefficient in _LOG1P_OVER_X[::-1]:
+        ratio = float(coefficient) + x * ratio
+    return jnp.where(a_larger, a, b) + x * ratio

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.inputs import compiled
 from uq_jax.metrics.outcomes import predict
 from uq_jax.metrics.probabilities import ensemble_logits, log_softmax
@@ -42,7 +43,7 @@ def mutual_information(member_logits: ArrayLike) -> Array:
 def disagreement(member_logits: ArrayLike) -> Array:
     """The share of pairs of members that predict different classes; 0 for one member."""
     member_logits = jnp.asarray(member_logits, jnp.float32)
-    _, predictions = predict(member_logits)
+    predictions = predict(member_logits)
     differing = lax.map(lambda own: (predictions != own).sum(0), predictions).sum(0)
     share = share_of_pairs(differing / 2, len(member_logits))
     return jnp.where((predictions < 0).any(0), jnp.nan, share)
@@ -50,6 +51,10 @@ def disagreement(member_logits: ArrayLike) -> Array:
 
 def entropy(log_probs: Array) -> Array:
     return -(jnp.exp(log_probs) * jnp.where(jnp.isneginf(log_probs), 0, log_probs)).sum(-1)
+
+
+def row_entropy(logits: Array) -> Array:
+    return map_rows(lambda block: entropy(log_softmax(block)), logits)
 
 
 def share_of_pairs(pairs: Array, members: ArrayLike) -> Array:

@@ -1,0 +1,13 @@
+"""Figures for a paper. Each function draws on matplotlib axes, or the current ones, and returns them."""
+
+from uq_jax.plots.curves import accuracy_confidence, accuracy_rejection, dee_curve, size_curve
+from uq_jax.plots.reliability import confidence_histogram, reliability_diagram
+
+__all__ = [
+    "accuracy_confidence",
+    "accuracy_rejection",
+    "confidence_histogram",
+    "dee_curve",
+    "reliability_diagram",
+    "size_curve",
+]

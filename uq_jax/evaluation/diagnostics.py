@@ -1,0 +1,109 @@
+"""What a report shows of an ensemble at its full size, beyond the size curve."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from uq_jax.evaluation import catalogue
+from uq_jax.evaluation.bootstrap import map_draws, percentiles, resample_rows
+from uq_jax.evaluation.catalogue import Request, View
+from uq_jax.evaluation.growth import Task
+from uq_jax.evaluation.held_out import HeldOut
+from uq_jax.metrics import accuracy_confidence_curve, accuracy_rejection_curve
+from uq_jax.metrics.binning import Bins, bin_sums, expected_error
+from uq_jax.metrics.classwise import class_reliability_bins, tace
+from uq_jax.metrics.outcomes import Outcomes, as_outcomes
+
+SWEPT_BINS = (5, 15, 50, 100)
+SWEPT_THRESHOLDS = (1e-4, 1e-3, 1e-2, 1e-1)
+# Fine enough to merge into bands such as "above 99.9%".
+CLASS_BINS = 1000
+
+_METRICS = (
+    "ece_mass",
+    "mce",
+    "squared_calibration_error",
+    "sce",
+    "ace",
+    "tace",
+    "misclassification_auroc",
+    "misclassification_aupr",
+)
+_DRAWS = 200
+_CURVE_POINTS = 200
+
+
+@functools.partial(jax.jit, static_argnames="num_bins")
+def final_scores(
+    logits: Array, task: Task, held_out: HeldOut, num_bins: int
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Scores too slow for every size and order: the scalars, and those given for each example."""
+    outcomes, where = as_outcomes(logits, task.labels, None)[0], task.where
+    view = View(outcomes, logits, task.labels, where, task.is_ood)
+    request = Request(num_bins=num_bins)
+    scores = {name: catalogue.score(name, view, held_out, request) for name in _METRICS}
+    bins = bin_sums(outcomes.confidence, outcomes.correct, where, num_bins, "width")
+    scores["mce_bin_count"] = bins.count[jnp.nanargmax(jnp.abs(bins.accuracy - bins.confidence))]
+    raw = jax.tree.map(lambda values: values[None], outcomes)
+    for name, splits in (("ece", raw), ("calibrated_ece", held_out.outcomes)):
+        scores[f"{name}_spread"], scores[f"{name}_noise_floor"] = _ece_noise(
+            splits, where, num_bins
+        )
+    ranked = ("au_arc", "calibrated_au_arc")
+    return scores, {
+        name: catalogue.score_by_example(name, view, held_out, request) for name in ranked
+    }
+
+
+@functools.partial(jax.jit, static_argnames="num_bins")
+def diagrams(logits: Array, task: Task, held_out: HeldOut, num_bins: int) -> dict[str, Array]:
+    """The arrays behind the report's figures, by name. `as_bins` reads a set of bins back."""
+    labels, where = task.labels, task.where
+    raw = as_outcomes(logits, labels, None)[0]
+    scaled = jax.tree.map(lambda values: values[0], held_out.outcomes)
+
+    def top_bins(outcomes: Outcomes, num_bins: int) -> Bins:
+        return bin_sums(outcomes.confidence, outcomes.correct, where, num_bins, "width")
+
+    def swept_tace(num_bins: int = num_bins, threshold: Array | float = 1e-3) -> Array:
+        return tace(logits, labels, num_bins=num_bins, threshold=threshold, where=where)
+
+    binned = {
+        "raw": top_bins(raw, num_bins),
+        "scaled": top_bins(scaled, num_bins),
+        "class": class_reliability_bins(logits, labels, num_bins=CLASS_BINS, where=where),
+    }
+    shown = jnp.ceil(jnp.linspace(0.01, 1, _CURVE_POINTS) * where.sum()).astype(int) - 1
+    thresholds = jnp.array(SWEPT_THRESHOLDS, jnp.float32)
+    return {
+        **{f"{name}_{k}": v for name, bins in binned.items() for k, v in bins._asdict().items()},
+        "rejection": jnp.stack(accuracy_rejection_curve(logits, labels, where=where))[:, shown],
+        "confidence": jnp.stack(accuracy_confidence_curve(logits, labels, where=where)),
+        "ece_by_bins": jnp.stack([expected_error(top_bins(raw, bins)) for bins in SWEPT_BINS]),
+        "tace_by_bins": jnp.stack([swept_tace(bins) for bins in SWEPT_BINS]),
+        "tace_by_threshold": lax.map(lambda threshold: swept_tace(threshold=threshold), thresholds),
+    }
+
+
+def as_bins(diagrams: dict[str, Array], name: str) -> Bins:
+    return Bins(*(diagrams[f"{name}_{field}"] for field in Bins._fields))
+
+
+def _ece_noise(splits: Outcomes, where: Array, num_bins: int) -> tuple[Array, Array]:
+    """ECE over resamples, and over answers that are right exactly as often as predicted."""
+
+    def ece(confidence: Array, correct: Array, where: Array) -> Array:
+        sums = jax.vmap(lambda p, hit: bin_sums(p, hit, where, num_bins, "width"))
+        return expected_error(sums(confidence, correct)).mean()
+
+    def draw(key: Array) -> Array:
+        rows, counted = resample_rows(key, where)
+        calibrated = jax.random.uniform(key, where.shape) < splits.confidence
+        resampled = ece(splits.confidence[:, rows], splits.correct[:, rows], counted)
+        return jnp.stack([resampled, ece(splits.confidence, calibrated, where)])
+
+    draws = map_draws(draw, None, _DRAWS, splits.correct.size)
+    spread, floor = jnp.stack(percentiles(draws.mean(0), draws, 0.95), axis=1)
+    return spread, floor

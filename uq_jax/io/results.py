@@ -1,0 +1,47 @@
+"""The results table, which every study writes: one row for each number."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from uq_jax.errors import InputError
+from uq_jax.io.atomic import atomic_path
+
+COLUMNS = ("model", "size", "split", "calibrator", "metric", "value", "lower", "upper", "interval")
+_DEFAULTS = {"split": "test", "calibrator": "none"}
+_NUMBERS = ("size", "value", "lower", "upper")
+
+BOOTSTRAP = "95% paired bootstrap over examples"
+SPREAD = "95% of bootstrap resamples; not a confidence interval"
+NOISE = "95% of label draws from a calibrated model"
+
+# A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe leads.
+_FORMULA_START = r"^(?='*[=+\-@\t\r])"
+
+
+def results_table(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    """A study's own columns follow the common ones."""
+    table = pd.DataFrame([_DEFAULTS | dict(row) for row in rows])
+    table = table.reindex(columns=[*COLUMNS, *(name for name in table if name not in COLUMNS)])
+    return table.astype(dict.fromkeys(_NUMBERS, float) | {"size": int})
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Any table, with users' text kept as text."""
+    table = table.replace(_FORMULA_START, "'", regex=True)
+    table = table.set_axis(table.columns.str.replace(_FORMULA_START, "'", regex=True), axis=1)
+    with atomic_path(path) as partial:
+        table.to_csv(partial, index=False, float_format="%.8g")
+
+
+def read_results(workdir: Path) -> pd.DataFrame:
+    path = workdir / "results.csv"
+    try:
+        empty = {name: [""] for name in _NUMBERS}
+        table = pd.read_csv(path, dtype={"model": str}, keep_default_na=False, na_values=empty)
+        table = table.astype(dict.fromkeys(_NUMBERS, float) | {"size": int})
+    except (OSError, ValueError, KeyError):
+        raise InputError(f"{path} is missing or damaged. Run its study to the end first.") from None
+    return table.replace(f"^'{_FORMULA_START[1:]}", "", regex=True)

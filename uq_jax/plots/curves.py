@@ -1,0 +1,82 @@
+"""Scores against ensemble size, and accuracy against what is rejected.
+
+Further keywords, such as `label` and `color`, go to `Axes.plot`. Call again to add a model.
+"""
+
+from typing import Any
+
+import numpy as np
+from jax.typing import ArrayLike
+from matplotlib.axes import Axes
+from matplotlib.ticker import FixedFormatter, FixedLocator, MaxNLocator
+
+from uq_jax.evaluation.bootstrap import Interval
+from uq_jax.plots.style import labelled_axes
+
+
+def size_curve(
+    values: ArrayLike | Interval,
+    *,
+    ylabel: str = "Calibrated log-likelihood",
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """One score `[M]` of `ensemble_curve` against ensemble size. An `Interval` gets its band."""
+    ax = labelled_axes(ax, "Ensemble size", ylabel)
+    centre = np.asarray(values.value if isinstance(values, Interval) else values)
+    sizes = np.arange(1, len(centre) + 1)
+    defaults = {"marker": "o", "markersize": 4, "markevery": max(len(sizes) // 16, 1)}
+    (drawn,) = ax.plot(sizes, centre, **defaults | line)
+    if isinstance(values, Interval):
+        colour = drawn.get_color()
+        if len(sizes) == 1:
+            ax.vlines(sizes, values.lower, values.upper, color=colour, alpha=0.4)
+        ax.fill_between(sizes, values.lower, values.upper, color=colour, alpha=0.15, linewidth=0)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return ax
+
+
+def dee_curve(
+    dee: ArrayLike | Interval, reference_size: int, *, ax: Axes | None = None, **line: Any
+) -> Axes:
+    """The deep ensemble equivalent against ensemble size.
+
+    A value beyond a reference of `reference_size` networks sits on a top row marked "> L".
+    """
+    beyond = reference_size + max(0.12 * (reference_size - 1), 0.25)
+    capped = np.minimum(np.asarray(dee), beyond)
+    capped = Interval(*capped) if isinstance(dee, Interval) else capped
+    ax = size_curve(capped, ylabel="Deep ensemble equivalent", ax=ax, **line)
+    ticks = MaxNLocator(6, integer=True).tick_values(1, max(reference_size, 2))
+    ticks = [1, *(int(tick) for tick in ticks if 1 < tick <= reference_size)]
+    names = ["≤ 1", *map(str, ticks[1:]), f"> {reference_size}"]
+    # Ticks must not stretch the axis when every method is worth only a few networks.
+    ax.yaxis.set_major_locator(FixedLocator([*ticks, beyond]))
+    ax.yaxis.set_major_formatter(FixedFormatter(names))
+    return ax
+
+
+def accuracy_rejection(
+    rejected: ArrayLike, accuracy: ArrayLike, *, ax: Axes | None = None, **line: Any
+) -> Axes:
+    """Draws `*uq.metrics.accuracy_rejection_curve(logits, labels)`."""
+    ax = labelled_axes(ax, "Share rejected", "Accuracy of the rest")
+    ax.plot(np.asarray(rejected), np.asarray(accuracy), **line)
+    return ax
+
+
+def accuracy_confidence(
+    thresholds: ArrayLike,
+    accuracy: ArrayLike,
+    count: ArrayLike,
+    *,
+    min_count: int = 10,
+    ax: Axes | None = None,
+    **line: Any,
+) -> Axes:
+    """Draws `*uq.metrics.accuracy_confidence_curve(...)`, where `min_count` examples remain."""
+    ax = labelled_axes(ax, "Confidence threshold", "Accuracy above the threshold")
+    ax.plot(
+        np.asarray(thresholds), np.where(np.asarray(count) >= min_count, accuracy, np.nan), **line
+    )
+    return ax
