@@ -46,7 +46,7 @@ class Variational(FromTrained):
     name = "vi"
 
     epochs: int = 5
-    kl_weight: float = 1e-2
+    kl_weight: float = 1e-3
     initial_log_sigma: float = -5.0
     learning_rate: float = 0.0
     sigma_learning_rate: float = 1e-2
