@@ -7,6 +7,8 @@ import jax
 from flax import nnx
 from jax.typing import DTypeLike
 
+from uq_jax.models import cpu_convolution
+
 Layer = Callable[[jax.Array], jax.Array]
 
 _HE_NORMAL = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
@@ -32,6 +34,7 @@ class Layers:
     def conv(
         self, inputs: int, outputs: int, size: int, stride: int = 1, *, use_bias: bool = False
     ) -> nnx.Conv:
+        library = cpu_convolution if jax.default_backend() == "cpu" else jax.lax
         # Symmetric padding, as the published networks have. "SAME" differs from it at stride 2.
         return nnx.Conv(
             inputs,
@@ -42,6 +45,7 @@ class Layers:
             use_bias=use_bias,
             kernel_init=_HE_NORMAL,
             dtype=self.dtype,
+            conv_general_dilated=library.conv_general_dilated,
             rngs=self.rngs,
         )
 

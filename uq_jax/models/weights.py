@@ -1,0 +1,103 @@
+"""Weights saved by PyTorch, loaded into NNX modules."""
+
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from uq_jax.errors import InputError
+from uq_jax.io.arrays import StoredArray, open_arrays
+
+_PYTORCH_NAMES = {
+    "kernel": "weight",
+    "scale": "weight",
+    "embedding": "weight",
+    "mean": "running_mean",
+    "var": "running_var",
+}
+_MAX_LISTED = 3
+
+
+def load_weights(
+    model: nnx.Module, path: str | os.PathLike[str], *, rename: Callable[[str], str] = str
+) -> None:
+    """Fills `model` from a PyTorch `state_dict` saved as safetensors: all of it, or nothing.
+
+    The array `layer1.0.conv1.kernel` comes from the tensor `layer1.0.conv1.weight`, transposed,
+    and `bn1.mean` from `bn1.running_mean`. Call `model.eval()` before you predict.
+
+    Args:
+        model: Changed in place. It may be abstract, from `nnx.eval_shape`.
+        path: The file.
+        rename: Maps each such PyTorch name to the name in the file, where the two differ.
+
+    Raises:
+        InputError: If a tensor is missing, extra or misshapen.
+    """
+    path = Path(path).expanduser()
+    variables = nnx.to_flat_state(nnx.state(model, nnx.Not(nnx.RngState)))
+    wanted = {rename(_pytorch_name(place)): (place, variable) for place, variable in variables}
+    if len(wanted) < len(variables):
+        raise InputError("rename gives two of the model's arrays one name. Keep them apart.")
+    try:
+        tensors = _open(path)
+        _check_names(wanted.keys(), tensors.keys())
+        loaded = [
+            (place, _read(name, tensors[name], variable.get_value(), place[-1] == "kernel"))
+            for name, (place, variable) in wanted.items()
+        ]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    nnx.update(model, nnx.from_flat_state(loaded))
+
+
+def _pytorch_name(place: tuple[Any, ...]) -> str:
+    *layer, kind = map(str, place)
+    return ".".join([*layer, _PYTORCH_NAMES.get(kind, kind)])
+
+
+def _open(path: Path) -> dict[str, StoredArray]:
+    if not path.is_file():
+        raise InputError("there is no such file. Check the path.")
+    if path.suffix.lower() != ".safetensors":
+        raise InputError(
+            "only .safetensors files are read, since a pickle can run code. Convert it with "
+            "safetensors.torch.save_file(model.state_dict(), 'model.safetensors')."
+        )
+    # PyTorch's batch norm counts its batches, which no prediction depends on.
+    tensors = open_arrays(path).items()
+    return {name: tensor for name, tensor in tensors if not name.endswith("num_batches_tracked")}
+
+
+def _check_names(wanted: Collection[str], stored: Collection[str]) -> None:
+    faults = {
+        "it lacks {}": [name for name in wanted if name not in stored],
+        "the model has no place for {}": [name for name in stored if name not in wanted],
+    }
+    if found := [text.format(_first_few(names)) for text, names in faults.items() if names]:
+        raise InputError(f"{'; '.join(found)}. Build the network that the file was saved from.")
+
+
+def _first_few(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if names[_MAX_LISTED:] else ""
+    return ", ".join(names[:_MAX_LISTED]) + more
+
+
+def _read(name: str, tensor: StoredArray, like: Any, is_kernel: bool) -> jnp.ndarray:
+    # A kernel is [*window, inputs, outputs] here, and [outputs, inputs, *window] in PyTorch.
+    axes = list(range(like.ndim))
+    axes = [*axes[:-3:-1], *axes[:-2]] if is_kernel else axes
+    shape = tuple(like.shape[axis] for axis in axes)
+    if tensor.shape != shape:
+        raise InputError(
+            f"{name} has shape {tensor.shape}, but the model needs {shape}. "
+            "Check its width and its numbers of input channels and classes."
+        )
+    array = np.asarray(tensor.read(), like.dtype)
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity. Use an earlier checkpoint.")
+    return jnp.asarray(array.transpose(np.argsort(axes)))
