@@ -1,0 +1,1 @@
+"""Studies with their settings. Run one as `python -m experiments.NAME`."""
