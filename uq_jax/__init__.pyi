@@ -23,3 +23,5 @@ from .evaluation.splits import make_splits as make_splits
 from .methods import train_ensemble as train_ensemble
 from .metrics.probabilities import ensemble_logits as ensemble_logits
 from .metrics.probabilities import from_probs as from_probs
+from .io.calibrators import load_calibrator as load_calibrator
+from .io.calibrators import save_calibrator as save_calibrator

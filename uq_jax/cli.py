@@ -1,0 +1,238 @@
+"""The `uq-jax` command: absl flags to a study. Each command imports only what it needs."""
+
+import dataclasses
+import importlib
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from absl import flags
+
+from uq_jax.errors import InputError
+
+USAGE = """\
+uq-jax: can a classifier's confidence be trusted, and what is each way to improve it worth?
+
+  uq-jax compare   --workdir=DIR [--config.FIELD=VALUE...] [--dry_run]
+      Train ensembles by several methods, score every size, report the deep ensemble equivalent.
+  uq-jax evaluate  --logits=PATH... | --probs=PATH...  --labels=FILE  --workdir=DIR
+      The same scores and report, from saved predictions.
+  uq-jax calibrate --logits=PATH | --probs=PATH  --labels=FILE [--apply=PATH] --workdir=DIR
+      Compare calibrators, save the best, and apply it.
+  uq-jax report    DIR... --workdir=DIR
+      Several runs in one table and figure.
+
+`uq-jax COMMAND --help` lists a command's flags."""
+
+_DATA_FLAGS = {
+    "logits": "[NAME=]PATH[:KEY] of a model's logits: [N, C], [M, N, C], or a folder of members.",
+    "probs": "The same, for probabilities.",
+    "val_logits": "The model's logits on a validation set, where everything is then fitted.",
+    "val_probs": "The same, for probabilities.",
+}
+
+_PARSERS = {
+    bool: flags.BooleanParser(),
+    int: flags.IntegerParser(),
+    float: flags.FloatParser(),
+    str: flags.ArgumentParser(),
+}
+
+# Runs a study once its flags are parsed, given the arguments that follow no flag.
+Job = Callable[[list[str]], None]
+
+
+def run() -> None:
+    sys.exit(main(sys.argv[1:]))
+
+
+def main(arguments: Sequence[str], defaults: Any = None) -> int:
+    """Runs a command, and returns its exit status.
+
+    Args:
+        arguments: The command and its flags.
+        defaults: An experiment's config, for a training study to start from in place of its own.
+    """
+    if not arguments or arguments[0] in ("--help", "-h", "help"):
+        print(USAGE)
+        return 0
+    try:
+        _run_command(arguments[0], list(arguments[1:]), defaults)
+    except (InputError, flags.Error) as error:
+        print(f"uq-jax: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nuq-jax: stopped. The same command resumes.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _run_command(command: str, arguments: list[str], defaults: Any) -> None:
+    values = flags.FlagValues()
+    flags.DEFINE_string("workdir", None, "The folder for all output.", flag_values=values)
+    if command in _TRAINING_STUDIES:
+        job = _training_study(command, defaults, values)
+    elif command in _FILE_STUDIES:
+        job = _FILE_STUDIES[command](values)
+    else:
+        choices = ", ".join([*_TRAINING_STUDIES, *_FILE_STUDIES])
+        raise InputError(f"{command!r} is no command. Choose from {choices}.")
+    if {"--help", "-h"} & set(arguments):
+        lines = (
+            f"  --{name}{_shown_default(values[name])}  {values[name].help}" for name in values
+        )
+        print(f"The flags of uq-jax {command}:", *map(str.rstrip, lines), sep="\n")
+        return
+    positional = values([command, *arguments])[1:]
+    if positional and command != "report":
+        raise InputError(
+            f"{positional[0]} follows no flag. Repeat the flag for each: --FLAG=VALUE."
+        )
+    for name in values:
+        # A second file would silently replace the first.
+        repeatable = isinstance(values[name], flags.MultiFlag) or name.startswith("config.")
+        if values[name].present > 1 and not repeatable:
+            raise InputError(f"{command} takes --{name} once.")
+    if not values.workdir:
+        raise InputError("Give --workdir=DIR, the folder for the results.")
+    job(positional)
+
+
+def _shown_default(flag: flags.Flag) -> str:
+    return "" if flag.default in (None, [], "") else f"={flag.default_as_str}".replace("'", "")
+
+
+def _training_study(command: str, defaults: Any, values: flags.FlagValues) -> Job:
+    study = importlib.import_module(f"uq_jax.studies.{command}")
+    config = defaults or study.Config()
+    fields = dict(_define_fields(config, "config", values))
+    if "dry_run" in inspect.signature(study.run).parameters:
+        text = "Only estimate the time, memory and disk that it needs."
+        flags.DEFINE_bool("dry_run", False, text, flag_values=values)
+
+    def job(_: list[str]) -> None:
+        for name, section in fields.items():
+            if values[name].present:
+                setattr(section, name.rpartition(".")[2], values[name].value)
+        study.run(config, values.workdir, **_values_of(values, ["dry_run"]))
+
+    return job
+
+
+def _define_fields(
+    section: Any, prefix: str, values: flags.FlagValues
+) -> Iterator[tuple[str, Any]]:
+    """A flag for each field of nested dataclasses. Yields its name, and the one that holds it."""
+    hints = typing.get_type_hints(type(section))
+    for field in dataclasses.fields(section):
+        name, value = f"{prefix}.{field.name}", getattr(section, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from _define_fields(value, name, values)
+        elif (parser := _parser_for(hints[field.name])) is not None:
+            if isinstance(parser, flags.BooleanParser):
+                flags.DEFINE_bool(name, value, " ", flag_values=values)
+            else:
+                flags.DEFINE(parser, name, value, " ", values, _Serializer())
+            yield name, section
+
+
+def _parser_for(hint: Any) -> flags.ArgumentParser | None:
+    if typing.get_origin(hint) is tuple:
+        item = _parser_for(typing.get_args(hint)[0])
+        return item and _TupleParser(item)
+    if options := typing.get_args(hint):  # A union: the first kind that text can be.
+        return next(filter(None, map(_parser_for, options)), None)
+    return _PARSERS.get(hint)
+
+
+class _TupleParser(flags.ArgumentParser):
+    """Takes `a,b`, and Python's `('a', 'b')`."""
+
+    def __init__(self, item: flags.ArgumentParser) -> None:
+        self.item = item
+
+    def parse(self, argument: Any) -> tuple[Any, ...]:
+        if not isinstance(argument, str):
+            return tuple(argument)
+        items = (item.strip(" '\"") for item in argument.strip("()[]").split(","))
+        return tuple(self.item.parse(item) for item in items if item)
+
+
+class _Serializer(flags.ArgumentSerializer):
+    def serialize(self, value: Any) -> str:
+        return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def _evaluate(values: flags.FlagValues) -> Job:
+    for name, text in _DATA_FLAGS.items():
+        flags.DEFINE_multi_string(name, [], f"{text} Repeat it for each model.", flag_values=values)
+    _define_labels(values)
+    flags.DEFINE_multi_string(
+        "chain", [], "A model whose members keep their order.", flag_values=values
+    )
+    flags.DEFINE_string("reference", None, "The model that DEE is counted in.", flag_values=values)
+    flags.DEFINE_string("splits", None, "A file of bool [R, N] halves to use.", flag_values=values)
+    flags.DEFINE_integer(
+        "num_splits", 5, "Random halves, for the calibrated scores.", flag_values=values
+    )
+    flags.DEFINE_integer(
+        "num_orders", 20, "Member orders to average; 1 is file order.", flag_values=values
+    )
+
+    def job(_: list[str]) -> None:
+        from uq_jax.studies import evaluate, scoring
+
+        report = _filled(scoring.Options, values)
+        evaluate.run(_filled(evaluate.Config, values, report=report), values.workdir)
+
+    return job
+
+
+def _calibrate(values: flags.FlagValues) -> Job:
+    strings = _DATA_FLAGS | {
+        "calibrator": "The one to save, in place of the best by NLL; or a saved FILE.safetensors.",
+        "apply": "New predictions, to write calibrated probabilities for.",
+        "apply_as": "logits or probs, if they are not of the kind that was fitted on.",
+    }
+    for name, text in strings.items():
+        flags.DEFINE_string(name, None, text, flag_values=values)
+    _define_labels(values)
+    flags.DEFINE_integer("num_folds", 5, "For the cross-validation.", flag_values=values)
+
+    def job(_: list[str]) -> None:
+        from uq_jax.studies import calibrate
+
+        calibrate.run(_filled(calibrate.Config, values), values.workdir)
+
+    return job
+
+
+def _report(values: flags.FlagValues) -> Job:
+    def job(directories: list[str]) -> None:
+        from uq_jax.studies import merge
+
+        merge.run(directories, values.workdir)
+
+    return job
+
+
+def _define_labels(values: flags.FlagValues) -> None:
+    text = "PATH[:KEY] of the labels, unless the predictions hold them."
+    flags.DEFINE_string("labels", None, text, flag_values=values)
+    flags.DEFINE_string("val_labels", None, "The same, for the validation set.", flag_values=values)
+    flags.DEFINE_integer("num_bins", 15, "For the binned errors and diagrams.", flag_values=values)
+
+
+def _filled(config_type: Any, values: flags.FlagValues, **others: Any) -> Any:
+    names = (field.name for field in dataclasses.fields(config_type))
+    return config_type(**_values_of(values, names), **others)
+
+
+def _values_of(values: flags.FlagValues, names: Iterable[str]) -> dict[str, Any]:
+    return {name: values[name].value for name in names if name in values}
+
+
+_TRAINING_STUDIES = ("compare",)
+_FILE_STUDIES = {"evaluate": _evaluate, "calibrate": _calibrate, "report": _report}

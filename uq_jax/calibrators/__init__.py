@@ -1,6 +1,19 @@
 """Post-hoc calibrators: `fit_x(logits, labels)` gives a pytree that maps logits to logits."""
 
+from uq_jax.calibrators.affine import fit_dirichlet, fit_vector
 from uq_jax.calibrators.base import Calibrator
+from uq_jax.calibrators.meta import fit_meta_cal
+from uq_jax.calibrators.mixture import fit_ensemble_temperature
+from uq_jax.calibrators.one_vs_rest import fit_histogram, fit_isotonic
 from uq_jax.calibrators.temperature import fit_temperature
 
-__all__ = ["Calibrator", "fit_temperature"]
+__all__ = [
+    "Calibrator",
+    "fit_dirichlet",
+    "fit_ensemble_temperature",
+    "fit_histogram",
+    "fit_isotonic",
+    "fit_meta_cal",
+    "fit_temperature",
+    "fit_vector",
+]

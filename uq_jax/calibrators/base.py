@@ -6,11 +6,13 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from uq_jax.errors import InputError
 from uq_jax.metrics.inputs import compiled
+from uq_jax.metrics.means import accuracy
 
 T = TypeVar("T", bound="Calibrator")
 
@@ -50,3 +52,24 @@ def calibrator(cls: type[T]) -> type[T]:
     """Makes a subclass a frozen dataclass and a pytree, and lets saved files name it."""
     KINDS[cls.kind] = cls
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+@calibrator
+class Identity(Calibrator):
+    """No calibration, for when none is best."""
+
+    kind = "none"
+
+    def _apply(self, logits: Array) -> Array:
+        return logits
+
+
+def kept_examples(
+    logits: ArrayLike, labels: ArrayLike, where: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The checked, unmasked examples in NumPy, for a fit that cannot run under `jit`."""
+    if not np.isfinite(accuracy(logits, labels, where=where)):
+        raise InputError("Cannot fit: no example is left, or a row of logits holds a NaN.")
+    logits, labels = np.asarray(logits, np.float32), np.asarray(labels)
+    kept = np.ones(labels.shape, bool) if where is None else np.asarray(where)
+    return logits[kept], labels[kept].astype(np.int32)

@@ -48,9 +48,7 @@ def final_scores(
     scores["mce_bin_count"] = bins.count[jnp.nanargmax(jnp.abs(bins.accuracy - bins.confidence))]
     raw = jax.tree.map(lambda values: values[None], outcomes)
     for name, splits in (("ece", raw), ("calibrated_ece", held_out.outcomes)):
-        scores[f"{name}_spread"], scores[f"{name}_noise_floor"] = _ece_noise(
-            splits, where, num_bins
-        )
+        scores[f"{name}_spread"], scores[f"{name}_noise_floor"] = ece_noise(splits, where, num_bins)
     ranked = ("au_arc", "calibrated_au_arc")
     return scores, {
         name: catalogue.score_by_example(name, view, held_out, request) for name in ranked
@@ -91,7 +89,7 @@ def as_bins(diagrams: dict[str, Array], name: str) -> Bins:
     return Bins(*(diagrams[f"{name}_{field}"] for field in Bins._fields))
 
 
-def _ece_noise(splits: Outcomes, where: Array, num_bins: int) -> tuple[Array, Array]:
+def ece_noise(splits: Outcomes, where: Array, num_bins: int) -> tuple[Array, Array]:
     """ECE over resamples, and over answers that are right exactly as often as predicted."""
 
     def ece(confidence: Array, correct: Array, where: Array) -> Array:

@@ -2,10 +2,9 @@
 
 import dataclasses
 import itertools
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from uq_jax.evaluation.comparison import Comparison
 from uq_jax.evaluation.growth import Task
 from uq_jax.evaluation.held_out import CrossValidation, Validation
 from uq_jax.evaluation.splits import as_splits, default_splits, make_orders
-from uq_jax.io.assessments import assessment_path, load_assessment, save_assessment
+from uq_jax.io.cache import cached, fingerprint
 from uq_jax.io.predictions import MemberLogits, Model
 from uq_jax.io.results import write_csv
 from uq_jax.metrics.binning import check_num_bins
@@ -164,25 +163,21 @@ def _assess_all(
 ) -> dict[str, Assessment]:
     orders = [_orders(model, options) for model in models]
     steps = [len(model.runs) * order.size for model, order in zip(models, orders, strict=True)]
-    assessments = {}
     with tqdm(total=sum(steps), desc="Scoring", unit="member", leave=False, mininterval=1) as bar:
-        for model, order, count in zip(models, orders, steps, strict=True):
-            path = assessment_path(workdir, _inputs(model, order, task, options))
-            try:
-                assessments[model.name] = load_assessment(path)
-                bar.update(count)
-            except (OSError, EOFError, ValueError, zipfile.BadZipFile):
-                assessments[model.name] = assess(
-                    model.runs, order, task, options.num_bins, bar.update
-                )
-                save_assessment(path, assessments[model.name])
-    return assessments
 
+        def of_model(model: Model, orders: np.ndarray, steps_done: int) -> Assessment:
+            members = (run[index] for run in model.runs for index in range(model.num_members))
+            inputs = itertools.chain([options.num_bins, orders], jax.tree.leaves(task), members)
+            groups = cached(
+                workdir,
+                fingerprint(inputs),
+                lambda: assess(model.runs, orders, task, options.num_bins, bar.update)._asdict(),
+            )
+            bar.update(steps_done - bar.n)
+            return Assessment(**groups)
 
-def _inputs(model: Model, orders: np.ndarray, task: Task, options: Options) -> Iterator[Any]:
-    yield from map(np.asarray, [[options.num_bins], orders, *jax.tree.leaves(task)])
-    for members in model.runs:
-        yield from (members[index] for index in range(model.num_members))
+        assessments = map(of_model, models, orders, itertools.accumulate(steps))
+        return {model.name: one for model, one in zip(models, assessments, strict=True)}
 
 
 def _describe_curves(models: Sequence[Model], options: Options) -> str:

@@ -1,0 +1,95 @@
+"""Meta-Cal: temperature scaling for the predictions it trusts, and abstention for the rest."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from uq_jax.calibrators.base import Calibrator, calibrator, kept_examples
+from uq_jax.calibrators.one_vs_rest import isotonic_knots
+from uq_jax.calibrators.temperature import fit_temperature
+from uq_jax.errors import InputError
+from uq_jax.metrics.probabilities import divide_logits, log_softmax
+from uq_jax.metrics.uncertainty import entropy
+
+_MAX_HELD_OUT = 500
+_ENTROPY_BINS = 20
+
+
+@calibrator
+class MetaCal(Calibrator):
+    """Above `max_entropy` the prediction becomes uniform, which costs accuracy."""
+
+    kind = "meta_cal"
+    temperature: Array
+    max_entropy: Array
+
+    def _apply(self, logits: Array) -> Array:
+        rejected = _entropy(logits) > self.max_entropy
+        return jnp.where(rejected[..., None], 0, divide_logits(logits, self.temperature))
+
+
+def fit_meta_cal(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    miscoverage: float = 0.05,
+    coverage_accuracy: float | None = None,
+    seed: int = 0,
+    where: ArrayLike | None = None,
+) -> MetaCal:
+    """Sets the threshold on a tenth of the examples, at most 500, and the temperature on the rest.
+
+    Fit it outside `jit`.
+
+    Args:
+        miscoverage: The share of right predictions that may be rejected.
+        coverage_accuracy: In place of `miscoverage`, the accuracy wanted among those accepted.
+        seed: Picks the tenth.
+
+    Reference:
+        Ma and Blaschko (2021), arXiv:2105.04290.
+    """
+    if not 0 < miscoverage < 1:
+        raise InputError(f"miscoverage must lie between 0 and 1, not {miscoverage}.")
+    logits, labels = kept_examples(logits, labels, where)
+    entropies, correct = np.asarray(_entropy(logits)), logits.argmax(-1) == labels
+    candidates = np.flatnonzero(correct) if coverage_accuracy is None else np.arange(len(labels))
+    # RandomState's stream is frozen, so a seed means the same in every NumPy.
+    held_out = np.random.RandomState(seed).permutation(candidates)
+    held_out = held_out[: min(len(labels) // 10, _MAX_HELD_OUT)]
+    held_out = held_out[np.argsort(entropies[held_out], kind="stable")]
+    if coverage_accuracy is None:
+        rank = math.ceil((len(held_out) + 1) * (1 - miscoverage))
+        # With too few examples to promise that share, nothing is rejected.
+        threshold = entropies[held_out[rank - 1]] if rank <= len(held_out) else np.inf
+    else:
+        threshold = _entropy_at_accuracy(entropies[held_out], correct[held_out], coverage_accuracy)
+    accepted = entropies <= threshold
+    accepted[held_out] = False
+    temperature = (
+        fit_temperature(logits, labels, where=accepted).temperature if accepted.any() else 1
+    )
+    return MetaCal(jnp.float32(temperature), jnp.float32(threshold), num_classes=logits.shape[-1])
+
+
+def _entropy_at_accuracy(entropies: np.ndarray, correct: np.ndarray, target: float) -> float:
+    if len(entropies) < _ENTROPY_BINS:
+        raise InputError(f"coverage_accuracy needs at least {10 * _ENTROPY_BINS} examples.")
+    bins = np.array_split(np.arange(len(entropies)), _ENTROPY_BINS)
+    accuracy = np.array([correct[: rows[-1] + 1].mean() for rows in bins])
+    if not accuracy.min() <= target <= accuracy.max():
+        raise InputError(
+            f"coverage_accuracy {target} is out of reach: rejecting by entropy gives from "
+            f"{accuracy.min():.3f} to {accuracy.max():.3f}."
+        )
+    knots = isotonic_knots(accuracy, np.array([-entropies[rows].mean() for rows in bins]))
+    return -float(np.interp(target, *knots))
+
+
+@jax.jit
+def _entropy(logits: Array) -> Array:
+    return entropy(log_softmax(logits))

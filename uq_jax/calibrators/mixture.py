@@ -1,0 +1,54 @@
+"""Ensemble temperature scaling."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from uq_jax.calibrators.base import Calibrator, calibrator
+from uq_jax.calibrators.temperature import fit_temperature
+from uq_jax.metrics.inputs import as_examples, average, compiled
+from uq_jax.metrics.outcomes import pick
+from uq_jax.metrics.probabilities import divide_logits, log_add, log_softmax, safe_log
+
+_STEPS = 2000
+
+
+@calibrator
+class EnsembleTemperatureScaling(Calibrator):
+    """A mixture of the temperature-scaled, the raw and the uniform prediction, by `weights`."""
+
+    kind = "ensemble_temperature"
+    temperature: Array
+    weights: Array
+
+    def _apply(self, logits: Array) -> Array:
+        scaled, raw = _components(logits, self.temperature)
+        first, second, third = safe_log(self.weights)
+        return log_add(log_add(first + scaled, second + raw), third - jnp.log(self.num_classes))
+
+
+@compiled
+def fit_ensemble_temperature(
+    logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> EnsembleTemperatureScaling:
+    """The temperature, then the three weights, both by NLL. It keeps the order of the classes.
+
+    Reference:
+        Zhang et al. (2020), arXiv:2003.07329.
+    """
+    logits, labels, where = as_examples(logits, labels, where)
+    classes = logits.shape[-1]
+    temperature = fit_temperature(logits, labels, where=where).temperature
+    scaled, raw = (jnp.exp(pick(part, labels)) for part in _components(logits, temperature))
+    likelihoods = jnp.stack([scaled, raw, jnp.full_like(raw, 1 / classes)])
+
+    def maximise_expectation(_: int, weights: Array) -> Array:
+        shares = weights[:, None] * likelihoods
+        return average(shares / shares.sum(0), where)
+
+    weights = lax.fori_loop(0, _STEPS, maximise_expectation, jnp.float32([0.9, 0.09, 0.01]))
+    return EnsembleTemperatureScaling(temperature, weights, num_classes=classes)
+
+
+def _components(logits: Array, temperature: Array) -> tuple[Array, Array]:
+    return log_softmax(divide_logits(logits, temperature)), log_softmax(logits)

@@ -1,0 +1,98 @@
+"""Calibrators that map each class's probability on its own, and then renormalise.
+
+Both can change predictions, and can give a class probability 0, which makes the NLL infinite.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from uq_jax.calibrators.base import Calibrator, calibrator, kept_examples
+from uq_jax.metrics.binning import width_bin
+from uq_jax.metrics.classwise import class_reliability_bins
+from uq_jax.metrics.inputs import compiled
+from uq_jax.metrics.probabilities import log_softmax, safe_log
+
+
+@calibrator
+class HistogramBinning(Calibrator):
+    """Each probability becomes its bin's `frequency` `[C, B]`, or stays if the bin was empty."""
+
+    kind = "histogram"
+    frequency: Array
+    count: Array
+
+    def _apply(self, logits: Array) -> Array:
+        probs = jnp.exp(log_softmax(logits))
+        cell = jnp.arange(self.num_classes), width_bin(probs, self.count.shape[-1])
+        return _renormalised(jnp.where(self.count[cell] > 0, self.frequency[cell], probs), probs)
+
+
+@calibrator
+class Isotonic(Calibrator):
+    """For each class, a rising line through the knots `inputs` and `outputs`, both `[C, K]`."""
+
+    kind = "isotonic"
+    inputs: Array
+    outputs: Array
+
+    def _apply(self, logits: Array) -> Array:
+        probs = jnp.exp(log_softmax(logits))
+        return _renormalised(
+            jax.vmap(jnp.interp, (-1, 0, 0), -1)(probs, self.inputs, self.outputs), probs
+        )
+
+
+@compiled
+def fit_histogram(
+    logits: ArrayLike, labels: ArrayLike, *, num_bins: int = 15, where: ArrayLike | None = None
+) -> HistogramBinning:
+    """Histogram binning, in equal-width bins.
+
+    Reference:
+        Zadrozny and Elkan (2001), ICML.
+    """
+    bins = class_reliability_bins(logits, labels, num_bins=num_bins, where=where)
+    frequency = bins.hits / jnp.maximum(bins.count, 1)
+    return HistogramBinning(frequency, bins.count, num_classes=len(frequency))
+
+
+def fit_isotonic(
+    logits: ArrayLike, labels: ArrayLike, *, where: ArrayLike | None = None
+) -> Isotonic:
+    """Isotonic regression. The data decide the number of knots, so fit it outside `jit`.
+
+    Reference:
+        Zadrozny and Elkan (2002), KDD.
+    """
+    logits, labels = kept_examples(logits, labels, where)
+    probs = np.asarray(_class_probs(logits))
+    knots = [isotonic_knots(column, labels == index) for index, column in enumerate(probs)]
+    # A power of two lets the fits of a cross-validation share their compiled code.
+    width = 1 << (max(len(inputs) for inputs, _ in knots) - 1).bit_length()
+    padded = [np.pad(pair, ((0, 0), (0, width - len(pair[0]))), "edge") for pair in knots]
+    inputs, outputs = jnp.asarray(np.stack(padded, axis=1), jnp.float32)
+    return Isotonic(inputs, outputs, num_classes=len(knots))
+
+
+def isotonic_knots(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of each level of the closest rising function, which gives equal x one value."""
+    from scipy.optimize import isotonic_regression  # Scoring alone should not pay for this import.
+
+    x, group, count = np.unique(x, return_inverse=True, return_counts=True)
+    fit = isotonic_regression(np.bincount(group, y) / count, weights=count)
+    ends = np.union1d(fit.blocks[:-1], fit.blocks[1:] - 1)
+    return x[ends], fit.x[ends]
+
+
+@jax.jit
+def _class_probs(logits: Array) -> Array:
+    return jnp.exp(log_softmax(logits)).T
+
+
+def _renormalised(mapped: Array, probs: Array) -> Array:
+    """A row that was mapped to all zeros keeps its raw probabilities."""
+    mapped = jnp.where(mapped.sum(-1, keepdims=True) == 0, probs, mapped + 0 * probs)
+    return safe_log(mapped / mapped.sum(-1, keepdims=True))

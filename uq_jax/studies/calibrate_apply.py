@@ -1,0 +1,100 @@
+"""New predictions through a fitted calibrator."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from uq_jax.calibrators import Calibrator
+from uq_jax.errors import InputError
+from uq_jax.io.atomic import atomic_path
+from uq_jax.io.locations import locate
+from uq_jax.io.predictions import MemberLogits
+from uq_jax.io.results import write_csv
+from uq_jax.io.user_predictions import Members, Predictions, read_predictions
+from uq_jax.metrics.inputs import check_choice
+from uq_jax.metrics.probabilities import log_add, log_softmax
+
+
+class Origin(NamedTuple):
+    """What a calibrator was fitted on, which its file records."""
+
+    kind: str  # "logits" or "probs"
+    normalised: bool  # whether it saw log-probabilities rather than raw logits
+    class_names: tuple[str, ...] | None
+
+    def as_metadata(self) -> dict[str, str]:
+        inputs = "log_probs" if self.normalised else "logits"
+        return {"read_as": self.kind, "input": inputs, "class_names": json.dumps(self.class_names)}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str]) -> Self:
+        names = json.loads(metadata.get("class_names", "null"))
+        normalised = metadata.get("input") == "log_probs"
+        return cls(metadata.get("read_as", "logits"), normalised, names and tuple(names))
+
+
+class New(NamedTuple):
+    predictions: Predictions
+    stem: str
+    normalised: bool
+
+
+def read_new(spec: str, kind: str | None, origin: Origin, classes: int) -> New:
+    kind = kind or origin.kind
+    check_choice("--apply_as", kind, ("logits", "probs"))
+    like = Predictions("", Members((0, 0, classes), ()), origin.class_names)
+    new = read_predictions(spec, probs=kind == "probs", flag="--apply", like=like)
+    if new.members.shape[2] != classes:
+        raise InputError(
+            f"--apply={spec} has {new.members.shape[2]} classes, but the calibrator {classes}."
+        )
+    if new.class_names and origin.class_names and new.class_names != origin.class_names:
+        raise InputError(
+            f"--apply={spec} has the columns {new.class_names}, but the calibrator was fitted on "
+            f"{origin.class_names}. Rename them to match."
+        )
+    stem = locate(spec).name.replace("/", "_")
+    return New(new, stem, kind == "probs" or new.members.shape[0] > 1)
+
+
+def mean_logits(members: MemberLogits, normalised: bool) -> Array:
+    """An ensemble's log mean probability, with one member in memory at a time."""
+    if not normalised:
+        return jnp.asarray(members[0], jnp.float32)
+    total = jnp.full(members.shape[1:], -jnp.inf, jnp.float32)
+    for index in range(members.shape[0]):
+        total = _add_member(total, np.asarray(members[index])).block_until_ready()
+    return total - np.log(members.shape[0], dtype=np.float32)
+
+
+def write_probs(workdir: Path, calibrator: Calibrator, origin: Origin, new: New) -> None:
+    """As npy, and as CSV too where there are class names or row ids to keep."""
+    if calibrator.kind == "vector" and new.normalised and not origin.normalised:
+        raise InputError(
+            "This vector scaling was fitted on one network's raw logits, and would give wrong "
+            "numbers for probabilities or an ensemble. Apply it to raw logits."
+        )
+    logits = mean_logits(new.predictions.members, new.normalised or origin.normalised)
+    probs = np.asarray(jax.nn.softmax(calibrator(logits)))
+    path = workdir / "calibrated" / f"{new.stem}.npy"
+    with atomic_path(path) as partial:
+        np.save(partial, probs)
+    names, ids = new.predictions.class_names or origin.class_names, new.predictions.row_ids
+    if names is not None or ids is not None:
+        table = pd.DataFrame(probs, columns=list(names or map(str, range(probs.shape[1]))))
+        if ids is not None:
+            table.insert(0, "id", ids, allow_duplicates=True)
+        write_csv(path.with_suffix(".csv"), table)
+    print(f"Calibrated probabilities: {path}")
+
+
+@jax.jit
+def _add_member(total: Array, member: Array) -> Array:
+    return log_add(total, log_softmax(member))
