@@ -99,6 +99,16 @@ def test_bfloat16_safetensors():
     np.testing.assert_array_equal(labels_of(None, predictions), LABELS)
 
 
+def test_an_npz_may_bring_labels_and_class_names_unless_they_are_pickled():
+    np.savez("p.npz", logits=LOGITS, labels=WORDS, class_names=NAMES)
+    np.testing.assert_array_equal(labels_of(None, logits_of("p.npz")), LABELS)
+    np.savez(
+        "p.npz", logits=LOGITS, labels=WORDS.astype(object), class_names=np.array(NAMES, object)
+    )
+    predictions = logits_of("p.npz")
+    assert predictions.labels is None and predictions.class_names is None
+
+
 def test_several_candidates_need_a_key():
     np.savez("p.npz", val=MEMBERS[0], test=MEMBERS[1], labels=LABELS)
     with pytest.raises(InputError, match=r"val \(30, 3\), test \(30, 3\).*PATH:val"):

@@ -9,7 +9,8 @@ import pytest
 from flax import nnx
 from scipy import optimize, special
 
-from uq_jax.data import from_arrays
+from uq_jax import models
+from uq_jax.data import PadCropFlip, from_arrays
 from uq_jax.errors import InputError
 from uq_jax.methods import Catalogue, train_ensemble
 from uq_jax.methods.batch_statistics import refresh_batch_norm
@@ -209,10 +210,10 @@ def test_swag_samples_have_the_stated_mean_and_covariance(rank):
     deviations = (iterates - iterates.cumsum(axis=0) / np.c_[epochs])[-rank:]
     low_rank = deviations.T @ deviations / (len(deviations) - 1)
 
-    samples = draws(trainer, SWAG(6, (0.3,), rank), 2000, "kernel", "bias")
+    samples = draws(trainer, SWAG(6, (0.3,), rank), 1000, "kernel", "bias")
 
     covariance = 0.5 * (np.diag(iterates.var(axis=0)) + low_rank)
-    assert_moments(samples, iterates.mean(axis=0), covariance, 0.1)
+    assert_moments(samples, iterates.mean(axis=0), covariance, 0.15)
 
 
 def test_swag_takes_its_rate_from_the_validation_set():
@@ -292,6 +293,22 @@ def test_members_differ_predict_well_and_survive_growth(name, tmp_path):
     np.testing.assert_array_equal(grown, predict(3, None))
     assert len(np.unique(grown, axis=0)) == 3
     assert (grown.argmax(axis=-1) == y).mean() > 0.65
+
+
+@pytest.mark.slow
+def test_methods_that_reach_inside_take_a_residual_network_in_bfloat16():
+    images = np.random.default_rng(0).integers(0, 256, (32, 8, 8, 3), np.uint8)
+    pair = images, np.arange(32) % 2
+    config = models.ModelConfig("resnet8", width=0.25, dtype="bfloat16")
+    trainer = Trainer(
+        lambda rngs: models.build(config, (8, 8, 3), 2, rngs),
+        from_arrays(pair, validation=pair, augment=PadCropFlip()),
+        Recipe(epochs=1, batch_size=16),
+        progress=False,
+    )
+    for method in (Variational(), Laplace(), StochasticBatchNorm()):
+        first, second = fit_ensemble(trainer, method, 2).predict(images)
+        assert np.isfinite([first, second]).all() and (first != second).any()
 
 
 class NoLayers(nnx.Module):

@@ -25,10 +25,13 @@ ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 
 @dataclasses.dataclass(frozen=True)
 class StoredArray:
-    """An array on disk. `read()` gives all of it, and `read(i)` entry i of its first axis."""
+    """An array on disk. `read()` gives all of it, and `read(i)` entry i of its first axis.
+
+    `kind` is NumPy's letter for its type: "f" for floats, "O" for pickled objects.
+    """
 
     shape: tuple[int, ...]
-    is_float: bool
+    kind: str
     read: Callable[..., np.ndarray]
 
 
@@ -122,7 +125,7 @@ def _open_npy(
             return np.stack([slab[..., member].T.copy() for slab in slabs], axis=-1)
         return read_block(shape[1:], member)
 
-    return StoredArray(shape, dtype.kind == "f", read)
+    return StoredArray(shape, dtype.kind, read)
 
 
 def _refuse_unreadable(dtype: np.dtype, path: Path, key: str | None) -> None:
@@ -148,7 +151,9 @@ def _open_safetensors(path: Path) -> dict[str, StoredArray]:
         slices = {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118  Not a dict.
         return {
             key: StoredArray(
-                tuple(part.get_shape()), "F" in part.get_dtype(), functools.partial(read, key)
+                tuple(part.get_shape()),
+                "f" if "F" in part.get_dtype() else "i",
+                functools.partial(read, key),
             )
             for key, part in slices.items()
         }

@@ -50,7 +50,7 @@ def read_labels(spec: str | None, predictions: Predictions, *, flag: str) -> np.
 def _from_arrays(path: Path, key: str | None, _: Predictions) -> np.ndarray:
     arrays = open_arrays(path)
     named = [name for name in arrays if is_label_name(name)]
-    whole = [name for name in arrays if not arrays[name].is_float and not is_id_name(name)]
+    whole = [name for name in arrays if arrays[name].kind != "f" and not is_id_name(name)]
     return arrays[choose_array(arrays, named or whole or list(arrays), key)].read()
 
 

@@ -137,15 +137,18 @@ def _open_file(path: Path, key: str | None, probs: bool) -> _File:
     arrays = open_arrays(path)
     label_keys = [name for name in arrays if is_label_name(name)]
     others = [name for name in arrays if name not in label_keys and arrays[name].shape]
-    floats = [name for name in others if arrays[name].is_float]
+    floats = [name for name in others if arrays[name].kind == "f"]
     array = arrays[choose_array(arrays, floats or others or list(arrays), key)]
     if not 1 <= len(array.shape) <= 3 or 0 in array.shape:
         if not array.shape:
             array.read()  # A pickled dict has no shape, and its own message.
         raise InputError(f"its shape is {array.shape}. Save scores as [N, C] or [M, N, C].")
-    labels = arrays[label_keys[0]].read() if len(label_keys) == 1 and len(arrays) > 1 else None
-    names = None
-    if "class_names" in arrays and arrays["class_names"].shape == array.shape[-1:]:
+    # Pickled extras are passed over, since the scores are of use without them.
+    extras = [name for name, extra in arrays.items() if extra is not array and extra.kind != "O"]
+    labels, names = None, None
+    if len(label_keys) == 1 and label_keys[0] in extras:
+        labels = arrays[label_keys[0]].read()
+    if "class_names" in extras and arrays["class_names"].shape == array.shape[-1:]:
         names = tuple(arrays["class_names"].read().astype(str).tolist())
     if len(array.shape) == 3:
         return _File(array.shape[0], array.read, names, labels)

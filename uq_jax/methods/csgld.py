@@ -92,15 +92,15 @@ class CyclicalSGLD(Method):
 
 
 def _add_noise(variance_at: optax.Schedule) -> optax.GradientTransformationExtraArgs:
-    """Unlike `optax.add_noise`, it takes each step's key from the loop, and keeps none."""
+    """Unlike `optax.add_noise`, it takes each step's key from the loop. Its state is the step."""
 
-    def update(updates: Any, step: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-        deviation = jnp.sqrt(variance_at(step))
+    def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        deviation = jnp.sqrt(variance_at(state))
 
         def noisy() -> Any:
             noise = normal_like(extra["key"], updates)
             return jax.tree.map(lambda u, n: u + deviation.astype(n.dtype) * n, updates, noise)
 
-        return jax.lax.cond(deviation > 0, noisy, lambda: updates), step + 1
+        return jax.lax.cond(deviation > 0, noisy, lambda: updates), state + 1
 
     return optax.GradientTransformationExtraArgs(lambda params: jnp.int32(0), update)

@@ -67,5 +67,5 @@ class FGE(FromTrained):
 def _triangle(high: float, low: float, cycle_steps: int) -> optax.Schedule:
     """Reaches `low` in the last step of a cycle's first half."""
     return lambda step: (
-        low + (high - low) * jnp.abs(2 * ((step + 1) % cycle_steps) / cycle_steps - 1)
+        low + (high - low) * jnp.abs(2 * jnp.mod(step + 1, cycle_steps) / cycle_steps - 1)
     )

@@ -181,7 +181,9 @@ class _Mixture:
         self, network: Network, drawn: tuple[Weights, jax.Array], inputs: jax.Array, key: jax.Array
     ) -> jax.Array:
         weights, offsets = drawn
-        logits = jax.vmap(lambda o: network.logits(_shift(weights, self.path, o), inputs, key))(
-            offsets
-        )
+
+        def logits_of(offset: jax.Array) -> jax.Array:
+            return network.logits(_shift(weights, self.path, offset), inputs, key)
+
+        logits = jax.vmap(logits_of)(offsets)
         return jax.nn.logsumexp(jax.nn.log_softmax(logits.astype(jnp.float32)), axis=0)

@@ -81,5 +81,5 @@ def _fit_normals(
     normals = {}
     for name, sums in moments.items():
         mean, mean_square = sums / trainer.steps_per_epoch()
-        normals[name] = np.float32([mean, np.sqrt(np.maximum(mean_square - mean**2, 0))])
+        normals[name] = np.array([mean, np.sqrt(np.maximum(mean_square - mean**2, 0))], np.float32)
     return normals

@@ -25,7 +25,7 @@ _TUNING_MEMBERS = 4
 class _Moments(NamedTuple):
     """Of the weights so far. `deviations` holds the last `rank` from the mean at their time."""
 
-    count: jax.Array
+    num_iterates: jax.Array
     mean: Arrays
     variance: Arrays
     deviations: Arrays
@@ -95,7 +95,7 @@ class SWAG(FromTrained):
             return rates[0], Cost()
         runs = [self._collect(trainer, rate, 0) for rate in rates]
         stored, cost = trainer.once(
-            "tuning", 0, lambda: {"scores": np.float32([self._score(trainer, r) for r in runs])}
+            "tuning", 0, lambda: {"scores": np.array([self._score(trainer, r) for r in runs])}
         )
         best = int(np.argmax(stored["scores"]))
         logging.info("%s: rates %s score %s on validation.", self.name, rates, stored["scores"])
@@ -127,7 +127,7 @@ def _no_moments(rank: int, weights: Weights) -> _Moments:
 
 def _add_iterate(moments: _Moments, weights: Weights) -> _Moments:
     """Welford's update: in float32, mean square minus squared mean would lose a small variance."""
-    count = moments.count + 1
+    count = moments.num_iterates + 1
     mean, variance, deviations = {}, {}, {}
     for name, value in weights.params.items():
         before = value - moments.mean[name]
