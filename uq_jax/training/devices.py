@@ -76,6 +76,14 @@ def describe_devices() -> str:
     return f"{jax.device_count()} × {jax.devices()[0].device_kind}{processes}"
 
 
+def compiler_options() -> dict[str, str]:
+    """Leaves a CPU's convolutions to Eigen: YNNPACK's are slower, above all their gradients."""
+    if jax.default_backend() != "cpu":
+        return {}
+    kinds = "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return {"xla_cpu_experimental_ynn_fusion_type": kinds}
+
+
 def mesh_shape(members: int, batch_size: int, devices: int) -> tuple[int, int]:
     """Shares the devices among members as far as that is even, and the rest within each batch.
 

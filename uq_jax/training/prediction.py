@@ -65,7 +65,10 @@ class Predictor:
 
         whole = layout.replicated
         return jax.jit(
-            predict, in_shardings=(whole, whole, layout.by_example, whole), out_shardings=whole
+            predict,
+            in_shardings=(whole, whole, layout.by_example, whole),
+            out_shardings=whole,
+            compiler_options=devices.compiler_options(),
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from uq_jax.data import Dataset
-from uq_jax.training.devices import Layout
+from uq_jax.training.devices import Layout, compiler_options
 from uq_jax.training.network import Arrays, Network, Weights
 from uq_jax.training.plan import Batch, Plan
 from uq_jax.training.randomness import as_key
@@ -87,6 +87,7 @@ class GroupStep:
             in_shardings=(by_member, by_member, by_both, by_both, replicated),
             out_shardings=(by_member, replicated),
             donate_argnums=0,
+            compiler_options=compiler_options(),
         )
         self.advance = jitted.lower(*arguments, np.int32(0)).compile()
         self.summarise = jax.jit(_over_members(summarise, layout.size), out_shardings=by_member)
