@@ -266,6 +266,8 @@ def test_any_mix_of_table_options_reads_the_same(tmp_path_factory, shape, separa
         ("a,b\n0.1,0.2,0.3\n0.1,0.2\n0.1,0.2\n0.3,0.1", "same columns"),
         ("a,a\n0.1,0.2\n", "two of its columns"),
         ("a,b,label\nnats,nats,class\n0.1,0.2,0\n0.3,0.4,1\n", "two rows of headings"),
+        ("id,a,b,label\n,-,-,\n0,0.1,0.2,0\n1,0.3,0.4,1\n", "two rows of headings"),
+        ("a,,c,entropy\n0.1,0.2,0.3,0.4\n", "whether column 'entropy' is a class"),
         ("0.1,,0.2\n0.3,,0.4\n", "row 0 .* missing"),
         ("\n", "empty"),
     ],

@@ -101,7 +101,7 @@ def _find_header(rows: list[Row], width: int) -> tuple[int, Row | None]:
     start = next(index for index, row in enumerate(rows) if _holds_data(row, numeric, width))
     first = rows[start]
     above = _as_header(rows[start - 1], body) if start else None
-    if above and start > 1 and len(rows[start - 2]) == width > 2 and all(rows[start - 2][1:]):
+    if any(len(row) == width > 2 and all(row[1:]) for row in rows[: max(start - 1, 0)]):
         raise InputError("it has two rows of headings. Keep the one that names the columns.")
     if not any(map(_is_fraction, first)) and len(first) == width:
         # pandas numbers its columns by default, so a header can look much like data.
@@ -130,7 +130,8 @@ def _as_header(row: Row, body: list[Row]) -> Row | None:
     if len(row) != width:
         return None
     used = [column for column in range(width) if any(cells[column] for cells in body)]
-    return row if all(row[column] for column in used[1:]) else None
+    named = [column for column in used[1:] if row[column]]
+    return row if 2 * len(named) > len(used[1:]) or len(used) < 2 else None
 
 
 def _numbers_the_columns(first: Row, rest: list[Row]) -> bool:
