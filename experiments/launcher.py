@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 from uq_jax import cli
-from uq_jax.studies import compare
 
 
-def launch(settings: compare.Config | Mapping[str, compare.Config]) -> None:
-    """Runs `uq-jax compare`, with all its flags, starting from an experiment's config.
+def launch(settings: Any, study: str = "compare") -> None:
+    """Runs a study of `uq-jax`, with all its flags, starting from an experiment's config.
 
     Where there are several settings, the first argument names one.
     """
@@ -18,4 +18,4 @@ def launch(settings: compare.Config | Mapping[str, compare.Config]) -> None:
         if name not in settings:
             sys.exit(f"Name a setting before the flags: {', '.join(settings)}.")
         settings = settings[name]
-    sys.exit(cli.main(["compare", *arguments], defaults=settings))
+    sys.exit(cli.main([study, *arguments], defaults=settings))

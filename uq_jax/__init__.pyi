@@ -1,5 +1,6 @@
 from . import calibrators as calibrators
 from . import data as data
+from . import distillation as distillation
 from . import methods as methods
 from . import metrics as metrics
 from . import models as models
@@ -20,8 +21,8 @@ from .evaluation.curve import example_scores as example_scores
 from .evaluation.equivalent import deep_ensemble_equivalent as deep_ensemble_equivalent
 from .evaluation.splits import make_orders as make_orders
 from .evaluation.splits import make_splits as make_splits
+from .io.calibrators import load_calibrator as load_calibrator
+from .io.calibrators import save_calibrator as save_calibrator
 from .methods import train_ensemble as train_ensemble
 from .metrics.probabilities import ensemble_logits as ensemble_logits
 from .metrics.probabilities import from_probs as from_probs
-from .io.calibrators import load_calibrator as load_calibrator
-from .io.calibrators import save_calibrator as save_calibrator

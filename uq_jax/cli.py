@@ -21,6 +21,8 @@ uq-jax: can a classifier's confidence be trusted, and what is each way to improv
       The same scores and report, from saved predictions.
   uq-jax calibrate --logits=PATH | --probs=PATH  --labels=FILE [--apply=PATH] --workdir=DIR
       Compare calibrators, save the best, and apply it.
+  uq-jax distill   --workdir=DIR [--config.FIELD=VALUE...]
+      Teach small students in several ways, the oracle among them, and compare them over seeds.
   uq-jax report    DIR... --workdir=DIR
       Several runs in one table and figure.
 
@@ -234,5 +236,5 @@ def _values_of(values: flags.FlagValues, names: Iterable[str]) -> dict[str, Any]
     return {name: values[name].value for name in names if name in values}
 
 
-_TRAINING_STUDIES = ("compare",)
+_TRAINING_STUDIES = ("compare", "distill")
 _FILE_STUDIES = {"evaluate": _evaluate, "calibrate": _calibrate, "report": _report}

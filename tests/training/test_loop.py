@@ -101,7 +101,7 @@ def test_groups_shrink_until_they_fit_in_memory(monkeypatch):
     sizes, train = [], loop.Loop.train
 
     def spy(self, runs, step):
-        sizes.append((len(runs), trainer.placement.memory_needed(self.step.advance)))
+        sizes.append((len(runs), trainer.placement.memory_needed(self.step.compiled)))
         train(self, runs, step)
 
     monkeypatch.setattr(loop.Loop, "train", spy)

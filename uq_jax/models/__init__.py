@@ -1,5 +1,6 @@
 """Flax NNX networks, one family to a file."""
 
 from uq_jax.models.catalogue import ModelConfig, build
+from uq_jax.models.weights import load_weights
 
-__all__ = ["ModelConfig", "build"]
+__all__ = ["ModelConfig", "build", "load_weights"]

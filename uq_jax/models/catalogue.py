@@ -44,6 +44,9 @@ def build(
 ) -> nnx.Module:
     """Builds a network that maps images `[B, *input_shape]` to float32 logits `[B, num_classes]`.
 
+    For distillation, `model.feature_maps(images)` lists each stage's output, and
+    `model.classify(last_map)` gives the logits.
+
     Example:
         >>> from flax import nnx
         >>> from uq_jax.models import ModelConfig, build

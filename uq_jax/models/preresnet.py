@@ -78,7 +78,14 @@ class PreResNet(nnx.Module):
         self.fc = layers.classifier(channels, num_classes)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = self.conv1(x)
+        return self.classify(self.feature_maps(x)[-1])
+
+    def feature_maps(self, x: jax.Array) -> list[jax.Array]:
+        x, maps = self.conv1(x), []
         for block in self.blocks:
-            x = block(x)
+            maps.append(x := block(x))
+        depth = len(maps) // 3
+        return maps[depth - 1 :: depth]
+
+    def classify(self, x: jax.Array) -> jax.Array:
         return self.fc(nnx.relu(self.bn(x)).mean(axis=(1, 2)))

@@ -89,9 +89,16 @@ class ResNet(nnx.Module):
         self.fc = layers.classifier(channels, num_classes)
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        return self.classify(self.feature_maps(x)[-1])
+
+    def feature_maps(self, x: jax.Array) -> list[jax.Array]:
         x = nnx.relu(self.bn1(self.conv1(x)))
         if self.large_images:
             x = nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))  # pyright: ignore[reportArgumentType]
+        maps = []
         for name in self.stage_names:
-            x = _chain(getattr(self, name), x)
+            maps.append(x := _chain(getattr(self, name), x))
+        return maps
+
+    def classify(self, x: jax.Array) -> jax.Array:
         return self.fc(self.dropout(x.mean(axis=(1, 2))))

@@ -25,7 +25,12 @@ class SmallCNN(nnx.Module):
         self.fc = layers.classifier(hidden, num_classes)
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        return self.classify(self.feature_maps(x)[-1])
+
+    def feature_maps(self, x: jax.Array) -> list[jax.Array]:
         x = nnx.relu(self.bn1(self.conv1(x)))
-        x = nnx.relu(self.bn2(self.conv2(x)))
+        return [x, nnx.relu(self.bn2(self.conv2(x)))]
+
+    def classify(self, x: jax.Array) -> jax.Array:
         x = nnx.relu(self.bn3(self.hidden(x.reshape(len(x), -1))))
         return self.fc(self.dropout(x))

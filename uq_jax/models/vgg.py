@@ -29,8 +29,15 @@ class VGG16(nnx.Module):
         self.fc = layers.classifier(channels, num_classes)
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        return self.classify(self.feature_maps(x)[-1])
+
+    def feature_maps(self, x: jax.Array) -> list[jax.Array]:
+        maps = []
         for stage in self.stages:
             # "SAME" rounds odd sides up, so images under 32 pixels keep one.
-            x = nnx.max_pool(stage(x), (2, 2), (2, 2), "SAME")
+            maps.append(x := nnx.max_pool(stage(x), (2, 2), (2, 2), "SAME"))
+        return maps
+
+    def classify(self, x: jax.Array) -> jax.Array:
         x = nnx.relu(self.hidden1(self.dropout1(x.reshape(len(x), -1))))
         return self.fc(nnx.relu(self.hidden2(self.dropout2(x))))

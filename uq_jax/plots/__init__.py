@@ -1,4 +1,4 @@
-"""Figures for a paper. Each function draws on matplotlib axes, or the current ones, and returns them."""
+"""Figures for a paper. Each function draws on `ax`, or the current axes, and returns them."""
 
 from uq_jax.plots.curves import accuracy_confidence, accuracy_rejection, dee_curve, size_curve
 from uq_jax.plots.reliability import confidence_histogram, reliability_diagram

@@ -4,6 +4,7 @@ import itertools
 
 from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.comparison import Comparison
+from uq_jax.report.page import Cell
 from uq_jax.report.panels import TTA
 from uq_jax.report.wording import counted, dee_cell, in_words, listing, number, number_cell
 
@@ -37,12 +38,16 @@ def ranking_flips(comparison: Comparison) -> str:
         ]
         if flips:
             shown = listing(f"{a} overtakes {b}" for a, b in flips[:3])
-            sentences.append(
-                f"Calibration flips the ranking by {score} for {counted(len(flips), 'pair')}: {shown}."
-            )
+            pairs = counted(len(flips), "pair")
+            sentences.append(f"Calibration flips the ranking by {score} for {pairs}: {shown}.")
     if not sentences:
         return "Calibration leaves the rankings by NLL and by Brier as they are."
-    return " ".join([*sentences, "Raw scores mostly reward a lucky temperature, so rank by CLL."])
+    return " ".join(
+        [
+            *sentences,
+            "A raw score depends on a temperature that one fit would mend, so rank by CLL.",
+        ]
+    )
 
 
 def tta_verdicts(comparison: Comparison) -> str:
@@ -56,7 +61,7 @@ def tta_verdicts(comparison: Comparison) -> str:
         gain = number_cell("cll", comparison.difference(name + TTA, name, "cll"), "+")
         by_verdict.setdefault(scaled, []).append(f"{name} ({gain.text}, {gain.detail})")
         if raw != scaled:
-            changed.append(f"{name} (raw, it {words[raw]})")
+            changed.append(f"{name} (before it, TTA {words[raw]})")
     calibrated = "; ".join(
         f"{words[verdict]}{' for' * (verdict == 0)} {listing(names)}"
         for verdict, names in sorted(by_verdict.items(), reverse=True)
@@ -86,22 +91,25 @@ def caveats(comparison: Comparison, examples: int) -> list[str]:
 
 
 def _worth(comparison: Comparison) -> str:
-    reference = comparison.reference
-    others = [name for name in comparison.ranked() if name not in (reference, "single")]
-    # Variants with TTA have their own section, unless they have no plain twin there.
-    others = [
-        name
-        for name in others
-        if name == name.removesuffix(TTA) or name.removesuffix(TTA) not in (*others, reference)
-    ]
-    if reference is None or not others:
+    models, reference = comparison.models, comparison.reference
+    # A variant with TTA has its own section, if it has a plain twin of several members.
+    twins = {name + TTA for name in models if name != "single"}
+    names = [name for name in comparison.ranked() if name not in {reference, "single", *twins}]
+    if reference is None or not names:
         return ""
-    size, parts = comparison.models[reference].size, []
-    for name in others:
-        worth = in_words(dee_cell((bound[-1] for bound in comparison.dee(name)), size))
-        members = counted(comparison.models[name].size, "member")
-        parts.append(f"{name} with {members} is worth {worth}")
-    return f"Counted in independently trained networks of {reference}, {listing(parts)}."
+    sizes = {models[name].size for name in names}
+    parts = []
+    for name in names:
+        text, bounds = dee_cell(
+            (bound[-1] for bound in comparison.dee(name)), models[reference].size
+        )
+        if not parts:
+            text = f"is worth {text} independently trained networks"
+        subject = name if len(sizes) == 1 else f"{name} ({counted(models[name].size, 'member')})"
+        parts.append(f"{subject} {in_words(Cell(text, bounds))}")
+    opening = f"With {counted(*sizes, 'member')}" if len(sizes) == 1 else "At full size"
+    yardstick = "" if reference == "deep_ensemble" else f", measured against {reference}"
+    return f"{opening}{yardstick}, {listing(parts)}."
 
 
 def _best(comparison: Comparison) -> str:

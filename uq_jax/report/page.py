@@ -79,7 +79,10 @@ def write_page(
     write_text(workdir / "report.html", page)
 
 
-_OPTIONAL_FIGURES = ("log_likelihood", "dee", "ranking")
+_OPTIONAL_FIGURES = (
+    *("log_likelihood", "dee", "ranking"),
+    *("gains", "targets_by_gamma", "students_by_gamma", "tsne"),
+)
 
 
 def _save(folder: Path, figure: Figure) -> tuple[str, int]:

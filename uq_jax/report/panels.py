@@ -43,6 +43,6 @@ def add_legend(figure: Figure, styles: dict[str, dict[str, Any]]) -> None:
         entries["with TTA"] = {"color": "0.3", "linestyle": "--"}
     handles = [Line2D([], [], markersize=4, **style) for style in entries.values()]
     width, height = figure.get_size_inches()
-    columns = max(int(width / (0.75 + 0.085 * max(map(len, entries)))), 1)
+    columns = max(int(width / (0.7 + 0.075 * max(map(len, entries)))), 1)
     figure.set_size_inches(width, height + 0.1 + 0.22 * -(-len(entries) // columns))
     figure.legend(handles, list(entries), loc="outside lower center", ncols=columns, frameon=False)

@@ -53,7 +53,7 @@ def main_table(scores: Mapping[str, Scores], comparison: Comparison) -> Table:
     pairs = ("brier", "calibrated_brier", "ece", "calibrated_ece")
     columns += [score_column(metric, bounds=False) for metric in pairs]
     if any("train_seconds" in model for model in scores.values()):
-        columns += [(Cell("Train"), _cost("train")), (Cell("Run", "test set"), _cost("predict"))]
+        columns += [(Cell("Train"), training_cost), (Cell("Run", "test set"), running_cost)]
     return table_of(scores, comparison.ranked(), columns)
 
 
@@ -102,13 +102,13 @@ def uncertainty_table(scores: Mapping[str, Scores]) -> Table:
     return table_of(scores, scores, [score_column(*column) for column in headings.items()])
 
 
-def _cost(stage: str) -> Callable[[Scores], Cell]:
-    def cell(scores: Scores) -> Cell:
-        if f"{stage}_seconds" not in scores:
-            return Cell("–")
-        epochs = scores.get(f"{stage}_epochs")
-        return Cell(
-            duration(scores[f"{stage}_seconds"][0]), f"{epochs[0]:.4g} epochs" if epochs else ""
-        )
+def training_cost(scores: Scores) -> Cell:
+    """Drawing the members, such as SWAG's batch-norm refresh, is paid once too."""
+    if "train_seconds" not in scores:
+        return Cell("–")
+    seconds = scores["train_seconds"][0] + scores["draw_seconds"][0]
+    return Cell(duration(seconds), f"{scores['train_epochs'][0]:.4g} epochs")
 
-    return cell
+
+def running_cost(scores: Scores) -> Cell:
+    return Cell(duration(scores["predict_seconds"][0]) if "predict_seconds" in scores else "–")

@@ -52,7 +52,7 @@ class Loop:
     def train(self, runs: Sequence[Run], step: int) -> None:
         """Takes runs that all stand at `step` to the end of the plan."""
         indices = self._padded([run.index for run in runs])
-        keys = np.stack([randomness.key_data(self.seed, f"{self.name}/step", i) for i in indices])
+        keys = np.stack([randomness.key_data(self.seed, self._purpose("step"), i) for i in indices])
         keys = devices.put(keys, self.step.layout.by_member)
         state = self._stack([r.state_at(step) if step else self.first_state(r.index) for r in runs])
         seconds = np.array([run.seconds_at(step) for run in runs])
@@ -84,6 +84,9 @@ class Loop:
                     self._save(runs, step, state, seconds)
                     last_save = time.monotonic()
 
+    def _purpose(self, use: str) -> str:
+        return f"{self.plan.randomness or self.name}/{use}"
+
     def _padded(self, items: list[Any]) -> list[Any]:
         """Copies of the last member fill the member axis. Their results are dropped."""
         return items + items[-1:] * (self.step.layout.size - len(items))
@@ -102,7 +105,7 @@ class Loop:
 
     def _order(self, indices: Sequence[int], first_step: int) -> Iterator[np.ndarray]:
         first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
-        size, purpose = self.plan.batch_size, f"{self.name}/order"
+        size, purpose = self.plan.batch_size, self._purpose("order")
         for epoch in range(first_epoch, self.plan.epochs):
             orders = np.stack(
                 [

@@ -29,10 +29,13 @@ def cross_entropy(
     model = network.build(weights, key, training=True)
     logits = model(batch.inputs).astype(jnp.float32)
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean()
+    return loss, (network.stats_of(model), {"accuracy": batch_accuracy(logits, batch.labels)})
+
+
+def batch_accuracy(logits: jax.Array, labels: jax.Array) -> jax.Array:
     # Comparing with the maximum is several times faster than argmax on a CPU.
-    of_label = jnp.take_along_axis(logits, batch.labels[..., None], axis=-1)[..., 0]
-    accuracy = jnp.mean(of_label == logits.max(axis=-1))
-    return loss, (network.stats_of(model), {"accuracy": accuracy})
+    of_label = jnp.take_along_axis(logits, labels[..., None], axis=-1)[..., 0]
+    return jnp.mean(of_label == logits.max(axis=-1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,10 +63,13 @@ class Plan:
         batch_size: At most the size of the training set. Each epoch shuffles the examples and
             leaves out those that do not fill a batch.
         optimizer: If it takes extra arguments, `update` gets a fresh `key=` at each step.
-        loss: `loss(network, weights, batch, key) -> (loss, (stats, scalars))`.
+        loss: `loss(network, weights, batch, key) -> (loss, (stats, scalars))`. Bind large arrays,
+            such as a teacher's, with `jax.tree_util.Partial`: they are then not compiled in.
         snapshots: The weights are kept when the number of finished epochs is one of these.
         summary: What else to keep.
         name: Names the checkpoints and seeds the randomness. A method's plans need one each.
+        randomness: Seeds the order, the augmentation and dropout in place of the method's and the
+            plan's names, so that runs of different plans can be paired.
     """
 
     epochs: int
@@ -73,3 +79,4 @@ class Plan:
     snapshots: Collection[int] = ()
     summary: Summary | None = None
     name: str = "train"
+    randomness: str = ""

@@ -8,7 +8,7 @@ import optax
 
 from uq_jax.errors import InputError
 
-_CHOICES = {"optimizer": ("sgd", "adam"), "schedule": ("linear", "cosine")}
+_CHOICES = {"optimizer": ("sgd", "adam"), "schedule": ("linear", "cosine", "step")}
 
 
 @dataclasses.dataclass
@@ -20,7 +20,8 @@ class Recipe:
         batch_size: Examples in each member's step, over all devices.
         learning_rate: The peak of the schedule.
         schedule: "linear" stays at the peak for half of training, then falls to 1% of it at 90%
-            (Ashukha et al., 2020). "cosine" falls to 0.
+            (Ashukha et al., 2020). "cosine" falls to 0. "step" falls to a tenth after 5/8, 6/8
+            and 7/8 of training.
         warmup_epochs: The rate rises linearly over this many epochs.
         optimizer: "sgd" or "adam".
         momentum: SGD's momentum, or Adam's first decay rate.
@@ -53,6 +54,8 @@ class Recipe:
         warmup = max(self.warmup_epochs * steps_per_epoch, 1)
         if self.schedule == "cosine":
             decay = optax.cosine_decay_schedule(self.learning_rate, steps)
+        elif self.schedule == "step":
+            decay = step_decay(self.learning_rate, steps)
         else:
             decay = linear_decay(self.learning_rate, self.learning_rate / 100, steps)
         return lambda step: decay(step) * jnp.minimum((step + 1) / warmup, 1)
@@ -69,6 +72,11 @@ class Recipe:
 def linear_decay(peak: float, final: float, steps: int) -> optax.Schedule:
     """`peak` for half of `steps`, then a line to `final` at 90% of them, then `final`."""
     return lambda step: final + (peak - final) * jnp.clip((0.9 - step / steps) / 0.4, 0, 1)
+
+
+def step_decay(peak: float, steps: int) -> optax.Schedule:
+    """`peak`, divided by 10 after 5/8 of `steps`, and again after each further eighth."""
+    return lambda step: peak * 0.1 ** sum(step >= steps * eighths / 8 for eighths in (5, 6, 7))
 
 
 def cyclic_cosine(peak: float, cycle_steps: int) -> optax.Schedule:

@@ -106,7 +106,7 @@ class Rehearsal(Trainer):
 
     def _compile(self, plan: Plan, like: State, members: int) -> GroupStep:
         step = super()._compile(plan, like, members)
-        self.ledger.device_bytes = max(self.ledger.device_bytes, memory_needed(step.advance))
+        self.ledger.device_bytes = max(self.ledger.device_bytes, memory_needed(step.compiled))
         return step
 
 

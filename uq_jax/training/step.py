@@ -1,5 +1,6 @@
 """A plan's step for a group of members, compiled."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+from jax.tree_util import Partial
 
 from uq_jax.data import Dataset
-from uq_jax.training.devices import Layout, compiler_options
+from uq_jax.training.devices import Layout, compiler_options, put
 from uq_jax.training.network import Arrays, Network, Weights
 from uq_jax.training.plan import Batch, Plan
 from uq_jax.training.randomness import as_key
@@ -57,6 +59,7 @@ class GroupStep:
     Attributes:
         advance: `(state, key_data, inputs, labels, step) -> (state, scalars)`, already compiled,
             so that compilation counts in no member's cost. It consumes `state`.
+        compiled: The program behind it, whose first argument is the plan's loss.
         summarise: Updates the plan's summary in a state.
         gather: Makes a state readable by every process.
     """
@@ -70,8 +73,9 @@ class GroupStep:
         def stacked(leaf: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((layout.size, *leaf.shape), leaf.dtype)
 
-        def advance(*arguments: Any) -> tuple[State, Arrays]:
-            one = functools.partial(member_step, network, data, plan, step=arguments[-1])
+        def advance(loss: Partial, *arguments: Any) -> tuple[State, Arrays]:
+            traced = dataclasses.replace(plan, loss=loss)
+            one = functools.partial(member_step, network, data, traced, step=arguments[-1])
             return _over_members(one, layout.size)(*arguments[:-1])
 
         def summarise(state: State) -> State:
@@ -84,12 +88,14 @@ class GroupStep:
         by_member, by_both, replicated = layout.by_member, layout.by_both, layout.replicated
         jitted = jax.jit(
             advance,
-            in_shardings=(by_member, by_member, by_both, by_both, replicated),
+            in_shardings=(replicated, by_member, by_member, by_both, by_both, replicated),
             out_shardings=(by_member, replicated),
-            donate_argnums=0,
+            donate_argnums=1,
             compiler_options=compiler_options(),
         )
-        self.advance = jitted.lower(*arguments, np.int32(0)).compile()
+        loss = put(plan.loss if isinstance(plan.loss, Partial) else Partial(plan.loss), replicated)
+        self.compiled = jitted.lower(loss, *arguments, np.int32(0)).compile()
+        self.advance = functools.partial(self.compiled, loss)
         self.summarise = jax.jit(_over_members(summarise, layout.size), out_shardings=by_member)
         self.gather = jax.jit(lambda state: state, out_shardings=replicated)
 

@@ -192,7 +192,7 @@ class Trainer:
         limit = None if self.devices.group_size else placement.memory_limit()
         while True:
             step = compile_for(placement.balanced_group_size(members, most))
-            excess = placement.memory_needed(step.advance) / (_MEMORY_SHARE * limit) if limit else 0
+            excess = placement.memory_needed(step.compiled) / _MEMORY_SHARE / limit if limit else 0
             if excess <= 1 or step.members == 1:
                 return step
             most = int(step.members / excess)

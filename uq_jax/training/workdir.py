@@ -38,8 +38,8 @@ def open_training_workdir(
         "train": trainer.recipe,
         "method": {name: _settings(method) for name, method in methods.items()},
         "fingerprint": {
-            "model": _model_fingerprint(trainer.network),
-            "data": _data_fingerprint(trainer.data),
+            "model": model_fingerprint(trainer.network),
+            "data": data_fingerprint(trainer.data),
         },
     }
     unused = [f"method.{name}" for name in methods if not _has_stored(path, name)]
@@ -63,14 +63,14 @@ def _has_stored(path: Path, method: str) -> bool:
     return any(any(path.glob(pattern + end)) for pattern in patterns for end in ("", ".npy"))
 
 
-def _model_fingerprint(network: Network) -> str:
+def model_fingerprint(network: Network) -> str:
     """Covers the arrays' names and shapes and the dropout rates, but not the model's code."""
     shapes = sorted((name, leaf.shape) for name, leaf in named_leaves(network.shapes).items())
     rates = sorted((path, float(layer.rate)) for path, layer in network.layers(nnx.Dropout).items())
     return _digest(repr((shapes, rates)).encode())
 
 
-def _data_fingerprint(data: Dataset) -> str:
+def data_fingerprint(data: Dataset) -> str:
     """Covers every label, evenly spaced inputs and the augmentation's settings."""
     parts = [part for split in (data.train, data.validation, data.test) for part in _sample(split)]
     settings = flatten(data.augment, "augment").values()

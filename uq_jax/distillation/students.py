@@ -1,0 +1,153 @@
+"""Students, trained by the one loop with the teacher's passes inside their step."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from uq_jax.distillation.losses import attention_loss, hint_loss, response_loss
+from uq_jax.distillation.teacher import Teacher, logits_and_maps
+from uq_jax.distillation.teaching import Teaching
+from uq_jax.errors import InputError
+from uq_jax.methods import Members, Method
+from uq_jax.training import Batch, Cost, Network, Plan, Recipe, Trainer, Weights
+from uq_jax.training.network import Arrays
+from uq_jax.training.plan import batch_accuracy
+
+_RANDOMNESS = "student"
+
+
+@dataclasses.dataclass
+class Distillation(Method):
+    """A method for `train_ensemble` whose members are students of one teacher.
+
+    Student i has the same first weights, order of examples, augmentation and dropout however it is
+    taught, so that ways of teaching can be compared in pairs.
+
+    Attributes:
+        teacher: Who teaches.
+        teaching: How.
+        recipe: The students' own recipe, in place of the usual one.
+        name: Names the checkpoints.
+    """
+
+    teacher: Teacher
+    teaching: Teaching = dataclasses.field(default_factory=Teaching)
+    recipe: Recipe | None = None
+    _: dataclasses.KW_ONLY
+    name: str = "distillation"  # pyright: ignore[reportIncompatibleVariableOverride]
+
+    def check(self, trainer: Trainer) -> None:
+        self.teaching.check(f"{self.name}: ")
+        if self.recipe is not None:
+            self.recipe.check(f"{self.name}: recipe.")
+
+        def loss(teacher: Teacher, weights: Weights, batch: Batch) -> object:
+            key = jax.random.key(0)
+            weights = self._with_adapter(trainer, weights, key)
+            return student_loss(self.teaching, teacher, trainer.network, weights, batch, key)
+
+        try:
+            jax.eval_shape(loss, self.teacher, trainer.network.shapes, _abstract_batch(trainer))
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"The teacher must take the student's inputs: {reason}") from error
+
+    def plan(self, trainer: Trainer) -> Plan:
+        # As arguments of the step, a large teacher's weights stay out of the compiled program.
+        teacher = self.teacher if self.teaching.needs_teacher else None
+        loss = jax.tree_util.Partial(functools.partial(student_loss, self.teaching), teacher)
+        plan = trainer.ordinary_plan(self.recipe)
+        return dataclasses.replace(plan, loss=loss, randomness=_RANDOMNESS)
+
+    def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        def start(index: int) -> Weights:
+            key = trainer.named(_RANDOMNESS).key
+            weights = trainer.network.init(key("init", index))
+            return self._with_adapter(trainer, weights, key("adapter", index))
+
+        runs = trainer.train(self.plan(trainer), range(num_members), start)
+        costs = [run.cost() for run in runs]
+        return Members(
+            draw=lambda index, key: runs[index].weights(),
+            cost=lambda count: sum(costs[:count], Cost()),
+        )
+
+    def _with_adapter(self, trainer: Trainer, weights: Weights, key: Array) -> Weights:
+        """Hints train a layer from the student's channels to the teacher's, with the student."""
+        if not self.teaching.hint_weight:
+            return weights
+
+        def hinted_maps(teacher: Teacher, weights: Weights, batch: Batch) -> tuple[Array, Array]:
+            student = trainer.network.build(weights, jax.random.key(0))
+            _, maps = logits_and_maps(student, batch.inputs, with_maps=True)
+            return _hinted(maps, teacher.targets(batch, self.teaching).maps)
+
+        own, target = jax.eval_shape(hinted_maps, self.teacher, weights, _abstract_batch(trainer))
+        shape = own.shape[-1], target.shape[-1]
+        adapter = {
+            "_hint.kernel": jax.nn.initializers.lecun_uniform()(key, shape),
+            "_hint.scale": jnp.ones(shape[1:], jnp.float32),
+            "_hint.bias": jnp.zeros(shape[1:], jnp.float32),
+        }
+        return weights._replace(params=weights.params | adapter)
+
+
+def student_loss(
+    teaching: Teaching,
+    teacher: Teacher | None,
+    network: Network,
+    weights: Weights,
+    batch: Batch,
+    key: Array,
+) -> tuple[Array, tuple[Arrays, Arrays]]:
+    """A `Plan.loss`, given its first two arguments. The student sees the plain inputs."""
+    student = network.build(weights, key, training=True)
+    logits, maps = logits_and_maps(student, batch.inputs, teaching.needs_maps)
+    logits = logits.astype(jnp.float32)
+    labels = jax.nn.one_hot(batch.labels, logits.shape[-1])
+    labels = optax.smooth_labels(labels, teaching.label_smoothing)
+    terms = {"label": optax.softmax_cross_entropy(logits, labels).mean()}
+    if teacher is not None:
+        targets = teacher.targets(batch, teaching)
+        if teaching.response_weight:
+            terms["response"] = response_loss(logits, targets.logits, teaching.temperature)
+        if teaching.hint_weight:
+            own, target = _hinted(maps, targets.maps)
+            terms["hint"] = hint_loss(_adapt(weights.params, own), target)
+        if teaching.attention_weight:
+            by_stage = [attention_loss(own, _nearest(own, targets.maps)) for own in maps]
+            terms["attention"] = jnp.stack(by_stage).sum()
+    weighted = [getattr(teaching, f"{name}_weight") * term for name, term in terms.items()]
+    scalars = {f"{name}_loss": term for name, term in terms.items()}
+    scalars["accuracy"] = batch_accuracy(logits, batch.labels)
+    return jnp.stack(weighted).sum(), (network.stats_of(student), scalars)
+
+
+def _hinted(own: Sequence[Array], targets: Sequence[Array]) -> tuple[Array, Array]:
+    middle = own[len(own) // 2]
+    return middle, _nearest(middle, targets)
+
+
+def _nearest(own: Array, targets: Sequence[Array]) -> Array:
+    """The teacher's map whose height is nearest to that of the student's; of two, the deeper."""
+    return min(reversed(targets), key=lambda target: abs(math.log(target.shape[1] / own.shape[1])))
+
+
+def _adapt(params: Arrays, features: Array) -> Array:
+    """A 1×1 convolution, batch norm and ReLU. It only ever trains, so it keeps no statistics."""
+    features = jax.nn.standardize(features @ params["_hint.kernel"], axis=(0, 1, 2), epsilon=1e-5)
+    scale, bias = (params[f"_hint.{name}"][None, None, None] for name in ("scale", "bias"))
+    return jax.nn.relu(features * scale + bias)
+
+
+def _abstract_batch(trainer: Trainer) -> Batch:
+    shapes = ((2, *trainer.data.input_shape), jnp.float32), ((2,), jnp.int32)
+    return Batch._make(jax.ShapeDtypeStruct(*shape) for shape in shapes)

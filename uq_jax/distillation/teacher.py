@@ -1,0 +1,116 @@
+"""Trained networks that teach."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from uq_jax.distillation.oracle import reinforce
+from uq_jax.distillation.teaching import Teaching
+from uq_jax.errors import InputError
+from uq_jax.metrics.probabilities import ensemble_logits
+from uq_jax.training import Batch, Network, Weights
+from uq_jax.training.network import named_leaves
+
+
+class Targets(NamedTuple):
+    """What a teacher shows for one batch.
+
+    Attributes:
+        logits: `[M, B, C]`, of each member.
+        maps: The first member's feature maps, if the teaching needs them.
+    """
+
+    logits: Array
+    maps: list[Array]
+
+
+@jax.tree_util.register_pytree_node_class
+class Teacher:
+    """One trained network or an ensemble, always in eval mode. It is a pytree of their weights.
+
+    Args:
+        make_model: Builds the network from `rngs`.
+        members: Each network's weights, such as `ensemble.weights(i)`.
+    """
+
+    def __init__(
+        self, make_model: Callable[[nnx.Rngs], nnx.Module], members: Sequence[Weights]
+    ) -> None:
+        if not members or not all(isinstance(member, Weights) for member in members):
+            raise InputError("A teacher needs a list of weights, such as [ensemble.weights(0)].")
+        self.network, self.members = Network(make_model), tuple(members)
+
+    @classmethod
+    def from_model(cls, model: nnx.Module) -> Self:
+        """A teacher with a module's present weights."""
+        model = nnx.clone(model)
+        _, params, _, stats = nnx.split(model, nnx.Param, nnx.RngState, ...)
+        weights = Weights(named_leaves(params), named_leaves(stats))
+        return cls(lambda _: nnx.clone(model), [weights])
+
+    def with_members(self, members: Sequence[Weights]) -> Self:
+        """Other weights in the same network, so that what is compiled for it serves again."""
+        return self.tree_unflatten(self.network, members)
+
+    def models(self) -> list[Any]:
+        return [self.network.build(member, jax.random.key(0)) for member in self.members]
+
+    def seen(self, batch: Batch, gamma: Any) -> Array:
+        """The inputs as the oracle reinforces them, by the loss of the members' mixture."""
+
+        def mixture(inputs: Array) -> Array:
+            logits = [model(inputs) for model in self.models()]
+            return logits[0] if len(logits) == 1 else ensemble_logits(jnp.stack(logits))
+
+        return reinforce(mixture, batch.inputs, batch.labels, gamma)
+
+    def targets(self, batch: Batch, teaching: Teaching) -> Targets:
+        inputs = self.seen(batch, teaching.gamma) if teaching.gamma else batch.inputs
+        first, *others = self.models()
+        logits, maps = logits_and_maps(first, inputs, teaching.needs_maps)
+        # A Python loop, because a CPU runs convolutions far slower under vmap or scan.
+        logits = jnp.stack([logits, *(model(inputs) for model in others)]).astype(jnp.float32)
+        return Targets(raise_label(logits, batch.labels, teaching.logit_raise), maps)
+
+    def tree_flatten(self) -> tuple[tuple[Weights, ...], Network]:
+        return self.members, self.network
+
+    @classmethod
+    def tree_unflatten(cls, network: Network, members: Sequence[Weights]) -> Self:
+        teacher = object.__new__(cls)
+        teacher.network, teacher.members = network, tuple(members)
+        return teacher
+
+    def __repr__(self) -> str:
+        """A work directory records this, and so refuses to resume with another teacher."""
+        return f"Teacher({', '.join(map(fingerprint, self.members))})"
+
+
+def fingerprint(weights: Weights) -> str:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(weights):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()[:16]
+
+
+def logits_and_maps(model: Any, inputs: Array, with_maps: bool) -> tuple[Array, list[Array]]:
+    if not with_maps:
+        return model(inputs), []
+    if not (hasattr(model, "feature_maps") and hasattr(model, "classify")):
+        raise InputError(
+            f"Hints and attention need the stages of {type(model).__name__}. Give it the methods "
+            "feature_maps(inputs), a list of [B, H, W, C], and classify(last_map)."
+        )
+    maps = model.feature_maps(inputs)
+    return model.classify(maps[-1]), maps
+
+
+def raise_label(logits: Array, labels: Array, amount: Any) -> Array:
+    is_label = labels[:, None] == jnp.arange(logits.shape[-1])[None]
+    return logits + amount * jnp.broadcast_to(is_label, logits.shape)

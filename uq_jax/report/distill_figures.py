@@ -1,0 +1,119 @@
+"""The figures of a distillation study."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from uq_jax.plots.style import COLOURS, GUIDE, as_text, labelled_axes, series_style
+from uq_jax.report.distill_findings import SCRATCH, TEACHER, Outcome
+from uq_jax.report.page import Figure
+from uq_jax.report.panels import add_legend, panels
+
+_GAINS = {"accuracy": ("Accuracy less scratch, points", 100), "cll": ("CLL less scratch", 1)}
+_SPACES = {"logits": "logits", "features": "features", "tsne": "t-SNE of logits"}
+GROUPINGS = {"by class": "", "by superclass": "_superclass"}
+_MAX_EMBEDDINGS = 5
+
+
+class Embedding(NamedTuple):
+    points: np.ndarray
+    labels: np.ndarray
+
+
+def gains(outcome: Outcome) -> Figure:
+    names = [name for name in outcome.arms if name != SCRATCH]
+    figure, axes = panels(1, 2, (4.8, 0.9 + 0.28 * len(names)), sharey=True)
+    for ax, (metric, (label, unit)) in zip(axes.flat, _GAINS.items(), strict=True):
+        labelled_axes(ax, label, "").axvline(0, **GUIDE)
+        for place, name in enumerate(names):
+            value, lower, upper = unit * np.array(outcome.gain(name, SCRATCH, metric))
+            face = COLOURS[0] if name in outcome.chosen.values() else "white"
+            ax.hlines(place, lower, upper, color=COLOURS[0])
+            ax.plot(value, place, "o", color=COLOURS[0], markerfacecolor=face)
+    axes[0, 0].set_yticks(range(len(names)), names)
+    axes[0, 0].set_ylim(len(names) - 0.5, -0.5)
+    caption = (
+        "Each arm's gain over the scratch student on the test set, with its paired 95% interval. "
+        "Hollow points are settings that the validation set did not choose."
+    )
+    return Figure("gains", figure, caption)
+
+
+def targets_by_gamma(outcome: Outcome) -> Figure:
+    scores = {
+        kind["gamma"]: outcome.train[name]
+        for name, kind in outcome.targets.items()
+        if kind["size"] == 1 and not kind["logit_raise"]
+    }
+    shares = {
+        "target_accuracy": "Accuracy of the targets, %",
+        "target_ece": "ECE of the targets, %",
+    }
+    caption = (
+        "The oracle's targets on training examples. They were made with the true label, so this is "
+        "no model's performance. At γ = 0 the oracle is the plain teacher."
+    )
+    return Figure("targets_by_gamma", _by_gamma(scores, shares), caption)
+
+
+def students_by_gamma(outcome: Outcome) -> Figure:
+    scores = {
+        arm["gamma"]: {**outcome.test[name], **outcome.train[name]}
+        for name, arm in outcome.arms.items()
+        if arm["family"] in ("response", "oracle")
+    }
+    shares = {"accuracy": "Test accuracy, %", "ece": "Test ECE, %"}
+    caption = (
+        "The oracle's students, with 95% intervals; γ = 0 is plain distillation. The intervals of "
+        "accuracy share the luck of the test set, so judge differences by the paired ones above."
+    )
+    return Figure("students_by_gamma", _by_gamma(scores, shares), caption)
+
+
+def tsne(embeddings: Mapping[float, Embedding], class_names: Sequence[str]) -> Figure:
+    gammas = sorted(embeddings)
+    places = np.linspace(0, len(gammas) - 1, min(len(gammas), _MAX_EMBEDDINGS)).round()
+    figure, axes = panels(1, len(places), (2.6, 2.8))
+    for ax, place in zip(axes.flat, places.astype(int), strict=True):
+        points, labels = embeddings[gammas[place]]
+        colours = np.array(COLOURS)[labels % len(COLOURS)]
+        ax.scatter(*points.T, s=min(8, 5000 / len(labels)), c=colours, lw=0, rasterized=True)
+        ax.set(title=f"γ = {gammas[place]:g}", xticks=[], yticks=[], aspect="equal")
+    caption = f"t-SNE of the {TEACHER}'s logits on reinforced training examples, by true class."
+    if len(class_names) > len(COLOURS):
+        return Figure("tsne", figure, f"{caption} Colours repeat.")
+    handles = [Line2D([], [], color=c, marker="o", ls="") for c in COLOURS[: len(class_names)]]
+    figure.set_figheight(3.3)
+    columns, names = 1 + len(places), list(map(as_text, class_names))
+    figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
+    return Figure("tsne", figure, caption)
+
+
+def _by_gamma(scores: Mapping[float, Mapping[str, Any]], shares: Mapping[str, str]) -> Any:
+    """Two scores in percent, then the silhouettes. The values of γ are evenly spaced."""
+    gammas = sorted(scores)
+    measured = scores[gammas[0]]
+    groupings = {
+        name: end for name, end in GROUPINGS.items() if f"silhouette_logits{end}" in measured
+    }
+    spaces = {space: name for space, name in _SPACES.items() if f"silhouette_{space}" in measured}
+    styles = {name: series_style(index) for index, name in enumerate(spaces.values())}
+    figure, axes = panels(1, len(shares) + len(groupings), (2.9, 2.8))
+
+    def draw(ax: Axes, metric: str, label: str, unit: int, style: dict[str, Any]) -> None:
+        value, lower, upper = unit * np.array([scores[gamma][metric] for gamma in gammas]).T
+        places = np.arange(len(gammas))
+        labelled_axes(ax, "γ", label).set_xticks(places, [f"{gamma:g}" for gamma in gammas])
+        ax.plot(places, value, markersize=4, **style)
+        ax.vlines(places, lower, upper, color=style["color"], alpha=0.4)
+
+    for ax, (metric, label) in zip(axes.flat, shares.items(), strict=False):
+        draw(ax, metric, label, 100, {"color": "0.2", "marker": "o"})
+    for ax, (grouping, end) in zip(axes[0, len(shares) :], groupings.items(), strict=True):
+        for space, name in spaces.items():
+            draw(ax, f"silhouette_{space}{end}", f"Silhouette {grouping}", 1, styles[name])
+    add_legend(figure, styles)
+    return figure

@@ -1,0 +1,195 @@
+"""The distillation study: teach students in several ways, and compare them over paired seeds."""
+
+import dataclasses
+import os
+from dataclasses import field
+from pathlib import Path
+
+import pandas as pd
+
+from uq_jax.data import DataConfig, Dataset, load
+from uq_jax.distillation import Distillation, Teacher
+from uq_jax.distillation.quality import QualityConfig
+from uq_jax.errors import InputError
+from uq_jax.io import predictions
+from uq_jax.io.results import results_table, write_csv
+from uq_jax.methods import Method
+from uq_jax.methods.ensemble import check_methods, fit_ensemble
+from uq_jax.metrics.binning import check_num_bins
+from uq_jax.models import ModelConfig
+from uq_jax.report.distill import write_report
+from uq_jax.report.wording import counted
+from uq_jax.studies.compare_predictions import Entry, predict_and_store, splits_of
+from uq_jax.studies.distill_arms import WAYS, Arm, Ways, make_arms
+from uq_jax.studies.distill_quality import Examiner
+from uq_jax.studies.distill_rows import Scorer, count_parameters
+from uq_jax.studies.distill_teachers import (
+    MakeModel,
+    TeacherConfig,
+    Teachers,
+    find_teachers,
+    network_of,
+)
+from uq_jax.training import DeviceConfig, Recipe, Trainer, Weights, hosts
+from uq_jax.training.devices import describe_devices
+from uq_jax.training.recipe import require_counts
+from uq_jax.training.workdir import open_training_workdir
+
+__all__ = ["Arm", "Config", "QualityConfig", "TeacherConfig", "Ways", "run"]
+
+# These may change between runs. What is stored of an arm or a teacher has its own record.
+_FREE = ("arms", "ways", "teacher", "num_seeds", "quality", "num_bins", "devices", "data.data_dir")
+
+
+@dataclasses.dataclass
+class Config:
+    """Who teaches whom, and how.
+
+    Attributes:
+        data: The data set and its augmentation.
+        teacher: The teachers.
+        student: The students' network.
+        train: How each student is trained.
+        arms: Ways to teach, alone or joined as in `oracle+attention`, and your own `Arm` objects.
+        ways: The settings of the named ways.
+        num_seeds: Students in each arm. The i-th of every arm has the same luck.
+        quality: How knowledge is measured.
+        num_bins: For ECE.
+        seed: The same seed gives the same results.
+        devices: How the work is spread over devices and hosts.
+    """
+
+    data: DataConfig = field(default_factory=DataConfig)
+    teacher: TeacherConfig = field(default_factory=TeacherConfig)
+    student: ModelConfig = field(default_factory=lambda: ModelConfig(width=0.25, dropout=0.0))
+    train: Recipe = field(default_factory=lambda: Recipe(epochs=6))
+    arms: tuple[str | Arm, ...] = WAYS
+    ways: Ways = field(default_factory=Ways)
+    num_seeds: int = 3
+    quality: QualityConfig = field(default_factory=QualityConfig)
+    num_bins: int = 15
+    seed: int = 0
+    devices: DeviceConfig = field(default_factory=DeviceConfig)
+
+
+def run(
+    config: Config,
+    workdir: str | os.PathLike[str],
+    *,
+    make_teacher: MakeModel | None = None,
+    make_student: MakeModel | None = None,
+    data: Dataset | None = None,
+) -> None:
+    """Runs the study, or what `workdir` still lacks of it.
+
+    Args:
+        config: Who teaches whom, and how.
+        workdir: Gets the checkpoints, the predictions, `results.csv` and `report.html`.
+        make_teacher: Builds your own network from `rngs`, in place of `config.teacher.model`.
+        make_student: Likewise, in place of `config.student`.
+        data: Your own data set, in place of `config.data`.
+    """
+    workdir = Path(workdir).expanduser().resolve()
+    config.devices.join_hosts()
+    require_counts(num_seeds=config.num_seeds)
+    check_num_bins(config.num_bins)
+    config.teacher.check()
+    num_teachers = 1 if config.teacher.weights else config.teacher.num_members
+    arms = make_arms(config.arms, config.ways, num_teachers)
+    replaced = {"data": data is not None, "student": make_student is not None}
+    data = _checked(load(config.data) if data is None else data)
+    config.quality.check(data.num_classes)
+
+    teachers = find_teachers(config.teacher, data, make_teacher)
+    make_student, student_name = network_of(config.student, data, make_student)
+    shared = {"seed": config.seed, "devices": config.devices, "workdir": workdir}
+    of_students = Trainer(make_student, data, config.train, **shared)
+    of_teachers = Trainer(teachers.make_model, data, teachers.recipe, **shared)
+    untrained = Teacher(teachers.make_model, [of_teachers.network.shapes] * num_teachers)
+    check_methods(of_teachers, [])
+    check_methods(of_students, [_method(arm, untrained) for arm in arms])
+    about = _describe(config, teachers, of_teachers, student_name, of_students, num_teachers)
+    if hosts.is_first():
+        print("\n".join(f"{label}: {text}" for label, text in about.items()), flush=True)
+
+    fields = {name: value for name, value in vars(config).items() if not replaced.get(name)}
+    fields |= {"arms": [arm.name for arm in arms], "teachers": teachers.record()}
+    settings = {arm.name: arm for arm in arms}
+    with open_training_workdir(workdir, "distill", of_students, settings, fields, _FREE):
+        hosts.on_first(lambda: _save_labels(workdir, data))
+        teacher = untrained.with_members(_train(of_teachers, teachers, num_teachers, workdir))
+        examiner = Examiner(of_students, make_student, config.quality, config.num_bins)
+        examiner.examine_targets(teacher, arms)
+        for arm in arms:
+            students = _train(of_students, _method(arm, teacher), config.num_seeds, workdir)
+            examiner.examine_students(arm, students)
+        if hosts.is_first():
+            parameters = count_parameters(of_teachers), count_parameters(of_students)
+            scorer = Scorer(workdir, arms, config.num_seeds, num_teachers, config.num_bins)
+            results = results_table([*scorer.rows(*parameters), *examiner.rows])
+            _publish(workdir, results, scorer.differences(), examiner, data, about)
+
+
+def _checked(data: Dataset) -> Dataset:
+    if not isinstance(data, Dataset) or len(data.test) == 0:
+        raise InputError("distill needs a test set. Make data with from_arrays(train, test).")
+    return data
+
+
+def _method(arm: Arm, teacher: Teacher) -> Distillation:
+    teacher = teacher.with_members(teacher.members[: arm.num_teachers])
+    return Distillation(teacher, arm.teaching, arm.recipe, name=arm.name)
+
+
+def _train(trainer: Trainer, method: Method, count: int, workdir: Path) -> list[Weights]:
+    """Trains `count` networks, stores their predictions on plain inputs, and returns them."""
+    ensemble = fit_ensemble(trainer, method, count)
+    predict_and_store(trainer, Entry(method, count, 1, {method.name: 0}), workdir)
+    return [ensemble.weights(index) for index in range(count)]
+
+
+def _save_labels(workdir: Path, data: Dataset) -> None:
+    for name, split in splits_of(data).items():
+        predictions.save_labels(workdir, name, split.labels)
+
+
+def _publish(
+    workdir: Path,
+    results: pd.DataFrame,
+    differences: pd.DataFrame,
+    examiner: Examiner,
+    data: Dataset,
+    about: dict[str, str],
+) -> None:
+    write_csv(workdir / "results.csv", results)
+    write_csv(workdir / "differences.csv", differences)
+    about = {**about, "Knowledge quality": examiner.describe()}
+    summary = write_report(
+        workdir, results, differences, examiner.embeddings, data.class_names, data.name, about
+    )
+    print(f"\n{summary}\n\nReport: {workdir / 'report.html'}")
+
+
+def _describe(
+    config: Config,
+    teachers: Teachers,
+    of_teachers: Trainer,
+    student: str,
+    of_students: Trainer,
+    num_teachers: int,
+) -> dict[str, str]:
+    data, origin = of_students.data, "loaded from a file"
+    if teachers.recipe is not None:
+        origin = f"trained for {counted(teachers.recipe.epochs, 'epoch')}"
+        origin += " by an earlier comparison" * bool(teachers.loaded)
+    return {
+        "Data": f"{data.name}, {len(data.train):,} training, {len(data.validation):,} validation "
+        f"and {len(data.test):,} test examples",
+        "Teacher": f"{teachers.network_name}, {count_parameters(of_teachers):,} "
+        f"parameters; {counted(num_teachers, 'network')}, {origin}",
+        "Student": f"{student}, {count_parameters(of_students):,} parameters",
+        "Training": f"{counted(config.train.epochs, 'epoch')}, "
+        f"batch size {of_students.batch_size}, {counted(config.num_seeds, 'student')} in each arm, "
+        f"seed {config.seed}",
+        "Device": describe_devices(),
+    }

@@ -1,0 +1,140 @@
+"""The arms of a distillation study: from names such as `oracle+attention` to ways of teaching."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from uq_jax.distillation import Teaching
+from uq_jax.errors import InputError
+from uq_jax.report.distill_findings import ENSEMBLE, SCRATCH, TEACHER
+from uq_jax.training import Recipe
+
+WAYS = (
+    SCRATCH,
+    "label_smoothing",
+    "response",
+    "hints",
+    "attention",
+    "ensemble",
+    "raised_logit",
+    "oracle",
+)
+_RESPONDING = {"response", "ensemble", "raised_logit", "oracle"}
+
+
+@dataclasses.dataclass
+class Ways:
+    """The settings of the named ways to teach.
+
+    Every way that matches responses shares the first three, so that only its targets differ.
+
+    Attributes:
+        label_weight: Of the cross-entropy, beside the response loss. Without that it is 1.
+        response_weight: Of the response loss.
+        temperature: At which responses are compared.
+        hint_weight: For `hints`.
+        attention_weight: For `attention`.
+        label_smoothing: For `label_smoothing`.
+        logit_raises: `raised_logit` tries each, and the validation set chooses.
+        gammas: Likewise for `oracle`. They are per example: the paper's divided by 64.
+    """
+
+    label_weight: float = 1.0
+    response_weight: float = 1.0
+    temperature: float = 2.0
+    hint_weight: float = 100.0
+    attention_weight: float = 1000.0
+    label_smoothing: float = 0.1
+    logit_raises: tuple[float, ...] = (0.5, 2.0)
+    gammas: tuple[float, ...] = (0.03, 0.1, 0.3)
+
+
+@dataclasses.dataclass
+class Arm:
+    """One way to teach, with all its settings.
+
+    Attributes:
+        name: Names its files and its rows.
+        teaching: The terms of the loss.
+        num_teachers: It learns from the ensemble of this many teachers.
+        recipe: In place of the students' usual one.
+        family: Of the arms that share one, the validation set chooses the best.
+    """
+
+    name: str
+    teaching: Teaching
+    num_teachers: int = 1
+    recipe: Recipe | None = None
+    family: str = ""
+
+
+def make_arms(listed: Sequence[str | Arm], ways: Ways, num_teachers: int) -> list[Arm]:
+    """The scratch student is the yardstick, so it comes first whether it is listed or not."""
+    listed = listed.split(",") if isinstance(listed, str) else listed
+    arms = []
+    for entry in listed:
+        arms += [entry] if isinstance(entry, Arm) else _expand(entry, ways, num_teachers)
+    scratch = [arm for arm in arms if arm.name == SCRATCH] or _expand(SCRATCH, ways, 1)
+    arms = [*scratch, *(arm for arm in arms if arm.name != SCRATCH)]
+    names = [TEACHER, ENSEMBLE, "labels", *(arm.name for arm in arms)]
+    for arm in arms:
+        if not re.fullmatch(r"[a-z][a-z0-9_+.-]*", arm.name) or names.count(arm.name) > 1:
+            raise InputError(
+                f"An arm is named {arm.name!r}. Give each its own name, of lower-case letters, "
+                f"digits and _, and none of {', '.join(names[:3])}."
+            )
+        if not 1 <= arm.num_teachers <= num_teachers:
+            raise InputError(
+                f"{arm.name} has num_teachers={arm.num_teachers}. Give 1 to {num_teachers}."
+            )
+        arm.teaching.check(f"{arm.name}: ")
+    return [dataclasses.replace(arm, family=arm.family or arm.name) for arm in arms]
+
+
+def _expand(family: str, ways: Ways, num_teachers: int) -> list[Arm]:
+    parts = set(family.split("+"))
+    if unknown := sorted(parts - set(WAYS)):
+        raise InputError(
+            f"arms has the unknown way {unknown[0]!r}. Choose from {', '.join(WAYS)}, "
+            "or join several with +."
+        )
+    if "ensemble" in parts and num_teachers < 2:
+        raise InputError(
+            f"{family} needs several teachers. Raise teacher.num_members, give no teacher.weights, "
+            "or leave it out of arms."
+        )
+    responding = bool(parts & _RESPONDING)
+    teaching = Teaching(
+        label_weight=ways.label_weight if responding else 1.0,
+        response_weight=ways.response_weight if responding else 0.0,
+        temperature=ways.temperature if responding else 1.0,
+        hint_weight=ways.hint_weight if "hints" in parts else 0.0,
+        attention_weight=ways.attention_weight if "attention" in parts else 0.0,
+        label_smoothing=ways.label_smoothing if "label_smoothing" in parts else 0.0,
+    )
+    swept = {"oracle": "gamma", "raised_logit": "logit_raise"}
+    sweeps = {field: _sweep(ways, f"{field}s") for way, field in swept.items() if way in parts}
+    return [
+        Arm(
+            name="_".join([family, *map(repr, values)]),
+            teaching=dataclasses.replace(teaching, **dict(zip(sweeps, values, strict=True))),
+            num_teachers=num_teachers if "ensemble" in parts else 1,
+            family=family,
+        )
+        for values in itertools.product(*sweeps.values())
+    ]
+
+
+def _sweep(ways: Ways, field: str) -> list[Any]:
+    given = getattr(ways, field)
+    try:
+        values = np.unique(np.asarray(given, float))
+    except (TypeError, ValueError):
+        values = np.zeros(0)
+    if not (values.size and (values > 0).all()):
+        raise InputError(f"ways.{field}={given} cannot be used. Give numbers above 0: '(0.1,1)'.")
+    return values.tolist()

@@ -1,0 +1,147 @@
+"""Where a study's teachers come from: its own training, a `compare` run, or a file."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import field
+from pathlib import Path
+from typing import Any
+
+import jax
+from flax import nnx
+
+from uq_jax import models
+from uq_jax.data import Dataset
+from uq_jax.distillation import Teacher
+from uq_jax.distillation.teacher import fingerprint
+from uq_jax.errors import InputError
+from uq_jax.io.workdir import read_record
+from uq_jax.methods import Members, Method
+from uq_jax.report.distill_findings import TEACHER
+from uq_jax.training import Cost, Network, Recipe, Trainer, Weights
+from uq_jax.training.checkpoints import DiskStore
+from uq_jax.training.network import fill_leaves
+from uq_jax.training.recipe import require_counts
+from uq_jax.training.trainer import REFERENCE
+from uq_jax.training.workdir import data_fingerprint, model_fingerprint
+
+MakeModel = Callable[[nnx.Rngs], nnx.Module]
+
+
+@dataclasses.dataclass
+class TeacherConfig:
+    """The teachers. The first of them teaches alone, except in the ensemble's arms.
+
+    Attributes:
+        model: Their network.
+        train: How they are trained.
+        num_members: How many make up the ensemble.
+        workdir: A `compare` run on the same data, whose deep ensemble teaches. It is only read,
+            and it gives the network and the recipe.
+        weights: A safetensors file with PyTorch's names, for a single teacher of `model`.
+    """
+
+    model: models.ModelConfig = field(default_factory=models.ModelConfig)
+    train: Recipe = field(default_factory=Recipe)
+    num_members: int = 3
+    workdir: str = ""
+    weights: str = ""
+
+    def check(self) -> None:
+        require_counts("teacher.", num_members=self.num_members)
+        self.train.check("teacher.train.")
+        if self.workdir and self.weights:
+            raise InputError("teacher.workdir and teacher.weights are both set. Give one.")
+
+
+@dataclasses.dataclass
+class Teachers(Method):
+    """The teachers as an ensemble to score. They are trained here unless they were `loaded`."""
+
+    name = TEACHER
+
+    make_model: MakeModel
+    network_name: str
+    recipe: Recipe | None
+    loaded: list[tuple[Weights, Cost]] = field(default_factory=list)
+
+    def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        members = self.loaded
+        if not members:
+            runs = trainer.train(trainer.ordinary_plan(), range(num_members))
+            members = [(run.weights(), run.cost()) for run in runs]
+        return Members(
+            draw=lambda index, key: members[index][0],
+            cost=lambda count: sum((cost for _, cost in members[:count]), Cost()),
+        )
+
+    def record(self) -> dict[str, Any]:
+        """What the students depend on, for the work directory to hold fixed."""
+        return {
+            "origin": "loaded" if self.loaded else "trained",
+            "train": self.recipe,
+            "fingerprint": model_fingerprint(Network(self.make_model)),
+            "member": {index: fingerprint(each[0]) for index, each in enumerate(self.loaded)},
+        }
+
+
+def find_teachers(config: TeacherConfig, data: Dataset, make_model: MakeModel | None) -> Teachers:
+    """Reads whatever is stored, so that a wrong path is refused before any training."""
+    if config.workdir:
+        return _from_comparison(Path(config.workdir).expanduser(), config, data, make_model)
+    make_model, name = network_of(config.model, data, make_model)
+    if not config.weights:
+        return Teachers(make_model, name, config.train)
+    key, network = jax.random.key(0), Network(make_model)
+    model = network.build(network.init(key), key)
+    models.load_weights(model, config.weights)
+    return Teachers(make_model, name, None, [(Teacher.from_model(model).members[0], Cost())])
+
+
+def network_of(
+    config: models.ModelConfig, data: Dataset, own: MakeModel | None
+) -> tuple[MakeModel, str]:
+    """How to build a network, and what to call it."""
+    if own is not None:
+        return own, "your own"
+    name = config.name if config.width == 1 else f"{config.name} at width {config.width:g}"
+    return functools.partial(models.build, config, data.input_shape, data.num_classes), name
+
+
+def _from_comparison(
+    path: Path, config: TeacherConfig, data: Dataset, make_model: MakeModel | None
+) -> Teachers:
+    record = read_record(path)
+    stored = record["config"]
+    if record["study"] not in ("compare", "train_ensemble"):
+        raise InputError(f"teacher.workdir={path} belongs to {record['study']}. Give compare's.")
+    # With other splits, its networks may have been trained on what is held out here.
+    if stored["fingerprint.data"] != data_fingerprint(data):
+        raise InputError(
+            f"The ensemble in {path} saw other data, splits or augmentation. "
+            "Give the data settings of its config.json."
+        )
+    if make_model is None and "model.name" not in stored:
+        raise InputError(f"The ensemble in {path} is of your own network. Give make_teacher.")
+    make_model, name = network_of(_section(stored, "model", models.ModelConfig), data, make_model)
+    network, recipe = Network(make_model), _section(stored, "train", Recipe)
+    if stored["fingerprint.model"] != model_fingerprint(network):
+        raise InputError(f"The ensemble in {path} is of another network. Give the same one.")
+
+    store, members = DiskStore(path / "checkpoints"), []
+    last_step = recipe.epochs * max(len(data.train) // recipe.batch_size, 1)
+    for index in range(config.num_members):
+        arrays = store.load(f"{REFERENCE}/train/{index}/{last_step}")
+        if arrays is None:
+            raise InputError(
+                f"teacher.num_members is {config.num_members}, but {path} has {index} finished. "
+                "Lower it, or let compare train more."
+            )
+        cost = Cost(recipe.epochs, float(arrays["seconds"]))
+        members.append((fill_leaves(network.shapes, arrays), cost))
+    return Teachers(make_model, name, recipe, members)
+
+
+def _section(stored: dict[str, Any], name: str, kind: Any) -> Any:
+    keys = {entry.name: f"{name}.{entry.name}" for entry in dataclasses.fields(kind)}
+    return kind(**{attribute: stored[key] for attribute, key in keys.items() if key in stored})
