@@ -36,7 +36,7 @@ class VectorScaling(Calibrator):
 
 @calibrator
 class Dirichlet(Calibrator):
-    """`weight @ log p + bias`. A probability of 0 enters as `log_floor`, the least one fitted on."""
+    """`weight @ log p + bias`. A probability of 0 enters as `log_floor`, the least fitted on."""
 
     kind = "dirichlet"
     weight: Array
@@ -93,8 +93,8 @@ def fit_dirichlet(
     """A matrix on the log-probabilities, by NLL with ODIR. It can change predictions.
 
     Args:
-        penalty: Weighs the mean square of the off-diagonal weights. By default it falls from 100 C^2
-            in steps of ten while the NLL of a held-out fifth of the examples improves.
+        penalty: Weighs the mean square of the off-diagonal weights. By default it falls from
+            100 C^2 in steps of ten while the NLL of a held-out fifth of the examples improves.
         bias_penalty: Weighs the mean square of the biases.
 
     Reference:
@@ -120,9 +120,8 @@ def fit_dirichlet(
             model = build(params)
             off_diagonal = jnp.where(diagonal, 0, model.weight**2).sum() / (classes * (classes - 1))
             odir = penalty * off_diagonal + bias_penalty * (model.bias**2).mean()
-            return (
-                _nll(model._of_features(features), labels, subset) + odir + _prior(params, subset)
-            )
+            nll = _nll(model._of_features(features), labels, subset)
+            return nll + odir + _prior(params, subset)
 
         return build(_minimise(loss, jnp.zeros((classes + 1, classes), jnp.float32)))
 
@@ -130,9 +129,8 @@ def fit_dirichlet(
         held_out = where & (jnp.cumsum(where) % 5 == 0)
         return _nll(fit(penalty, where & ~held_out)._of_features(features), labels, held_out)
 
-    result = fit(
-        _weaken(held_out_nll, 100 * classes**2) if penalty is None else jnp.float32(penalty), where
-    )
+    chosen = _weaken(held_out_nll, 100 * classes**2) if penalty is None else jnp.float32(penalty)
+    result = fit(chosen, where)
     deficit = split_at_label(logits, labels).deficit
     return jax.tree.map(lambda leaf: unless_spoiled(leaf, deficit, where), result)
 
@@ -161,9 +159,8 @@ def _features(logits: Array, log_floor: Array) -> Array:
 
 
 def _nll(logits: Array, labels: Array, where: Array) -> Array:
-    return -jnp.where(where, pick(log_softmax(logits), labels), 0).sum() / jnp.maximum(
-        where.sum(), 1
-    )
+    log_likelihood = jnp.where(where, pick(log_softmax(logits), labels), 0)
+    return -log_likelihood.sum() / jnp.maximum(where.sum(), 1)
 
 
 def _prior(params: Array, where: Array) -> Array:

@@ -34,7 +34,7 @@ class _Search(NamedTuple):
 
 
 def fit_beta(
-    rows: Rows, where: Array, start: Array, *, squares: bool = False, max_strain: float = 1.0
+    rows: Rows, where: Array, start: Array, *, squares: bool = False, max_strain: float = 0.7
 ) -> Fit:
     """Expands at `start`, and again within a bracket until the polynomial holds the optimum.
 

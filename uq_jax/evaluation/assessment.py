@@ -11,7 +11,7 @@ from jax import Array
 
 from uq_jax.evaluation.bootstrap import resampled_means
 from uq_jax.evaluation.catalogue import DEFAULT_METRICS, OF_MEMBERS, Request
-from uq_jax.evaluation.diagnostics import diagrams, final_scores
+from uq_jax.evaluation.diagnostics import diagrams, final_scores, sweeps
 from uq_jax.evaluation.growth import Scores, Task, empty_ensemble, grow
 
 # The probability at which the command line scores a label that the model ruled out.
@@ -33,7 +33,8 @@ class Assessment(NamedTuple):
         final: At the full size only: a value, or a value with its two bounds.
         draws: `[B, sizes]` over bootstrap resamples, which all models share. The last column is
             the full size.
-        diagrams: The arrays behind the figures, for the first run at its full size.
+        diagrams: The arrays behind the figures, at the full size. All but the sweeps of ECE and
+            TACE show the first run.
     """
 
     curve: dict[str, Any]
@@ -61,17 +62,19 @@ def assess(
             scores, full_size = _grow_in_order(members, order, task, request, on_member)
             total = scores if total is None else jax.tree.map(np.add, total, scores)
             if index == 0:  # The full ensemble is the same in every order.
-                finals.append(jax.device_get(final_scores(*full_size, num_bins)))
+                overall, ranked = jax.device_get(final_scores(*full_size, num_bins))
+                finals.append((overall, ranked, jax.device_get(sweeps(*full_size[:2], num_bins))))
                 last_clls.append(scores.overall["cll"][-1])
                 drawn = drawn or jax.device_get(diagrams(*full_size, num_bins))
             del full_size
 
     curve, by_example = jax.tree.map(lambda sums: sums / (len(runs) * len(orders)), total)
-    final, ranked = jax.tree.map(lambda *values: np.mean(values, axis=0), *finals)
+    final, ranked, swept = jax.tree.map(lambda *values: np.mean(values, axis=0), *finals)
+    final["tace"] = swept.pop("tace")
     if len(runs) > 1:
         final["cll_sd_over_repeats"] = np.std(last_clls, ddof=1)
     by_example |= {name: values[None] for name, values in ranked.items()}
-    return Assessment(curve, final, _bootstrap(by_example, task.where), drawn)
+    return Assessment(curve, final, _bootstrap(by_example, task.where), drawn | swept)
 
 
 def _grow_in_order(

@@ -43,7 +43,7 @@ class Comparison:
         return jax.device_get(_percentiles(value, a.draws[metric][:, -1] - b.draws[metric][:, -1]))
 
     def verdict(self, name: str, baseline: str, metric: str) -> int:
-        """1 if the model is better than the baseline, -1 if worse, 0 if the examples cannot tell."""
+        """1 if the model beats the baseline, -1 if worse, 0 if the examples cannot tell."""
         _, lower, upper = self.difference(name, baseline, metric)
         # Copies of one model differ by rounding, and always in the same direction.
         rounding = 1e-6 * abs(self.models[baseline].curve[metric][-1])

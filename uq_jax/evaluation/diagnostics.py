@@ -13,7 +13,7 @@ from uq_jax.evaluation.growth import Task
 from uq_jax.evaluation.held_out import HeldOut
 from uq_jax.metrics import accuracy_confidence_curve, accuracy_rejection_curve
 from uq_jax.metrics.binning import Bins, bin_sums, expected_error
-from uq_jax.metrics.classwise import class_reliability_bins, tace
+from uq_jax.metrics.classwise import TACE_THRESHOLD, class_reliability_bins, tace
 from uq_jax.metrics.outcomes import Outcomes, as_outcomes
 
 SWEPT_BINS = (5, 15, 50, 100)
@@ -27,7 +27,6 @@ _METRICS = (
     "squared_calibration_error",
     "sce",
     "ace",
-    "tace",
     "misclassification_auroc",
     "misclassification_aupr",
 )
@@ -62,26 +61,42 @@ def diagrams(logits: Array, task: Task, held_out: HeldOut, num_bins: int) -> dic
     raw = as_outcomes(logits, labels, None)[0]
     scaled = jax.tree.map(lambda values: values[0], held_out.outcomes)
 
-    def top_bins(outcomes: Outcomes, num_bins: int) -> Bins:
+    def top_bins(outcomes: Outcomes) -> Bins:
         return bin_sums(outcomes.confidence, outcomes.correct, where, num_bins, "width")
 
-    def swept_tace(num_bins: int = num_bins, threshold: Array | float = 1e-3) -> Array:
-        return tace(logits, labels, num_bins=num_bins, threshold=threshold, where=where)
-
     binned = {
-        "raw": top_bins(raw, num_bins),
-        "scaled": top_bins(scaled, num_bins),
+        "raw": top_bins(raw),
+        "scaled": top_bins(scaled),
         "class": class_reliability_bins(logits, labels, num_bins=CLASS_BINS, where=where),
     }
     shown = jnp.ceil(jnp.linspace(0.01, 1, _CURVE_POINTS) * where.sum()).astype(int) - 1
-    thresholds = jnp.array(SWEPT_THRESHOLDS, jnp.float32)
     return {
         **{f"{name}_{k}": v for name, bins in binned.items() for k, v in bins._asdict().items()},
         "rejection": jnp.stack(accuracy_rejection_curve(logits, labels, where=where))[:, shown],
         "confidence": jnp.stack(accuracy_confidence_curve(logits, labels, where=where)),
-        "ece_by_bins": jnp.stack([expected_error(top_bins(raw, bins)) for bins in SWEPT_BINS]),
-        "tace_by_bins": jnp.stack([swept_tace(bins) for bins in SWEPT_BINS]),
-        "tace_by_threshold": lax.map(lambda threshold: swept_tace(threshold=threshold), thresholds),
+    }
+
+
+@functools.partial(jax.jit, static_argnames="num_bins")
+def sweeps(logits: Array, task: Task, num_bins: int) -> dict[str, Array]:
+    """Raw ECE and TACE as their settings change."""
+    labels, where = task.labels, task.where
+    raw = as_outcomes(logits, labels, None)[0]
+
+    def ece(bins: int) -> Array:
+        return expected_error(bin_sums(raw.confidence, raw.correct, where, bins, "width"))
+
+    def swept_tace(bins: int = num_bins, threshold: Array | float = TACE_THRESHOLD) -> Array:
+        return tace(logits, labels, num_bins=bins, threshold=threshold, where=where)
+
+    thresholds = jnp.array(SWEPT_THRESHOLDS, jnp.float32)
+    by_threshold = lax.map(lambda threshold: swept_tace(threshold=threshold), thresholds)
+    usual = by_threshold[SWEPT_THRESHOLDS.index(TACE_THRESHOLD)]
+    return {
+        "tace": usual,
+        "ece_by_bins": jnp.stack([ece(bins) for bins in SWEPT_BINS]),
+        "tace_by_bins": jnp.stack([usual if b == num_bins else swept_tace(b) for b in SWEPT_BINS]),
+        "tace_by_threshold": by_threshold,
     }
 
 

@@ -39,9 +39,8 @@ def are_probabilities(scores: np.ndarray) -> bool:
 
 def other_flag(flag: str, probs: bool) -> str:
     given, other = ("probs", "logits") if probs else ("logits", "probs")
-    if given not in flag:
-        return f"{flag} takes the same kind as the other predictions, here --{given}"
-    return f"{'If they are logits, pass' if probs else 'Pass'} them as {flag.replace(given, other)}"
+    cure = f"as {flag.replace(given, other)}" if given in flag else f"with {flag}_as={other}"
+    return f"{'If they are logits, pass' if probs else 'Pass'} them {cure}"
 
 
 def as_logits(scores: np.ndarray, *, probs: bool) -> np.ndarray:

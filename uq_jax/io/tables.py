@@ -24,12 +24,14 @@ class Column:
         position: Its place in the file, counted from 1.
         cells: `[N]` values as they were read, numbers or text.
         numbers: `[N]` floats, NaN for a cell that is not a number.
+        has_gaps: Whether empty rows were skipped above the last one.
     """
 
     name: str | None
     position: int
     cells: np.ndarray
     numbers: np.ndarray
+    has_gaps: bool = False
 
     def __str__(self) -> str:
         return f"column {self.name!r}" if self.name else f"column {self.position}"
@@ -103,7 +105,7 @@ def _read_text(path: Path) -> list[Column]:
 
     filled = frame.notna().to_numpy()
     kept_rows = np.flatnonzero(filled.any(axis=1))
-    if kept_rows[-1] >= len(kept_rows):
+    if has_gaps := bool(kept_rows[-1] >= len(kept_rows)):
         logging.warning("%s: skipped empty rows, which is also how pandas writes NaN.", path)
     frame = frame.iloc[kept_rows]
     names = layout.header or [None] * layout.width
@@ -112,7 +114,9 @@ def _read_text(path: Path) -> list[Column]:
     # An empty column between others stays: it may be a class whose scores are all NaN.
     used = np.flatnonzero(filled.any(axis=0))
     return [
-        _column(name, index + 1, frame[index], layout.decimal)
+        dataclasses.replace(
+            _column(name, index + 1, frame[index], layout.decimal), has_gaps=has_gaps
+        )
         for index, name in enumerate(names)
         if name or index in used or (name is None and used[0] < index < used[-1])
     ]

@@ -45,6 +45,7 @@ class Predictions:
         class_names: The heading of each class's column, if the file has them.
         labels: `[N]` labels as the file has them, if it does. `read_labels` checks them.
         row_ids: `[N]` values of the file's index or id column, if it has one.
+        has_gaps: Whether empty rows were skipped, so that later rows have moved up.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Predictions:
     class_names: tuple[str, ...] | None = None
     labels: np.ndarray | None = None
     row_ids: np.ndarray | None = None
+    has_gaps: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +65,7 @@ class _File:
     class_names: tuple[str, ...] | None
     labels: np.ndarray | None
     row_ids: np.ndarray | None = None
+    has_gaps: bool = False
 
 
 def read_predictions(
@@ -115,7 +118,7 @@ def read_predictions(
     if labels is not None and first.class_names and class_names != first.class_names:
         labels = _renumber(labels, first.class_names)
     members = Members((len(readers), shape[0], max(shape[1], 2)), readers)
-    return Predictions(location.name, members, class_names, labels, first.row_ids)
+    return Predictions(location.name, members, class_names, labels, first.row_ids, first.has_gaps)
 
 
 def check_same_row_order(ids: np.ndarray | None, other_ids: np.ndarray | None, other: str) -> None:
@@ -131,8 +134,10 @@ def check_same_row_order(ids: np.ndarray | None, other_ids: np.ndarray | None, o
 
 def _open_file(path: Path, key: str | None, probs: bool) -> _File:
     if is_table(path):
-        roles = assign_roles(read_table(path), key, probs=probs)
-        return _File(1, lambda _: roles.scores, roles.class_names, roles.labels, roles.row_ids)
+        columns = read_table(path)
+        roles = assign_roles(columns, key, probs=probs)
+        extras = roles.class_names, roles.labels, roles.row_ids
+        return _File(1, lambda _: roles.scores, *extras, columns[0].has_gaps)
 
     arrays = open_arrays(path)
     label_keys = [name for name in arrays if is_label_name(name)]

@@ -33,7 +33,7 @@ def map_rows(function: Callable[..., T], matrix: Array, *others: Any) -> T:
             lambda x, y: lax.dynamic_update_slice_in_dim(x, y, start, 0), results, part
         )
 
-    # Inside `shard_map`, the results must vary over the same devices as the arguments from the start.
+    # Inside `shard_map`, the results must vary over the arguments' devices from the start.
     like = matrix[0, 0]
     shapes = jax.eval_shape(function, *arguments)
     blank = jax.tree.map(lambda leaf: jnp.zeros_like(like, leaf.dtype, leaf.shape), shapes)

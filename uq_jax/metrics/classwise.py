@@ -8,6 +8,8 @@ from uq_jax.metrics.binning import EDGE_TOLERANCE, Bins, absolute_gap, bin_sums,
 from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.inputs import as_examples, as_mask, check_choice, compiled
 
+TACE_THRESHOLD = 1e-3
+
 
 @compiled
 def class_reliability_bins(
@@ -71,7 +73,7 @@ def tace(
     labels: ArrayLike,
     *,
     num_bins: int = 15,
-    threshold: ArrayLike = 1e-3,
+    threshold: ArrayLike = TACE_THRESHOLD,
     convention: str = "ashukha_paper",
     where: ArrayLike | None = None,
 ) -> Array:

@@ -81,7 +81,8 @@ def _finding(test: Mapping[str, Scores], kind: str, named: bool, validated: bool
         changed = round(own["changed_predictions"][0])
         accuracy = "changes no prediction"
         if changed:
-            accuracy = f"changes {counted(changed, 'prediction')}, and accuracy by {in_words(change)} points"
+            predictions = counted(changed, "prediction")
+            accuracy = f"changes {predictions}, and accuracy by {in_words(change)} points"
         sentences = [
             f"Saved {kind}, {reason}. It takes NLL from {number('nll', test['none']['nll'][0])} to "
             f"{number('nll', own['nll'][0])}, a change of {in_words(gain)}, and {accuracy}."

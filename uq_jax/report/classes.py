@@ -46,8 +46,8 @@ def class_section(comparison: Comparison, class_names: Sequence[str]) -> list[Bl
     introduction = (
         "For each band of a class's raw probability: the mean probability that the model gave, "
         "how often it really was that class, the 95% Wilson interval of that, and the number of "
-        "examples. An asterisk marks a prediction outside the interval; by chance, one in twenty is. "
-        "class_reliability.csv has every row."
+        "examples. An asterisk marks a prediction outside the interval; by chance, one in twenty "
+        "is. class_reliability.csv has every row."
     )
     tables = [_band_table(name, model, class_names) for name, model in comparison.models.items()]
     if len(class_names) == 2:

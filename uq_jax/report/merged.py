@@ -65,7 +65,8 @@ def latex_table(runs: Mapping[str, Run]) -> str:
 def write_report(workdir: Path, runs: Mapping[str, Run], about: Mapping[str, str]) -> str:
     """Writes the page, and returns its table for the terminal."""
     table = _table(runs)
-    finding = f"{counted(len(table.rows), 'method')} in {counted(len(runs), 'run')}, each at its full size."
+    methods = counted(len(table.rows), "method")
+    finding = f"{methods} in {counted(len(runs), 'run')}, each at its full size."
     note = (
         "Small figures are 95% bootstrap intervals over each run's test examples. DEE counts the "
         "networks of a run's own deep ensemble. table.csv and table.tex hold this table."

@@ -63,7 +63,7 @@ class Config:
 
 
 def run(config: Config, workdir: str | os.PathLike[str]) -> None:
-    """Writes `calibrator.safetensors`, `results.csv`, `report.html` and, to apply, `calibrated/`."""
+    """Writes `calibrator.safetensors`, `results.csv`, `report.html` and any `calibrated/`."""
     check_num_bins(config.num_bins)
     if config.calibrator is not None and config.calibrator.endswith(".safetensors"):
         return _apply_saved(config, Path(config.calibrator).expanduser(), workdir)
@@ -149,7 +149,7 @@ def _apply_saved(config: Config, file: Path, workdir: str | os.PathLike[str]) ->
 def _judge_all(
     workdir: Path, config: Config, kinds: list[str], calibrate: Any, inputs: list[Any]
 ) -> dict[str, Groups]:
-    """`inputs` starts with the raw logits and the labels to score, and holds all that is fitted on."""
+    """`inputs` is the raw logits and the labels to score, then all else that is fitted on."""
     raw, labels = inputs[0], jnp.asarray(inputs[1])
     digest = fingerprint([config.num_folds, config.num_bins, *inputs])
 
@@ -198,7 +198,10 @@ def _describe(config: Config, test: Inputs, validation: Inputs | None) -> dict[s
     if validation is None:
         protocol = f"{folds}; the saved calibrator is refitted on all examples"
     else:
-        protocol = f"chosen by {folds} on {len(validation.labels):,} validation examples, refitted on all of them, and scored once on test"
+        protocol = (
+            f"chosen by {folds} on {len(validation.labels):,} validation examples, "
+            "refitted on all of them, and scored once on test"
+        )
     return {
         "Model": test.models[0].name + (f", the mean of {members} members" if members > 1 else ""),
         "Data": f"{examples:,} examples of {classes:,} classes",

@@ -60,6 +60,11 @@ def read_new(spec: str, kind: str | None, origin: Origin, classes: int) -> New:
             f"--apply={spec} has the columns {new.class_names}, but the calibrator was fitted on "
             f"{origin.class_names}. Rename them to match."
         )
+    if new.has_gaps and new.row_ids is None:
+        raise InputError(
+            f"--apply={spec} has empty rows, so the output's rows would not line up with its own. "
+            "Remove them, or add an id column."
+        )
     stem = locate(spec).name.replace("/", "_")
     return New(new, stem, kind == "probs" or new.members.shape[0] > 1)
 

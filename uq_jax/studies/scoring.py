@@ -143,8 +143,9 @@ def _with_single_network(models: Sequence[Model]) -> list[Model]:
     runs = [
         _Rows(ensemble.runs[:1], [member]) for member in range(min(repeats, ensemble.num_members))
     ]
+    costs = {name: costs[:1] for name, costs in named["single_tta"].costs.items()}
     single = Model(
-        "single", runs, costs={name: costs[:1] for name, costs in ensemble.costs.items()}
+        "single", runs, costs=costs | {"predict_seconds": ensemble.costs["predict_seconds"][:1]}
     )
     place = list(named).index("single_tta")
     return [*models[:place], single, *models[place:]]

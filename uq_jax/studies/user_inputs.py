@@ -84,8 +84,9 @@ def chance_warnings(inputs: Inputs, split: str = "") -> list[str]:
         accuracy, chance = np.mean(predicted == labels), shares[0] @ shares[1]
         if accuracy <= chance + 3 * np.sqrt(chance * (1 - chance) / len(labels)):
             warnings.append(
-                f"Warning: {model.name} is right on {accuracy:.1%} of the {split}examples, and chance "
-                f"gives {chance:.1%}. Its rows or classes may be misaligned with the labels."
+                f"Warning: {model.name} is right on {accuracy:.1%} of the {split}examples, "
+                f"and chance gives {chance:.1%}. "
+                "Its rows or classes may be misaligned with the labels."
             )
     return warnings
 
@@ -150,8 +151,8 @@ def _find_stored(location: Location, split: str) -> tuple[Path, dict[str, str]]:
 def _check_same_examples(model: Predictions, first: Predictions) -> None:
     if model.members.shape[1:] != first.members.shape[1:]:
         raise InputError(
-            f"{model.name} has {model.members.shape[1:]} examples and classes, but {first.name} has "
-            f"{first.members.shape[1:]}. Compare models on the same examples."
+            f"{model.name} has {model.members.shape[1:]} examples and classes, but {first.name} "
+            f"has {first.members.shape[1:]}. Compare models on the same examples."
         )
     with blaming(model.name):
         check_same_row_order(model.row_ids, first.row_ids, first.name)

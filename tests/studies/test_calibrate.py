@@ -1,0 +1,175 @@
+"""`uq-jax calibrate`, from the command line."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import uq_jax as uq
+from tests import reference
+from tests.evaluation.test_real_predictions import tolerance
+from tests.manual import code_blocks
+from uq_jax import cli
+from uq_jax.evaluation.selection import FITTERS
+from uq_jax.io.results import read_results
+
+# One shape throughout, so that the fits are compiled once.
+MEMBERS, ALL_LABELS = reference.problem(members=2, examples=1000, classes=3, scale=2)
+LOGITS, NEW = np.split(MEMBERS[0], 2)
+LABELS, NEW_LABELS = np.split(ALL_LABELS, 2)
+FIT = "--logits=logits.npy --labels=labels.npy"
+
+
+def calibrate(flags, workdir="run"):
+    return cli.main(["calibrate", f"--workdir={workdir}", *flags.split()])
+
+
+def values(workdir, metric, split="test"):
+    rows = read_results(workdir).query("metric == @metric and split == @split")
+    return rows.set_index("calibrator")["value"]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    arrays = {"logits": LOGITS, "labels": LABELS, "new": NEW, "new_labels": NEW_LABELS}
+    arrays |= {"new_probs": reference.probs(NEW), "members": MEMBERS[:, :500], "narrow": NEW[:, :2]}
+    for name, array in arrays.items():
+        np.save(f"{name}.npy", array)
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr("uq_jax.report.calibration.write_page", lambda *_: None)
+    for kind in set(FITTERS) - {"none", "temperature", "vector"}:
+        monkeypatch.delitem(FITTERS, kind)
+
+
+def test_the_best_by_nll_is_saved_and_applied(tmp_path, capsys):
+    assert calibrate(f"{FIT} --apply=new.npy") == 0
+
+    nll, saved = values(tmp_path / "run", "nll"), uq.load_calibrator("run/calibrator.safetensors")
+    assert len(nll) == 8 and saved.kind == nll.idxmin() != "none"
+    assert nll["none"] == pytest.approx(reference.nll(LOGITS, LABELS), rel=1e-5)
+    assert values(tmp_path / "run", "changed_predictions")["temperature"] == 0
+    assert values(tmp_path / "run", "accuracy_less_none")["meta_cal"] < 0
+    want = reference.probs(FITTERS[saved.kind](LOGITS, LABELS)(NEW))
+    np.testing.assert_allclose(np.load("run/calibrated/new.npy"), want, atol=1e-5)
+    assert f"Saved {saved.kind}" in capsys.readouterr().out
+    assert f"Saved {saved.kind}" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_a_validation_set_fits_and_the_test_set_only_scores(tmp_path, quick):
+    validation = "--val_logits=new.npy --val_labels=new_labels.npy"
+
+    assert calibrate(f"{FIT} {validation} --calibrator=temperature") == 0
+
+    temperature = reference.temperature(NEW, NEW_LABELS)
+    saved = uq.load_calibrator("run/calibrator.safetensors")
+    assert saved.temperature == pytest.approx(temperature, rel=1e-4)
+    want = reference.nll(LOGITS / temperature, LABELS)
+    assert values(tmp_path / "run", "nll")["temperature"] == pytest.approx(want, rel=1e-4)
+
+
+def test_the_choice_is_made_on_validation_even_if_test_disagrees(tmp_path, quick):
+    np.save("calm.npy", LOGITS / np.float32(reference.temperature(LOGITS, LABELS)))
+
+    calibrate(
+        "--logits=calm.npy --labels=labels.npy --val_logits=new.npy --val_labels=new_labels.npy"
+    )
+
+    assert values(tmp_path / "run", "nll").idxmin() == "none"
+    assert uq.load_calibrator("run/calibrator.safetensors").kind != "none"
+
+
+def test_a_saved_calibrator_gives_the_same_for_logits_probabilities_and_tables(quick):
+    calibrate(f"{FIT} --calibrator=temperature")
+    want = reference.probs(NEW / reference.temperature(LOGITS, LABELS))
+    table = pd.DataFrame(NEW, columns=["cat", "=dog", "elk"], index=range(7, 507))
+    table.to_csv("table.csv", index_label="id")
+
+    for flags in ("--apply=new.npy", "--apply=new_probs.npy --apply_as=probs", "--apply=table.csv"):
+        assert calibrate(f"--calibrator=run/calibrator.safetensors {flags}", "served") == 0
+
+    for name in ("new", "new_probs", "table"):
+        np.testing.assert_allclose(np.load(f"served/calibrated/{name}.npy"), want, atol=1e-4)
+    written = pd.read_csv("served/calibrated/table.csv", index_col="id")
+    assert (list(written), written.index[0]) == (["cat", "'=dog", "elk"], 7)
+
+
+def test_an_ensemble_is_averaged_before_it_is_calibrated(quick):
+    calibrate("--logits=members.npy --labels=labels.npy --calibrator=temperature")
+
+    want = reference.temperature(reference.mixture(MEMBERS[:, :500]), LABELS)
+    assert uq.load_calibrator("run/calibrator.safetensors").temperature == pytest.approx(want, 1e-4)
+
+
+@pytest.mark.parametrize("kind", ["temperature", "vector"])
+@pytest.mark.parametrize("fitted_on", ["logits", "members"])
+def test_the_manuals_numpy_lines_serve_a_saved_calibrator(quick, kind, fitted_on):
+    calibrate(f"--logits={fitted_on}.npy --labels=labels.npy --calibrator={kind} --apply=new.npy")
+    (code,) = (block for block in code_blocks("docs/calibrators.md") if "safe_open" in block)
+    service = {}
+    exec(code, service)
+
+    got = service["calibrated_probs"]("run/calibrator.safetensors", NEW)
+
+    np.testing.assert_allclose(got, np.load("run/calibrated/new.npy"), atol=1e-5)
+
+
+def test_vector_scaling_of_raw_logits_refuses_probabilities(quick, capsys):
+    assert calibrate(f"{FIT} --calibrator=vector --apply=new_probs.npy --apply_as=probs") == 2
+
+    assert "raw logits" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (f"{FIT} --calibrator=platt", "Choose from"),
+        (f"{FIT} --apply=narrow.npy", "2 classes"),
+        (f"{FIT} --apply=new_probs.npy", "--apply_as=probs"),
+        (f"{FIT} --apply=gappy.csv", "empty"),
+        (f"{FIT} --num_folds=1", "--num_folds"),
+        (f"{FIT} --logits=new.npy", "--logits once"),
+        (f"{FIT} --probs=new_probs.npy", "one model"),
+        ("--calibrator=absent.safetensors --apply=new.npy", "absent.safetensors"),
+        (f"{FIT} --calibrator=absent.safetensors", "--apply"),
+    ],
+)
+def test_a_mistake_is_named_and_writes_nothing(tmp_path, capsys, flags, message):
+    (tmp_path / "gappy.csv").write_text("a,b,c\n1.5,2.5,0.5\n,,\n0.5,1.5,3.5\n")
+
+    assert calibrate(flags) == 2
+
+    assert re.search(message, capsys.readouterr().err.splitlines()[-1])
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model", ["cifar10", "imdb", "20news", "cifar100_resnet20", "cifar100_resnet56"]
+)
+def test_real_predictions_get_their_expected_values(real_data, tmp_path, model):
+    folder = real_data / "predictions"
+    want = json.loads((folder / "expected.json").read_text())[model]
+    data = f"--probs={folder}/{model}_probs.npy --labels={folder}/{model}_labels.npy"
+    if "curve" in want:
+        data = f"--logits={folder}/{model}_logits.npy --labels={folder}/cifar100_labels.npy"
+        mixture = reference.mixture(np.load(folder / f"{model}_logits.npy"))
+        want = {name: curve[-1] for name, curve in want["curve"].items()}
+        want["temperature"] = reference.temperature(
+            mixture, np.load(folder / "cifar100_labels.npy")
+        )
+    want["nll"] = want.get("nll_with_floor", want["nll"])
+
+    assert calibrate(f"{data} --calibrator=temperature") == 0
+
+    for name in ("accuracy", "nll", "brier", "ece"):
+        got = values(tmp_path / "run", name)
+        assert got["none"] == pytest.approx(want[name], **tolerance(name)), name
+        assert np.isfinite(got).all()
+    saved = uq.load_calibrator("run/calibrator.safetensors")
+    assert saved.temperature == pytest.approx(want["temperature"], rel=1e-4)
