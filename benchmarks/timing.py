@@ -1,8 +1,10 @@
 """Clocks that the benchmarks share."""
 
+import resource
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import jax
 
@@ -14,6 +16,11 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def peak_megabytes() -> float:
+    """The most memory that this process has held so far."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts kilobytes.
+
+
 def median_seconds(*calls: Callable[[], object], repeats: int = 7) -> list[float]:
     """The median time of each call, after one warm-up.
 
@@ -23,3 +30,9 @@ def median_seconds(*calls: Callable[[], object], repeats: int = 7) -> list[float
         seconds(call)
     rounds = [[seconds(call) for call in calls] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def timed_compile(jitted: Any, *arguments: Any) -> tuple[Any, float]:
+    """The compiled program, and the seconds that tracing and compiling it took."""
+    start = time.perf_counter()
+    return jitted.lower(*arguments).compile(), time.perf_counter() - start
