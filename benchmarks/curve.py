@@ -1,4 +1,4 @@
-"""The size curve beside a loop over sizes and halves, at its best and its worst, and as it grows."""
+"""The size curve beside a loop over sizes and halves, at its best and worst, and as it grows."""
 
 import functools
 from typing import Any

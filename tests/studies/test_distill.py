@@ -106,9 +106,12 @@ def test_what_reads_the_label_is_never_a_test_score(study):
 def test_gamma_is_chosen_on_validation_alone(study, tmp_path, no_training, no_page, best):
     shutil.copytree(study, tmp_path, dirs_exist_ok=True)
     (other,) = set(ORACLES) - {best}
-    for split, name in (("validation", other), ("test", best)):
-        logits = stored(tmp_path, split, name)
-        np.save(tmp_path / "predictions" / split / f"{name}.npy", logits[:, ::-1])
+    for split, informed, blind in (("validation", best, other), ("test", other, best)):
+        labels = stored(tmp_path, split, "labels")
+        guesses = (labels + (np.arange(len(labels)) % 3 == 0)) % 3
+        logits = np.tile(np.eye(3, dtype=np.float32)[guesses], (2, 1, 1))
+        np.save(tmp_path / "predictions" / split / f"{informed}.npy", logits)
+        np.save(tmp_path / "predictions" / split / f"{blind}.npy", 0 * logits)
 
     run(tiny(arms=("oracle",)), tmp_path)
 

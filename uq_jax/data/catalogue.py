@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core import visibility
 from tqdm.auto import tqdm
 
 from uq_jax.data.archives import TIMEOUT_SECONDS
@@ -58,7 +59,6 @@ def read_tfds(name: str, data_dir: Path, side: int | None) -> Source:
 
 def _builder(name: str, data_dir: Path) -> Any:
     # The community index would be fetched from the network, even to say that a name is unknown.
-    visibility = tfds.core.visibility
     with visibility.set_availables_tmp([visibility.DatasetType.TFDS_PUBLIC]):
         try:
             return tfds.builder(name, data_dir=data_dir)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from uq_jax.errors import InputError
@@ -48,7 +49,7 @@ def _checked(points: Array, labels: Array, num_classes: int | None) -> tuple[Arr
         )
     if labels.dtype.kind not in "biu":
         raise InputError(f"labels must be integers, not {labels.dtype}. Number the classes from 0.")
-    if isinstance(labels, jax.core.Tracer):
+    if isinstance(labels, Tracer):
         if num_classes is None:
             raise InputError("Under jit the labels cannot be read. Give num_classes.")
         return points, labels, num_classes

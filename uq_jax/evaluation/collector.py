@@ -6,6 +6,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from uq_jax.errors import InputError
@@ -75,7 +76,7 @@ class Collector:
         self, *, metrics: tuple[str, ...] = DEFAULT_METRICS, num_bins: int = 15
     ) -> dict[str, Array]:
         """Scores by name, as in `ensemble_curve`. Overflow raises, or under `jit` gives NaN."""
-        if not isinstance(self.overflowed, jax.core.Tracer) and self.overflowed:
+        if not isinstance(self.overflowed, Tracer) and self.overflowed:
             raise InputError(
                 f"The collector overflowed: it was offered {self.count} examples or more, "
                 f"but its capacity is {len(self.labels)}."

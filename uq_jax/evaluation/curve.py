@@ -157,10 +157,7 @@ def _score_sizes(
     task = _task(labels, request, splits, is_ood, where)
 
     def add(ensemble: Ensemble, index: Array) -> tuple[Ensemble, Scores]:
-        # Sliced as one matrix, the copy is shared between the CPU's threads.
-        size = task.labels.size
-        rows = lax.dynamic_slice_in_dim(members.reshape(-1, members.shape[-1]), index * size, size)
-        member, _, _ = as_examples(rows, labels, where)
+        member, _, _ = as_examples(_member(members, index), labels, where)
         return grow(ensemble, member, task, request)[:2]
 
     def curve(order: Array) -> Scores:
@@ -185,3 +182,12 @@ def _score_sizes(
     total, _ = lax.scan(add_order, zeros, orders)
     permutations = (jnp.sort(orders) == in_sequence).all()
     return jax.tree.map(lambda sums: jnp.where(permutations, sums / len(orders), jnp.nan), total)
+
+
+def _member(members: Array, index: Array) -> Array:
+    rows = members.reshape(-1, members.shape[-1])
+    if len(rows) > jnp.iinfo(jnp.int32).max:
+        return members[index]
+    # Sliced as one matrix, the copy is shared between the CPU's threads.
+    size = len(rows) // len(members)
+    return lax.dynamic_slice_in_dim(rows, index * size, size)

@@ -1,6 +1,7 @@
 """The one binning routine, under every calibration error and reliability diagram."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,7 +27,7 @@ class Bins(NamedTuple):
         edges: The bins' `B + 1` bounds. A bin holds its upper bound.
     """
 
-    count: Array
+    count: Array  # pyright: ignore[reportIncompatibleMethodOverride]
     hits: Array
     probability: Array
     edges: Array
@@ -40,6 +41,11 @@ class Bins(NamedTuple):
     def confidence(self) -> Array:
         """The mean predicted probability in each bin; NaN where it is empty."""
         return self.probability / self.count
+
+
+def map_sums(function: Callable[[Any], Any], bins: Bins) -> Bins:
+    """Selects or merges bins, by applying `function` to each sum. The edges stay as they are."""
+    return Bins(function(bins.count), function(bins.hits), function(bins.probability), bins.edges)
 
 
 def bin_sums(probs: Array, hits: Array, where: Array, num_bins: int, binning: str) -> Bins:

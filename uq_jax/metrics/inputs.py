@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from uq_jax.errors import InputError
@@ -141,7 +142,7 @@ def _check_label_layout(labels: Any, shape: tuple[int, ...], source: str, classe
 
 def _check_label_range(labels: Any, classes: int, where: Any = True, is_ood: Any = False) -> None:
     arrays = [array for array in (labels, where, is_ood) if isinstance(array, jax.Array)]
-    if any(isinstance(a, jax.core.Tracer) or not a.is_fully_addressable for a in arrays):
+    if any(isinstance(a, Tracer) or not a.is_fully_addressable for a in arrays):
         return
     labels = np.asarray(labels)
     if labels.size == 0 or (labels.min() >= 0 and labels.max() < classes):

@@ -1,10 +1,12 @@
 """Reliability diagrams and confidence histograms, from `Bins`."""
 
+from operator import itemgetter
+
 import jax
 import numpy as np
 from matplotlib.axes import Axes
 
-from uq_jax.metrics.binning import Bins, accuracy_bounds
+from uq_jax.metrics.binning import Bins, accuracy_bounds, map_sums
 from uq_jax.plots.style import COLOURS, GUIDE, labelled_axes
 
 
@@ -17,7 +19,7 @@ def reliability_diagram(bins: Bins, *, color: str = COLOURS[0], ax: Axes | None 
     bins = jax.device_get(bins)
     filled = bins.count > 0
     left, width = bins.edges[:-1][filled], np.diff(bins.edges)[filled]
-    bins = Bins(*(sums[filled] for sums in bins[:3]), bins.edges)
+    bins = map_sums(itemgetter(filled), bins)
     ax.bar(left, bins.accuracy, width, align="edge", color=color, alpha=0.25, edgecolor="white")
     ax.vlines(bins.confidence, *accuracy_bounds(bins), color=color, linewidth=1)
     ax.plot(bins.confidence, bins.accuracy, "o", color=color, markersize=3, clip_on=False)

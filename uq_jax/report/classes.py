@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from uq_jax import plots
 from uq_jax.evaluation.assessment import Assessment
 from uq_jax.evaluation.comparison import Comparison
 from uq_jax.evaluation.diagnostics import CLASS_BINS, as_bins
-from uq_jax.metrics.binning import Bins, accuracy_bounds
+from uq_jax.metrics.binning import Bins, accuracy_bounds, map_sums
 from uq_jax.plots.style import as_text
 from uq_jax.report.page import Block, Cell, Figure, Table
 from uq_jax.report.panels import method_styles, panels
@@ -27,7 +28,7 @@ def class_table(comparison: Comparison, class_names: Sequence[str]) -> pd.DataFr
     for name, model in comparison.models.items():
         bins = _merged(model, _BANDS)
         classes, bands = np.nonzero(bins.count)
-        filled = Bins(*(sums[classes, bands] for sums in bins[:3]), bins.edges)
+        filled = map_sums(itemgetter((classes, bands)), bins)
         lower, upper = accuracy_bounds(filled)
         columns = {
             "model": name,
@@ -59,15 +60,15 @@ def _merged(model: Assessment, edges: np.ndarray) -> Bins:
     """The fine class bins `[C, B]`, added up between `edges`."""
     starts = np.rint(edges[:-1] * CLASS_BINS).astype(int)
     fine = as_bins(model.diagrams, "class")
-    return Bins(*(np.add.reduceat(sums, starts, axis=1) for sums in fine[:3]), edges)
+    return map_sums(lambda sums: np.add.reduceat(sums, starts, axis=1), fine)._replace(edges=edges)
 
 
-def _shown_classes(model: Assessment, limit: int) -> np.ndarray:
+def _shown_classes(model: Assessment, limit: int) -> list[int]:
     """The positive class of a binary model; otherwise all, or the worst calibrated."""
     bins = _merged(model, np.linspace(0, 1, 11))
     if len(bins.count) == 2:
-        return np.array([1])
-    return np.sort(np.argsort(-np.abs(bins.hits - bins.probability).sum(1))[:limit])
+        return [1]
+    return sorted(np.argsort(-np.abs(bins.hits - bins.probability).sum(1))[:limit].tolist())
 
 
 def _band_table(name: str, model: Assessment, class_names: Sequence[str]) -> Table:
@@ -105,7 +106,7 @@ def _figure(comparison: Comparison, class_names: Sequence[str]) -> Figure:
         ax.set_visible(False)
     for ax, (name, index) in zip(axes.flat, drawn, strict=False):
         bins = _merged(comparison.models[name], np.linspace(0, 1, 11))
-        bins = Bins(*(sums[index] for sums in bins[:3]), bins.edges)
+        bins = map_sums(itemgetter(index), bins)
         plots.reliability_diagram(bins, color=styles[name]["color"], ax=ax)
         ax.set(xlabel="Predicted", ylabel="Observed", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
         ax.set_title(as_text(name if binary else class_names[index]), fontsize="medium")

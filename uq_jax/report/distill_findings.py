@@ -34,7 +34,7 @@ class Outcome:
             if self.validation[name]["chosen"][0]
         }
         self.num_seeds = round(self.test[SCRATCH]["seeds"][0])
-        self.num_teachers = int(results["size"].max())
+        self.num_teachers = int(max(results["size"]))
         self._gains: dict[tuple[str, str, str], Bounded] = {}
         for name, baseline, metric, value, lower, upper, _ in differences.itertuples(index=False):
             self._gains[name, baseline, metric] = value, lower, upper

@@ -107,7 +107,7 @@ def _worth(comparison: Comparison) -> str:
             text = f"is worth {text} independently trained networks"
         subject = name if len(sizes) == 1 else f"{name} ({counted(models[name].size, 'member')})"
         parts.append(f"{subject} {in_words(Cell(text, bounds))}")
-    opening = f"With {counted(*sizes, 'member')}" if len(sizes) == 1 else "At full size"
+    opening = f"With {counted(max(sizes), 'member')}" if len(sizes) == 1 else "At full size"
     yardstick = "" if reference == "deep_ensemble" else f", measured against {reference}"
     return f"{opening}{yardstick}, {listing(parts)}."
 

@@ -1,5 +1,7 @@
 """The page and the tables of `uq-jax report`."""
 
+import functools
+import operator
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -111,20 +113,23 @@ def _dee_figure(runs: Mapping[str, Run]) -> Figure:
     sizes = {name: run.reference_size for name, run in runs.items()}
     caption = "The deep ensemble equivalent against ensemble size, with 95% bands."
     if len(runs) > 1:
-        mean = pd.concat(curves.values()).groupby(level=[0, 1], sort=False)
-        shared = mean.mean()[(mean.size() == len(runs)) & np.isfinite(mean["value"].max())]
+        # A point that some run lacks adds up to NaN.
+        mean = functools.reduce(operator.add, curves.values()) / len(runs)
+        shared = mean[np.isfinite(mean["value"])]
         curves["Mean over runs"], sizes["Mean over runs"] = shared, max(sizes.values())
         caption += (
             " The mean has the points that every run has and that no run puts beyond its deep "
             "ensemble. Its band is the mean of the bounds, which errs on the wide side."
         )
-    styles = method_styles(dict.fromkeys(m for curve in curves.values() for m, _ in curve.index))
+    styles = method_styles(
+        dict.fromkeys(m for curve in curves.values() for m in curve.index.unique(0))
+    )
     rows = 2 if any(name != method_of(name) for name in styles) else 1
     figure, axes = panels(rows, len(curves), (max(3.2, 6 / len(curves)), 3.2))
     for column, (name, curve) in enumerate(curves.items()):
         for method, points in curve.groupby(level=0, sort=False):
             points = points.droplevel(0)
-            points = points.reindex(range(1, points.index.max() + 1))
+            points = points.reindex(range(1, max(points.index) + 1))
             ax = axes[int(method != method_of(str(method))), column]
             plots.dee_curve(
                 Interval(*points.to_numpy().T), sizes[name], ax=ax, **styles[str(method)]

@@ -76,7 +76,8 @@ def linear_decay(peak: float, final: float, steps: int) -> optax.Schedule:
 
 def step_decay(peak: float, steps: int) -> optax.Schedule:
     """`peak`, divided by 10 after 5/8 of `steps`, and again after each further eighth."""
-    return lambda step: peak * 0.1 ** sum(step >= steps * eighths / 8 for eighths in (5, 6, 7))
+    drops = [steps * eighths / 8 for eighths in (5, 6, 7)]
+    return lambda step: peak * 0.1 ** sum(jnp.greater_equal(step, drop) for drop in drops)
 
 
 def cyclic_cosine(peak: float, cycle_steps: int) -> optax.Schedule:
