@@ -21,14 +21,18 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts kilobytes.
 
 
-def median_seconds(*calls: Callable[[], object], repeats: int = 7) -> list[float]:
+def median_seconds(*calls: Callable[[], object], repeats: int = 7, burst: int = 1) -> list[float]:
     """The median time of each call, after one warm-up.
 
-    The calls take turns, so that a slow spell of the machine falls on all of them.
+    The calls take turns, so that a slow spell of the machine falls on all of them. A turn is
+    `burst` calls: the first few are slowed by the last library's threads, which spin for a while.
     """
     for call in calls:
         seconds(call)
-    rounds = [[seconds(call) for call in calls] for _ in range(repeats)]
+    rounds = [
+        [statistics.median(seconds(call) for _ in range(burst)) for call in calls]
+        for _ in range(repeats)
+    ]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 

@@ -68,10 +68,10 @@ def test_the_shortcut_is_exact_wherever_it_is_taken(seed, kept, signal):
     assert temperature == pytest.approx(want["temperature"], rel=5e-5)
 
 
-@pytest.mark.parametrize(("kind", "share"), [("usual", 1), ("few", 0)])
-def test_the_shortcut_is_taken_only_with_enough_examples(kind, share):
+@pytest.mark.parametrize("kind", ["usual", "few"])
+def test_the_shortcut_serves_every_split_only_with_enough_examples(kind):
     members, labels, where = hard_problem(kind)
-    assert cross_fit(members[0], labels, where)[2] == share
+    assert (cross_fit(members[0], labels, where)[2] == 1) == (kind == "usual")
 
 
 def test_a_half_without_an_optimum_gives_finite_scores_and_nan_spreads():

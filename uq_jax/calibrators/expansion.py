@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from uq_jax.metrics.blocks import map_rows
-from uq_jax.metrics.outcomes import RivalSums, Rows, at_least_one, scaled_rivals
+from uq_jax.metrics.exponential import decay
+from uq_jax.metrics.outcomes import RivalSums, Rows, at_least_one
 
 # The polynomial is trusted while the step is this small, and moves the scaled logits that carry
 # the curvature this little. The first term left out then shifts the optimum by about 2e-5.
@@ -42,23 +43,33 @@ class Optimum(NamedTuple):
 
 
 def expand(rows: Rows, beta: Array, squares: bool) -> Expansion:
-    def of_block(rivals: Array, best_rival: Array) -> tuple[Derivatives, Derivatives | None]:
-        return _rival_derivatives(scaled_rivals(rivals, best_rival, beta), squares)
-
-    log_total, log_squares = map_rows(of_block, rows.rivals, rows.best_rival)
+    log_total, log_squares = map_rows(lambda d: _rival_derivatives(d, beta, squares), rows.rivals)
     return Expansion(beta, log_total, log_squares, _normaliser(log_total, beta * rows.lead))
 
 
-def _rival_derivatives(t: Array, squares: bool) -> tuple[Derivatives, Derivatives | None]:
-    # Every moment is a product of these few arrays, so that no other has to be stored.
-    w = jnp.exp(t)
-    wt = w * t
-    wtt = wt * t
-    log_total = _cumulants(w, wt, wtt, wtt * t, wtt * (t * t))
+def _rival_derivatives(
+    d: Array, beta: Array, squares: bool
+) -> tuple[Derivatives, Derivatives | None]:
+    """From the moments of `t = beta d`, under the weights `w = exp(t)` and under their squares."""
+    w = decay(beta * d)
+    wtt = w * beta**2 * d * d
+    # The CPU compiler stores a product that two sums share, so each begins with its own.
+    log_total = _cumulants(
+        w.sum(-1),
+        (w * d).sum(-1) * beta,
+        wtt.sum(-1),
+        (wtt * d).sum(-1) * beta,
+        (2 * wtt * d * d).sum(-1) * beta**2 / 2,
+    )
     if not squares:
         return log_total, None
-    cumulants = _cumulants(w * w, w * wt, wt * wt, wt * wtt, wtt * wtt)
-    return log_total, tuple(2**order * cumulant for order, cumulant in enumerate(cumulants))
+    return log_total, _cumulants(
+        (w * w).sum(-1),
+        (2 * w * d * w).sum(-1) * beta,
+        (w * wtt).sum(-1) * 4,
+        (8 * wtt * d * w).sum(-1) * beta,
+        (wtt * wtt).sum(-1) * 16,
+    )
 
 
 def rival_sums_near(expansion: Expansion, step: Array) -> RivalSums:
@@ -99,9 +110,9 @@ def minimise(expansion: Expansion, rows: Rows, subsets: Array) -> Optimum:
     return Optimum(step, strain, jnp.where(jnp.isnan(log_step), -jnp.inf, log_step))
 
 
-def _cumulants(weights: Array, *weighted_powers: Array) -> Derivatives:
-    total = at_least_one(weights.sum(-1))
-    m1, m2, m3, m4 = (power.sum(-1) / total for power in weighted_powers)
+def _cumulants(total: Array, *moments: Array) -> Derivatives:
+    total = at_least_one(total)
+    m1, m2, m3, m4 = (moment / total for moment in moments)
     variance = m2 - m1**2
     third = m3 - 3 * m1 * variance - m1**3
     fourth = m4 - 4 * m1 * third - 3 * variance**2 - 6 * m1**2 * variance - m1**4

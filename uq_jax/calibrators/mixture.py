@@ -6,9 +6,10 @@ from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Calibrator, calibrator
 from uq_jax.calibrators.temperature import fit_temperature
+from uq_jax.metrics.exponential import log_add
 from uq_jax.metrics.inputs import as_examples, average, compiled
 from uq_jax.metrics.outcomes import pick
-from uq_jax.metrics.probabilities import divide_logits, log_add, log_softmax, safe_log
+from uq_jax.metrics.probabilities import divide_logits, log_softmax, safe_log
 
 _STEPS = 2000
 

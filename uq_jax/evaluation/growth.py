@@ -12,9 +12,10 @@ from uq_jax.evaluation import catalogue
 from uq_jax.evaluation.catalogue import Request, View
 from uq_jax.evaluation.held_out import HeldOut, Protocol
 from uq_jax.metrics.blocks import map_rows
+from uq_jax.metrics.exponential import log_add
 from uq_jax.metrics.inputs import average
 from uq_jax.metrics.outcomes import pick, predict, row_outcomes, split_at_label, split_at_prediction
-from uq_jax.metrics.probabilities import log_add, log_softmax
+from uq_jax.metrics.probabilities import log_softmax
 from uq_jax.metrics.uncertainty import row_entropy, share_of_pairs
 
 

@@ -12,6 +12,12 @@ T = TypeVar("T")
 _BLOCK_ELEMENTS = 2**19
 
 
+def is_tall_and_narrow(matrix: Array) -> bool:
+    """Whether to work column by column: short rows, as pixels have, starve a CPU's vector units."""
+    rows, columns = matrix.shape
+    return columns <= 32 and rows >= 2**17 and jax.default_backend() == "cpu"
+
+
 def map_rows(function: Callable[..., T], matrix: Array, *others: Any) -> T:
     """`function(matrix, *others)`, whose arguments and results all have a row for each example.
 

@@ -4,6 +4,7 @@ A row of logits is split into one class, its pivot, and the rest, its rivals. Me
 best rival, nothing overflows or saturates, however confident the row is.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from uq_jax.metrics.blocks import map_rows
+from uq_jax.metrics.blocks import is_tall_and_narrow, map_rows
+from uq_jax.metrics.exponential import decay
 from uq_jax.metrics.inputs import as_examples
 
 # The lead of a class with no possible rival. It is finite, so that it can be multiplied by zero.
@@ -22,8 +24,7 @@ _ABSENT = -1e37
 class Rows(NamedTuple):
     """The logits, and what is known of each row at every temperature."""
 
-    rivals: Array  # [N, C] the logits, with the pivot and the impossible classes at `_ABSENT`
-    best_rival: Array
+    rivals: Array  # [N, C] less the best rival. The pivot and impossible classes are far below 0
     lead: Array  # the pivot's logit less the best rival's
     deficit: Array  # the top logit less the label's: inf if impossible, NaN if out of range
     correct: Array  # 1 or 0; NaN for a row that cannot be scored
@@ -68,21 +69,28 @@ def split_at_label(logits: Array, labels: Array) -> Rows:
 
 
 def _split(logits: Array, labels: Array, pivot: Array) -> Rows:
-    is_pivot = jnp.arange(logits.shape[-1]) == pivot[:, None]
-    rivals = jnp.where(is_pivot | (logits < _ABSENT), _ABSENT, logits)
-    rivals = jnp.where(jnp.isnan(logits), jnp.inf, rivals)
+    rivals = _as_rivals(logits, jnp.arange(logits.shape[-1]) == pivot[:, None])
     best_rival = lax.stop_gradient(rivals).max(-1)
-    own = pick(logits, pivot)
+    return _rows(rivals, best_rival, pivot, pick(logits, pivot), labels, pick(logits, labels))
+
+
+def _as_rivals(logits: Array, is_pivot: Array) -> Array:
+    rivals = jnp.where(is_pivot | (logits < _ABSENT), _ABSENT, logits)
+    return jnp.where(jnp.isnan(logits), jnp.inf, rivals)
+
+
+def _rows(
+    rivals: Array, best_rival: Array, pivot: Array, own: Array, labels: Array, at_label: Array
+) -> Rows:
     # The best rival is only a reference point: its gradient comes through the rivals' sums.
     top = jnp.where(own >= best_rival, own, best_rival)
     has_softmax = (top > _ABSENT) & (top < jnp.inf) & (pivot >= 0)
-    valid = has_softmax & (labels >= 0) & (labels < logits.shape[-1])
+    valid = has_softmax & (labels >= 0) & (labels < rivals.shape[-1])
     rivalled = own - best_rival < UNRIVALLED
     return Rows(
-        rivals,
-        best_rival=jnp.where(rivalled, best_rival, lax.stop_gradient(own)),
+        rivals - jnp.where(rivalled, best_rival, lax.stop_gradient(own))[:, None],
         lead=jnp.where(rivalled, jnp.maximum(own - best_rival, -UNRIVALLED), UNRIVALLED),
-        deficit=jnp.where(valid, top - pick(logits, labels), jnp.nan),
+        deficit=jnp.where(valid, top - at_label, jnp.nan),
         correct=jnp.where(valid, pivot == labels, jnp.nan).astype(jnp.float32),
     )
 
@@ -91,18 +99,14 @@ def pick(values: Array, index: Array) -> Array:
     return jnp.take_along_axis(values, index[..., None], -1, mode="clip")[..., 0]
 
 
-def scaled_rivals(rivals: Array, best_rival: Array, beta: Array) -> Array:
-    """The logs of the rivals' weights, held where a weight is 0 so that their powers are finite."""
-    scaled = beta[..., None] * (rivals - best_rival[:, None])
-    return jnp.where(scaled < -128, -128, scaled)
-
-
 def rival_sums(rows: Rows, beta: ArrayLike) -> RivalSums:
-    def of_block(*block: Array) -> RivalSums:
-        weights = jnp.exp(scaled_rivals(*block))
+    def of_block(rivals: Array, beta: Array) -> RivalSums:
+        scaled = beta[:, None] * rivals
+        # Held where the weight is 0, so that an absent class has no infinite derivative.
+        weights = decay(jnp.where(scaled < -128, -128, scaled))
         return RivalSums(*(jnp.log(at_least_one(w.sum(-1))) for w in (weights, weights * weights)))
 
-    return map_rows(of_block, rows.rivals, rows.best_rival, jnp.full_like(rows.lead, beta))
+    return map_rows(of_block, rows.rivals, jnp.full_like(rows.lead, beta))
 
 
 def at_least_one(total: Array) -> Array:
@@ -136,7 +140,25 @@ def as_outcomes(
 ) -> tuple[Outcomes, Array]:
     """The outcomes of a public function's arguments, and their flat mask."""
     logits, labels, where = as_examples(logits, labels, where)
+    if is_tall_and_narrow(logits):
+        return _outcomes_by_column(logits, labels), where
     return map_rows(lambda *block: row_outcomes(split_at_prediction(*block)), logits, labels), where
+
+
+def _outcomes_by_column(logits: Array, labels: Array) -> Outcomes:
+    """Each reduction over the classes is written out, so that all of it fuses into one loop."""
+    columns = [logits[:, index] for index in range(logits.shape[-1])]
+    top = reduce(jnp.maximum, lax.stop_gradient(columns))
+    pivot, own, at_label = -1, top, top
+    for index, column in reversed(list(enumerate(columns))):
+        pivot, own = jnp.where(column == top, index, pivot), jnp.where(column == top, column, own)
+        at_label = jnp.where(labels == index, column, at_label)
+    rivals = [_as_rivals(column, pivot == index) for index, column in enumerate(columns)]
+    best_rival = reduce(jnp.maximum, lax.stop_gradient(rivals))
+    rows = _rows(jnp.stack(rivals, -1), best_rival, pivot, own, labels, at_label)
+    weights = [decay(rival - best_rival) for rival in rivals]
+    sums = RivalSums(jnp.log(sum(weights)), jnp.log(sum(weight * weight for weight in weights)))
+    return outcomes_at(rows, 1.0, sums)
 
 
 def floored(log_likelihood: Array, floor: float | None) -> Array:

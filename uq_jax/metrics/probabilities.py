@@ -8,13 +8,6 @@ from jax.typing import ArrayLike
 
 from uq_jax.metrics.inputs import as_array, compiled
 
-# On [0, 1] this polynomial is as exact as float32.
-_LOG1P_OVER_X = (
-    np.polynomial.Chebyshev.interpolate(lambda x: np.log1p(x) / x, 8, domain=(0, 1))
-    .convert(kind=np.polynomial.Polynomial)
-    .coef
-)
-
 
 def from_probs(probs: ArrayLike) -> Array:
     """Logits for probabilities: `log p`, with a zero as `-inf`.
@@ -69,15 +62,3 @@ def divide_logits(logits: Array, temperature: Array) -> Array:
     """`logits / temperature`, where an impossible class sends no NaN to the gradient."""
     impossible = jnp.isneginf(logits)
     return jnp.where(impossible, -jnp.inf, jnp.where(impossible, 0, logits) / temperature)
-
-
-def log_add(a: Array, b: Array) -> Array:
-    """`logaddexp` at half its cost on the CPU, where it is much of the size curve's."""
-    # Two impossible classes differ by NaN, and must add nothing.
-    difference = jnp.where(jnp.isneginf(b), jnp.inf, a - b)
-    a_larger = difference > 0
-    x = jnp.exp(jnp.where(a_larger, -difference, difference))
-    ratio = 0.0
-    for coefficient in _LOG1P_OVER_X[::-1]:
-        ratio = float(coefficient) + x * ratio
-    return jnp.where(a_larger, a, b) + x * ratio

@@ -122,7 +122,7 @@ def _dee_figure(runs: Mapping[str, Run]) -> Figure:
             "ensemble. Its band is the mean of the bounds, which errs on the wide side."
         )
     styles = method_styles(
-        dict.fromkeys(m for curve in curves.values() for m in curve.index.unique(0))
+        dict.fromkeys(str(m) for curve in curves.values() for m in curve.index.unique(0))
     )
     rows = 2 if any(name != method_of(name) for name in styles) else 1
     figure, axes = panels(rows, len(curves), (max(3.2, 6 / len(curves)), 3.2))

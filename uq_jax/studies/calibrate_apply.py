@@ -18,8 +18,9 @@ from uq_jax.io.locations import locate
 from uq_jax.io.predictions import MemberLogits
 from uq_jax.io.results import write_csv
 from uq_jax.io.user_predictions import Members, Predictions, read_predictions
+from uq_jax.metrics.exponential import log_add
 from uq_jax.metrics.inputs import check_choice
-from uq_jax.metrics.probabilities import log_add, log_softmax
+from uq_jax.metrics.probabilities import log_softmax
 
 
 class Origin(NamedTuple):
