@@ -8,7 +8,6 @@ augmentation and preprocessing. PyTorch's gets its batch ready-made, in both mem
 
 import copy
 import sys
-import time
 from collections.abc import Callable
 
 import jax
@@ -17,7 +16,6 @@ import numpy as np
 from benchmarks.timing import median_seconds, peak_megabytes, seconds
 from uq_jax.distillation import Distillation, Teacher, Teaching, silhouette
 from uq_jax.training import Batch
-from uq_jax.training.step import GroupStep, initial_state
 
 TEACHING = Teaching(gamma=0.1)
 STEPS = 10
@@ -29,7 +27,7 @@ def step_beside_pytorch() -> None:
     from torch.nn import functional
 
     from benchmarks import torch_networks
-    from benchmarks.training_step import RECIPE, make_trainer
+    from benchmarks.training_step import RECIPE, make_trainer, our_steps
     from uq_jax import data
 
     images = np.random.default_rng(0).integers(256, size=(128, 28, 28, 1), dtype=np.uint8)
@@ -75,20 +73,9 @@ def step_beside_pytorch() -> None:
     targets = jax.jit(lambda teacher, batch: teacher.targets(batch, TEACHING).logits[0])
     our_targets = targets(teacher, Batch(inputs, labels))
     plan = Distillation(teacher, TEACHING).plan(trainer)
-    state, start = initial_state(plan, weights), time.perf_counter()
-    advance = GroupStep(trainer.network, dataset, plan, state, members=1).advance
-    compile_seconds = time.perf_counter() - start
-    state = jax.tree.map(lambda leaf: np.asarray(leaf)[None], state)
-    key_data = np.zeros((1, 2), np.uint32)
-
-    def our_steps() -> object:
-        nonlocal state
-        for step in range(STEPS):
-            state, _ = advance(state, key_data, images[None], labels[None], np.int32(step))
-        return state
-
+    ours, compile_seconds = our_steps(trainer, plan, weights, (images, labels), STEPS)
     peers = map(torch_steps, (torch.contiguous_format, torch.channels_last))
-    own, default, channels_last = (1e3 * t / STEPS for t in median_seconds(our_steps, *peers))
+    own, default, channels_last = (1e3 * t / STEPS for t in median_seconds(ours, *peers))
     print(f"Oracle step, batch 128: {own:.1f} ms, after {compile_seconds:.1f} s of compilation")
     print(f"  {own / default:.2f}× PyTorch {torch.__version__}'s {default:.1f} ms")
     print(f"  {own / channels_last:.2f}× its {channels_last:.1f} ms with channels_last")

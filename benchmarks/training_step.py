@@ -19,7 +19,7 @@ import torch
 from benchmarks import torch_networks
 from benchmarks.timing import median_seconds
 from uq_jax import data, models
-from uq_jax.training import Recipe, Trainer
+from uq_jax.training import Plan, Recipe, Trainer, Weights
 from uq_jax.training.step import GroupStep, initial_state
 
 RECIPE = Recipe(epochs=1, batch_size=128)
@@ -35,6 +35,25 @@ def make_trainer(name: str, dataset: data.Dataset) -> Trainer:
     config = models.ModelConfig(name)
     make_model = functools.partial(models.build, config, dataset.input_shape, dataset.num_classes)
     return Trainer(make_model, dataset, RECIPE, progress=False)
+
+
+def our_steps(
+    trainer: Trainer, plan: Plan, weights: Weights, batch: tuple[np.ndarray, np.ndarray], steps: int
+) -> tuple[Callable[[], object], float]:
+    """A call that takes `steps` steps of the loop, and the seconds that compiling one took."""
+    state, start = initial_state(plan, weights), time.perf_counter()
+    advance = GroupStep(trainer.network, trainer.data, plan, state, members=1).advance
+    compile_seconds = time.perf_counter() - start
+    state, (images, labels) = jax.tree.map(lambda leaf: np.asarray(leaf)[None], (state, batch))
+    key_data = np.zeros((1, 2), np.uint32)
+
+    def run() -> object:
+        nonlocal state
+        for step in range(steps):
+            state, _ = advance(state, key_data, images, labels, np.int32(step))
+        return state
+
+    return run, compile_seconds
 
 
 def torch_steps(
@@ -66,22 +85,10 @@ def step_beside_pytorch(name: str) -> None:
     torch_networks.copy_parameters(weights.params, twin)
     inputs = np.array(dataset.preprocess(images))
     torch_inputs = torch.tensor(inputs).permute(0, 3, 1, 2)
-    ours = jax.jit(trainer.network.logits)(weights, inputs, key)
-    np.testing.assert_allclose(ours, twin.eval()(torch_inputs).detach(), rtol=1e-3, atol=1e-3)
+    logits = jax.jit(trainer.network.logits)(weights, inputs, key)
+    np.testing.assert_allclose(logits, twin.eval()(torch_inputs).detach(), rtol=1e-3, atol=1e-3)
 
-    state = initial_state(plan, weights)
-    start = time.perf_counter()
-    advance = GroupStep(trainer.network, dataset, plan, state, members=1).advance
-    compile_seconds = time.perf_counter() - start
-    state = jax.tree.map(lambda leaf: np.asarray(leaf)[None], state)
-    key_data = np.zeros((1, 2), np.uint32)
-
-    def our_steps() -> object:
-        nonlocal state
-        for step in range(steps):
-            state, _ = advance(state, key_data, images[None], labels[None], np.int32(step))
-        return state
-
+    ours, compile_seconds = our_steps(trainer, plan, weights, batch, steps)
     peers = [
         torch_steps(
             copy.deepcopy(twin).train().to(memory_format=layout),
@@ -91,7 +98,7 @@ def step_beside_pytorch(name: str) -> None:
         )
         for layout in (torch.contiguous_format, torch.channels_last)
     ]
-    own, default, channels_last = (1e3 * t / steps for t in median_seconds(our_steps, *peers))
+    own, default, channels_last = (1e3 * t / steps for t in median_seconds(ours, *peers))
     print(f"{name}, batch 128: {own:.1f} ms a step, after {compile_seconds:.1f} s of compilation")
     print(f"  {own / default:.2f}× PyTorch's {default:.1f} ms")
     print(f"  {own / channels_last:.2f}× its {channels_last:.1f} ms with channels_last")
