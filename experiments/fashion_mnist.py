@@ -5,7 +5,8 @@ python -m experiments.fashion_mnist --workdir=runs/fashion_mnist
 It is sized for two CPU cores. With Debian's `dataset-fashion-mnist` and no network, add
 `--config.data.data_dir=/usr/share/datasets/fashion-mnist`.
 
-Run in full: not yet.
+Run in full: yes. `docs/results-ensembles.md` has the result, and `results/fashion_mnist` every
+score.
 """
 
 from experiments.launcher import launch
