@@ -149,7 +149,7 @@ def _outcomes_by_column(logits: Array, labels: Array) -> Outcomes:
     """Each reduction over the classes is written out, so that all of it fuses into one loop."""
     columns = [logits[:, index] for index in range(logits.shape[-1])]
     top = reduce(jnp.maximum, lax.stop_gradient(columns))
-    pivot, own, at_label = -1, top, top
+    pivot, own, at_label = jnp.full(top.shape, -1), top, top
     for index, column in reversed(list(enumerate(columns))):
         pivot, own = jnp.where(column == top, index, pivot), jnp.where(column == top, column, own)
         at_label = jnp.where(labels == index, column, at_label)
