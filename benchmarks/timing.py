@@ -24,15 +24,17 @@ def peak_megabytes() -> float:
 def median_seconds(*calls: Callable[[], object], repeats: int = 7, burst: int = 1) -> list[float]:
     """The median time of each call, after one warm-up.
 
-    The calls take turns, so that a slow spell of the machine falls on all of them. A turn is
-    `burst` calls: the first few are slowed by the last library's threads, which spin for a while.
+    The calls take turns of `burst` calls, so that a slow spell of the machine falls on all of them.
     """
+
+    def turn(call: Callable[[], object]) -> float:
+        if len(calls) > 1:
+            time.sleep(0.3)  # The last library's threads spin for a while, and take the cores.
+        return statistics.median(seconds(call) for _ in range(burst))
+
     for call in calls:
         seconds(call)
-    rounds = [
-        [statistics.median(seconds(call) for _ in range(burst)) for call in calls]
-        for _ in range(repeats)
-    ]
+    rounds = [[turn(call) for call in calls] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 

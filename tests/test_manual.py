@@ -10,7 +10,7 @@ PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(code_blocks, PAGES))
+@pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page)])
 def test_a_pages_code_runs_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(code_blocks(page)), {"__name__": __name__})

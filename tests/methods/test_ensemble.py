@@ -145,7 +145,7 @@ def test_tta_gives_each_member_and_example_its_own_draw_and_mixes_probabilities(
         ({"method": Snapshots(learning_rate=-1)}, "snapshots.learning_rate=-1"),
         ({"num_members": 0}, "num_members=0"),
         ({"seed": -1}, "seed=-1"),
-        ({"recipe": Recipe(schedule="step")}, "schedule='step' is unknown"),
+        ({"recipe": Recipe(schedule="stairs")}, "schedule='stairs' is unknown"),
         ({"make_model": lambda rngs: nnx.Linear(4, 2, rngs=rngs)}, "3 classes"),
         ({"make_model": lambda rngs: nnx.Linear(5, 3, rngs=rngs)}, r"inputs of shape \(2, 4\)"),
         ({"make_model": toy.linear(nnx.Rngs(0))}, "Give a function"),
