@@ -2,9 +2,11 @@
 
 python -m experiments.distill_fashion_mnist --workdir=runs/distill_fashion_mnist
 
-The teachers are the first three networks of `fashion_mnist.py`'s deep ensemble. To read them from
-its work directory, add `--config.teacher.workdir=runs/fashion_mnist`; otherwise three more are
-trained by the same recipe.
+It trains three teachers by the recipe of `fashion_mnist.py`. To take that study's networks
+instead, add `--config.teacher.workdir=runs/fashion_mnist`.
+
+Run in full: yes. `docs/results-distillation.md` has the result, and
+`results/distill_fashion_mnist` every score.
 """
 
 from experiments.launcher import launch
