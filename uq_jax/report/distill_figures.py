@@ -81,7 +81,8 @@ def tsne(embeddings: Mapping[float, Embedding], class_names: Sequence[str]) -> F
         points, labels = embeddings[gammas[place]]
         colours = np.array(COLOURS)[labels % len(COLOURS)]
         ax.scatter(*points.T, s=min(8, 5000 / len(labels)), c=colours, lw=0, rasterized=True)
-        ax.set(title=f"γ = {gammas[place]:g}", xticks=[], yticks=[], aspect="equal")
+        ax.set(title=f"γ = {gammas[place]:g}", xticks=[], yticks=[])
+        ax.set_aspect("equal", adjustable="datalim")  # Resizing the box would clip its title.
     caption = f"t-SNE of the {TEACHER}'s logits on reinforced training examples, by true class."
     if len(class_names) > len(COLOURS):
         return Figure("tsne", figure, f"{caption} Colours repeat.")
