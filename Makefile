@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/uq-jax compare --workdir=runs/demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

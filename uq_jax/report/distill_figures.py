@@ -28,6 +28,7 @@ def gains(outcome: Outcome) -> Figure:
     figure, axes = panels(1, 2, (4.8, 0.9 + 0.28 * len(names)), sharey=True)
     for ax, (metric, (label, unit)) in zip(axes.flat, _GAINS.items(), strict=True):
         labelled_axes(ax, label, "").axvline(0, **GUIDE)
+        ax.locator_params("x", nbins=6)
         for place, name in enumerate(names):
             value, lower, upper = unit * np.array(outcome.gain(name, SCRATCH, metric))
             face = COLOURS[0] if name in outcome.chosen.values() else "white"
