@@ -39,3 +39,9 @@ def test_the_bounds_of_dee_are_those_of_the_students_score_on_the_reference_curv
 
     want = 2.5, 2.5 - reach / 0.5, 2.5 + reach / 0.5
     np.testing.assert_allclose(dee_over_seeds(student, reference), want, rtol=1e-5)
+
+
+def test_a_student_that_differs_from_one_network_by_rounding_is_worth_one():
+    student = -np.random.default_rng(0).exponential(size=(3, 50))
+    reference = np.stack([student * (1 + 2e-7), student - 0.1])
+    assert tuple(dee_over_seeds(student, reference)) == (1, 1, 1)

@@ -197,3 +197,9 @@ def test_orders_are_balanced_permutations():
 def test_dee_takes_the_first_crossing_and_never_extrapolates(method, curve, want):
     got = jax.vmap(uq.deep_ensemble_equivalent, (0, None))(np.array([method]), np.array(curve))
     np.testing.assert_allclose(got[0], want, rtol=1e-5)
+
+
+def test_rounding_does_not_lift_an_ensemble_past_itself():
+    cll = np.float32([-0.5, -0.4, -0.35])
+    assert uq.deep_ensemble_equivalent(np.nextafter(cll, 0), cll).tolist() == [1, 2, 3]
+    assert uq.deep_ensemble_equivalent(cll[-1] + 1e-5, cll) == np.inf

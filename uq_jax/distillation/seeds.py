@@ -46,7 +46,8 @@ def dee_over_seeds(student: np.ndarray, reference: np.ndarray) -> Interval:
         reference: The ensemble's, `[L, 1, N]` at each size, or `[L, S, N]` if paired by seed.
     """
     leads = np.array([over_seeds_and_examples(size - student) for size in reference])
-    value, upper, lower = (deep_ensemble_equivalent(0.0, lead) for lead in leads.T)
+    cll = student.mean()
+    value, upper, lower = (deep_ensemble_equivalent(cll, cll + lead) for lead in leads.T)
     return Interval._make(np.asarray([value, lower, upper]))
 
 

@@ -7,6 +7,9 @@ from jax.typing import ArrayLike
 from uq_jax.errors import InputError
 from uq_jax.metrics.inputs import compiled
 
+# One ensemble's CLL, summed in another order, must not seem to pass itself.
+_ROUNDING = 2e-6
+
 
 @compiled
 def deep_ensemble_equivalent(method_cll: ArrayLike, reference_cll: ArrayLike) -> Array:
@@ -33,10 +36,11 @@ def deep_ensemble_equivalent(method_cll: ArrayLike, reference_cll: ArrayLike) ->
     if reference.ndim != 1 or reference.size == 0:
         raise InputError(f"reference_cll has shape {reference.shape}, but needs one CLL a size.")
     # A NaN counts as reached, so that one before the first crossing spoils the answer.
-    reached = ~(reference < method[..., None])
+    target = method[..., None]
+    reached = ~(reference < target) | jnp.isclose(reference, target, rtol=_ROUNDING, atol=0)
     first = jnp.argmax(reached, axis=-1)
     above, below = reference[first], reference[jnp.maximum(first - 1, 0)]
     share = jnp.where(jnp.isneginf(below), 1, (method - below) / (above - below))
-    size = jnp.where(first == 0, 1, first + share)
+    size = jnp.where(first == 0, 1, first + jnp.minimum(share, 1))
     size = jnp.where(reached.any(-1), size, jnp.inf)
     return jnp.where(jnp.isnan(method) | jnp.isnan(above), jnp.nan, size)
