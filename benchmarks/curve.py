@@ -22,7 +22,7 @@ def beside_a_loop() -> None:
     print(f"Members {members.shape}, {origin}")
     one_pass = functools.partial(jax.jit(jax.nn.logsumexp, static_argnums=1), axis=1)
     first = jax.device_put(members[0])
-    (floor,) = median_seconds(lambda: one_pass(first), repeats=200)
+    (floor,) = median_seconds(lambda: one_pass(first))
     for title, metrics in CURVES.items():
         own = _compare(title, members, labels, metrics, checked_sizes=(1, 2, 50))
         print(
@@ -80,7 +80,7 @@ def _compare(
         return peer_scores.curve(members, *tensors[1:], all_scores=len(metrics) > 1)
 
     _, compile_seconds = timed_compile(jax.jit(curve), *arrays)
-    own, peer = median_seconds(lambda: curve(*arrays), lambda: loop(tensors[0]), repeats=3)
+    own, peer = median_seconds(lambda: curve(*arrays), lambda: loop(tensors[0]))
 
     got, theirs, errors = curve(*arrays), loop(tensors[0][:1]), {}
     for size in checked_sizes:

@@ -40,7 +40,7 @@ def _compare(
     first = seconds(lambda: ours(*arrays))
     np.testing.assert_allclose(ours(*arrays), peer(*tensors), rtol=tolerance)
     calls = (lambda: ours(*arrays)), (lambda: peer(*tensors))
-    own, theirs = median_seconds(*calls, repeats=5 if small else 3, burst=100 if small else 1)
+    own, theirs = median_seconds(*calls, repeats=5 if small else 3)
     print(
         f"  {shape}: {theirs / own:.1f}× faster, {1e3 * own:.1f} ms against {1e3 * theirs:.1f} ms; "
         f"the first call took {first:.1f} s"

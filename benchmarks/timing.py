@@ -21,16 +21,19 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts kilobytes.
 
 
-def median_seconds(*calls: Callable[[], object], repeats: int = 7, burst: int = 1) -> list[float]:
+def median_seconds(*calls: Callable[[], object], repeats: int = 5) -> list[float]:
     """The median time of each call, after one warm-up.
 
-    The calls take turns of `burst` calls, so that a slow spell of the machine falls on all of them.
+    The calls take turns, so that a slow spell of the machine falls on all of them. A turn repeats
+    its call for a second, since cores that have rested take a while to come up to speed.
     """
 
     def turn(call: Callable[[], object]) -> float:
-        if len(calls) > 1:
-            time.sleep(0.3)  # The last library's threads spin for a while, and take the cores.
-        return statistics.median(seconds(call) for _ in range(burst))
+        time.sleep(0.3)  # The last library's threads spin for a while, and take the cores.
+        times = []
+        while sum(times) < 1:
+            times.append(seconds(call))
+        return statistics.median(times)
 
     for call in calls:
         seconds(call)
