@@ -35,8 +35,8 @@ def deep_ensemble_equivalent(method_cll: ArrayLike, reference_cll: ArrayLike) ->
     )
     if reference.ndim != 1 or reference.size == 0:
         raise InputError(f"reference_cll has shape {reference.shape}, but needs one CLL a size.")
-    # A NaN counts as reached, so that one before the first crossing spoils the answer.
     target = method[..., None]
+    # A NaN counts as reached, so that one before the first crossing spoils the answer.
     reached = ~(reference < target) | jnp.isclose(reference, target, rtol=_ROUNDING, atol=0)
     first = jnp.argmax(reached, axis=-1)
     above, below = reference[first], reference[jnp.maximum(first - 1, 0)]
