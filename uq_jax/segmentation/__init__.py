@@ -1,0 +1,1 @@
+"""Scores, calibrators and inference for networks that label every pixel."""
