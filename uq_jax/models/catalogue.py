@@ -3,15 +3,20 @@
 import dataclasses
 import math
 import re
+from typing import TypeVar
 
 from flax import nnx
 
 from uq_jax.errors import InputError
+from uq_jax.models import mixer, vit
 from uq_jax.models.layers import Layers
+from uq_jax.models.lenet import LeNet
 from uq_jax.models.preresnet import PreBottleneck, PreResNet, WideBlock
 from uq_jax.models.resnet import ResNet
 from uq_jax.models.small_cnn import SmallCNN
 from uq_jax.models.vgg import VGG16
+
+_Size = TypeVar("_Size")
 
 _USUAL_DROPOUT = {"small_cnn": 0.2, "vgg16": 0.5}
 _IMAGENET_DEPTHS = {
@@ -26,17 +31,20 @@ class ModelConfig:
     """Which network, and how large.
 
     Attributes:
-        name: `small_cnn`, `vgg16`, or a family with its depth, such as `resnet20`, `resnet50`,
-            `preresnet110` or `wrn28x10`.
+        name: `small_cnn`, `lenet`, `vgg16`, a family with its depth, such as `resnet20`,
+            `resnet50`, `preresnet110` or `wrn28x10`, or one with its size and the side of its
+            patches, such as `vit_b16` or `mixer_xs4`.
         width: Multiplies the number of channels in every layer.
         dropout: The rate. None means 0.2 for `small_cnn`, 0.5 for `vgg16` and 0 for the others.
         dtype: What convolutions and hidden layers compute in: `float32` or `bfloat16`.
+        batch_norm: False leaves it out of the networks that have it, and gives them biases.
     """
 
     name: str = "small_cnn"
     width: float = 1.0
     dropout: float | None = None
     dtype: str = "float32"
+    batch_norm: bool = True
 
 
 def build(
@@ -57,9 +65,12 @@ def build(
     name = config.name
     _check(config, input_shape)
     dropout = _USUAL_DROPOUT.get(name, 0.0) if config.dropout is None else config.dropout
-    shared = Layers(rngs, config.dtype, config.width, dropout), input_shape, num_classes
+    layers = Layers(rngs, config.dtype, config.width, dropout, config.batch_norm)
+    shared = layers, input_shape, num_classes
     if name == "small_cnn":
         return SmallCNN(*shared)
+    if name == "lenet":
+        return LeNet(*shared)
     if name == "vgg16":
         return VGG16(*shared)
     if name in _IMAGENET_DEPTHS:
@@ -71,10 +82,24 @@ def build(
     if match := re.fullmatch(r"wrn(\d+)x([1-9]\d*)", name):
         depth = _blocks_per_stage(name, int(match[1]), 6, 4)
         return PreResNet(*shared, WideBlock, depth, widen=int(match[2]))
+    if name.startswith("vit"):
+        return vit.ViT(*shared, *_size_and_patch(name, "vit", vit.SIZES))
+    if name.startswith("mixer"):
+        return mixer.Mixer(*shared, *_size_and_patch(name, "mixer", mixer.SIZES))
     raise InputError(
-        f"model.name={name!r} is unknown. Use small_cnn, vgg16, or a name like resnet20, "
-        "resnet50, preresnet110 or wrn28x10."
+        f"model.name={name!r} is unknown. Use small_cnn, lenet, vgg16, or a name like resnet20, "
+        "resnet50, preresnet110, wrn28x10, vit_b16 or mixer_b16."
     )
+
+
+def _size_and_patch(name: str, family: str, sizes: dict[str, _Size]) -> tuple[_Size, int]:
+    match = re.fullmatch(rf"{family}_([a-z]+)([1-9]\d*)", name)
+    if not match or match[1] not in sizes:
+        raise InputError(
+            f"model.name={name!r} is unknown. After {family}_, give a size ({', '.join(sizes)}) "
+            f"and the side of a patch, as in {family}_b16."
+        )
+    return sizes[match[1]], int(match[2])
 
 
 def _blocks_per_stage(name: str, depth: int, step: int, offset: int) -> int:

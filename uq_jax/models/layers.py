@@ -12,6 +12,7 @@ from uq_jax.models import cpu_convolution
 Layer = Callable[[jax.Array], jax.Array]
 
 _HE_NORMAL = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
+_HE_NORMAL_BY_INPUTS = nnx.initializers.variance_scaling(2.0, "fan_in", "normal")
 _LECUN_UNIFORM = nnx.initializers.lecun_uniform()
 
 
@@ -27,13 +28,28 @@ class Layers:
     dtype: DTypeLike
     width: float
     dropout_rate: float
+    use_batch_norm: bool = True
 
     def scaled(self, channels: int) -> int:
         return max(1, round(channels * self.width))
 
     def conv(
-        self, inputs: int, outputs: int, size: int, stride: int = 1, *, use_bias: bool = False
+        self,
+        inputs: int,
+        outputs: int,
+        size: int,
+        stride: int = 1,
+        *,
+        use_bias: bool = False,
+        padded: bool = True,
+        ends_branch: bool = False,
     ) -> nnx.Conv:
+        """Without batch norm it has a bias, and starts so as to keep the activations' scale.
+
+        It then starts at 0 if it `ends_branch`, or each residual block would double the variance
+        (Zhang et al., 2019, arXiv:1901.09321).
+        """
+        unnormalised = nnx.initializers.zeros if ends_branch else _HE_NORMAL_BY_INPUTS
         library = cpu_convolution if jax.default_backend() == "cpu" else jax.lax
         # Symmetric padding, as the published networks have. "SAME" differs from it at stride 2.
         return nnx.Conv(
@@ -41,15 +57,17 @@ class Layers:
             outputs,
             (size, size),
             stride,
-            padding=(size - 1) // 2,
-            use_bias=use_bias,
-            kernel_init=_HE_NORMAL,
+            padding=(size - 1) // 2 if padded else 0,
+            use_bias=use_bias or not self.use_batch_norm,
+            kernel_init=_HE_NORMAL if self.use_batch_norm else unnormalised,
             dtype=self.dtype,
             conv_general_dilated=library.conv_general_dilated,
             rngs=self.rngs,
         )
 
-    def batch_norm(self, channels: int) -> nnx.BatchNorm:
+    def batch_norm(self, channels: int) -> Layer:
+        if not self.use_batch_norm:
+            return nnx.identity
         # Flax's default momentum of 0.99 leaves the statistics stale after a short run.
         return nnx.BatchNorm(channels, momentum=0.9, rngs=self.rngs)
 

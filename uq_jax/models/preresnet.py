@@ -24,7 +24,8 @@ class PreBottleneck(nnx.Module):
         self.bn1, self.conv1 = layers.batch_norm(inputs), layers.conv(inputs, width, 1)
         self.bn2, self.conv2 = layers.batch_norm(width), layers.conv(width, width, 3, stride)
         self.dropout = layers.dropout()
-        self.bn3, self.conv3 = layers.batch_norm(width), layers.conv(width, self.outputs, 1)
+        self.bn3 = layers.batch_norm(width)
+        self.conv3 = layers.conv(width, self.outputs, 1, ends_branch=True)
         self.shortcut = _shortcut(layers, inputs, self.outputs, stride)
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -40,7 +41,8 @@ class WideBlock(nnx.Module):
         self.outputs = width
         self.bn1, self.conv1 = layers.batch_norm(inputs), layers.conv(inputs, width, 3, stride)
         self.dropout = layers.dropout()
-        self.bn2, self.conv2 = layers.batch_norm(width), layers.conv(width, width, 3)
+        self.bn2 = layers.batch_norm(width)
+        self.conv2 = layers.conv(width, width, 3, ends_branch=True)
         self.shortcut = _shortcut(layers, inputs, width, stride)
 
     def __call__(self, x: jax.Array) -> jax.Array:

@@ -29,7 +29,8 @@ class BasicBlock(nnx.Module):
     def __init__(self, layers: Layers, inputs: int, width: int, stride: int) -> None:
         self.outputs = width
         self.conv1, self.bn1 = layers.conv(inputs, width, 3, stride), layers.batch_norm(width)
-        self.conv2, self.bn2 = layers.conv(width, width, 3), layers.batch_norm(width)
+        self.conv2 = layers.conv(width, width, 3, ends_branch=True)
+        self.bn2 = layers.batch_norm(width)
         self.downsample = _shortcut(layers, inputs, width, stride)
 
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -44,7 +45,8 @@ class Bottleneck(nnx.Module):
         self.outputs = 4 * width
         self.conv1, self.bn1 = layers.conv(inputs, width, 1), layers.batch_norm(width)
         self.conv2, self.bn2 = layers.conv(width, width, 3, stride), layers.batch_norm(width)
-        self.conv3, self.bn3 = layers.conv(width, self.outputs, 1), layers.batch_norm(self.outputs)
+        self.conv3 = layers.conv(width, self.outputs, 1, ends_branch=True)
+        self.bn3 = layers.batch_norm(self.outputs)
         self.downsample = _shortcut(layers, inputs, self.outputs, stride)
 
     def __call__(self, x: jax.Array) -> jax.Array:

@@ -23,7 +23,11 @@ _MAX_LISTED = 3
 
 
 def load_weights(
-    model: nnx.Module, path: str | os.PathLike[str], *, rename: Callable[[str], str] = str
+    model: nnx.Module,
+    path: str | os.PathLike[str],
+    *,
+    rename: Callable[[str], str] = str,
+    ignore: Callable[[str], bool] | None = None,
 ) -> None:
     """Fills `model` from a PyTorch `state_dict` saved as safetensors: all of it, or nothing.
 
@@ -34,6 +38,7 @@ def load_weights(
         model: Changed in place. It may be abstract, from `nnx.eval_shape`.
         path: The file.
         rename: Maps each such PyTorch name to the name in the file, where the two differ.
+        ignore: True for the names in the file to pass over, such as those of another head.
 
     Raises:
         InputError: If a tensor is missing, extra or misshapen.
@@ -44,7 +49,7 @@ def load_weights(
     if len(wanted) < len(variables):
         raise InputError("rename gives two of the model's arrays one name. Keep them apart.")
     try:
-        tensors = _open(path)
+        tensors = {name: t for name, t in _open(path).items() if not (ignore and ignore(name))}
         _check_names(wanted.keys(), tensors.keys())
         loaded = [
             (place, _read(name, tensors[name], variable.get_value(), place[-1] == "kernel"))
