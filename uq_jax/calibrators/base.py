@@ -29,16 +29,26 @@ class Calibrator(abc.ABC):
     kind: ClassVar[str]
     num_classes: int = dataclasses.field(kw_only=True, metadata={"static": True})
 
+    def __call__(self, logits: ArrayLike, *, image: ArrayLike | None = None) -> Array:
+        """Calibrated logits for `[..., C]` logits. Only local temperatures read the `image`."""
+        return self._call(logits)
+
     @compiled
-    def __call__(self, logits: ArrayLike) -> Array:
-        """Calibrated logits for `[..., C]` logits."""
+    def _call(self, logits: ArrayLike) -> Array:
+        return self._apply(self._checked(logits))
+
+    def _checked(self, logits: ArrayLike) -> Array:
         logits = jnp.asarray(logits, jnp.float32)
         if logits.shape[-1] != self.num_classes:
             raise InputError(
                 f"This calibrator was fitted on {self.num_classes} classes, "
                 f"but logits {logits.shape} has {logits.shape[-1]}."
             )
-        return self._apply(logits)
+        return logits
+
+    def _trace(self) -> None:
+        """Raises if its arrays do not fit together, as those of a damaged file may not."""
+        jax.eval_shape(self.__call__, jnp.zeros((1, self.num_classes)))
 
     @abc.abstractmethod
     def _apply(self, logits: Array) -> Array: ...

@@ -1,7 +1,7 @@
 """Temperature scaling."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Calibrator, calibrator
@@ -9,6 +9,8 @@ from uq_jax.calibrators.search import fit_beta, with_gradient
 from uq_jax.metrics.inputs import as_examples, compiled
 from uq_jax.metrics.outcomes import split_at_label
 from uq_jax.metrics.probabilities import divide_logits
+
+_FLOAT = jnp.finfo(jnp.float32)
 
 
 @calibrator
@@ -26,7 +28,18 @@ class TemperatureScaling(Calibrator):
     converged: Array
 
     def _apply(self, logits: Array) -> Array:
-        return divide_logits(logits, self.temperature)
+        return divide_keeping_prediction(logits, self.temperature)
+
+
+def divide_keeping_prediction(logits: Array, temperature: Array) -> Array:
+    """`logits / temperature`, where rounding never lifts a runner-up into a tie with the top."""
+    scaled = divide_logits(logits, temperature)
+    raw, rounded = lax.stop_gradient((logits, scaled))
+    top = rounded.max(-1, keepdims=True)
+    merged = (rounded == top) & (raw < raw.max(-1, keepdims=True))
+    # A subnormal step would be flushed to 0.
+    step = jnp.maximum(jnp.abs(top) * _FLOAT.eps, 2 * _FLOAT.tiny)
+    return scaled - jnp.where(merged, step, 0)
 
 
 @compiled
@@ -50,3 +63,9 @@ def fit_temperature(
     fit = fit_beta(rows, where, jnp.float32(1))
     beta = with_gradient(fit.beta, fit.converged, rows, where)
     return TemperatureScaling(1 / beta, fit.converged, num_classes=logits.shape[-1])
+
+
+def starting_temperature(logits: ArrayLike, labels: ArrayLike) -> Array:
+    """Where a richer fit starts: the best single temperature, or 1 if there is none."""
+    scale = fit_temperature(logits, labels)
+    return jnp.where(scale.converged, scale.temperature, 1)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors
@@ -51,7 +50,7 @@ def read_calibrator(path: Path) -> tuple[Calibrator, dict[str, str]]:
         known = int(metadata["format_version"]) <= FORMAT_VERSION and metadata["kind"] in KINDS
         if known:
             calibrator = KINDS[metadata["kind"]](**arrays, num_classes=int(metadata["num_classes"]))
-            jax.eval_shape(calibrator.__call__, jnp.zeros((1, calibrator.num_classes)))
+            calibrator._trace()
             return calibrator, metadata
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is missing, cut off or no uq_jax calibrator ({error}).") from None

@@ -61,8 +61,8 @@ class Accumulator:
         outcomes, kept = as_outcomes(logits, labels, where)
         bins = bin_sums(outcomes.confidence, outcomes.correct, kept, num_bins, "width")
         sums = {
-            "nll": _widen(jnp.where(kept, -outcomes.log_likelihood, 0).sum()),
-            "brier": _widen(jnp.where(kept, outcomes.brier, 0).sum()),
+            "nll": widen(jnp.where(kept, -outcomes.log_likelihood, 0).sum()),
+            "brier": widen(jnp.where(kept, outcomes.brier, 0).sum()),
             "bins": _widen_bins(bins),
         }
         if "class_bins" in self._sums:
@@ -77,7 +77,7 @@ class Accumulator:
             raise InputError(
                 f"Cannot add sums of shapes {theirs} to {mine}: bins or classes differ."
             )
-        return jax.tree.map(_add, self, other)
+        return jax.tree.map(add_widened, self, other)
 
     def merge_across(self, axis_name: str) -> Self:
         """The sums of all devices along a named axis, inside `shard_map`, `pmap` or `vmap`."""
@@ -117,7 +117,8 @@ def _as_bins(sums: Array) -> Bins:
     return Bins(count, hits, probability, width_edges(sums.shape[-1]))
 
 
-def _widen(total: Array) -> Array:
+def widen(total: Array) -> Array:
+    """A sum as `[2, ...]`: its float32 value, and what rounding left out of it."""
     value = total.astype(jnp.float32)
     counts = jnp.issubdtype(total.dtype, jnp.integer)
     rest = total - value.astype(total.dtype) if counts else jnp.zeros_like(total)
@@ -125,11 +126,11 @@ def _widen(total: Array) -> Array:
 
 
 def _widen_bins(bins: Bins) -> Array:
-    return jnp.stack([_widen(bins.count), _widen(bins.hits), _widen(bins.probability)], axis=1)
+    return jnp.stack([widen(bins.count), widen(bins.hits), widen(bins.probability)], axis=1)
 
 
 @jax.jit
-def _add(a: Array, b: Array) -> Array:
+def add_widened(a: Array, b: Array) -> Array:
     value, lost = _two_sum(a[0], b[0])
     return jnp.stack(_two_sum(value, lost + a[1] + b[1]))
 
