@@ -12,18 +12,13 @@ from uq_jax.models import mixer, vit
 from uq_jax.models.layers import Layers
 from uq_jax.models.lenet import LeNet
 from uq_jax.models.preresnet import PreBottleneck, PreResNet, WideBlock
-from uq_jax.models.resnet import ResNet
+from uq_jax.models.resnet import IMAGENET_DEPTHS, ResNet
 from uq_jax.models.small_cnn import SmallCNN
 from uq_jax.models.vgg import VGG16
 
 _Size = TypeVar("_Size")
 
 _USUAL_DROPOUT = {"small_cnn": 0.2, "vgg16": 0.5}
-_IMAGENET_DEPTHS = {
-    "resnet50": (3, 4, 6, 3),
-    "resnet101": (3, 4, 23, 3),
-    "resnet152": (3, 8, 36, 3),
-}
 
 
 @dataclasses.dataclass
@@ -73,8 +68,8 @@ def build(
         return LeNet(*shared)
     if name == "vgg16":
         return VGG16(*shared)
-    if name in _IMAGENET_DEPTHS:
-        return ResNet(*shared, _IMAGENET_DEPTHS[name], large_images=True)
+    if name in IMAGENET_DEPTHS:
+        return ResNet(*shared, IMAGENET_DEPTHS[name], large_images=True)
     if match := re.fullmatch(r"resnet(\d+)", name):
         return ResNet(*shared, [_blocks_per_stage(name, int(match[1]), 6, 2)] * 3)
     if match := re.fullmatch(r"preresnet(\d+)", name):

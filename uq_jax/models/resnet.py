@@ -10,6 +10,12 @@ from flax import nnx
 
 from uq_jax.models.layers import Layers
 
+IMAGENET_DEPTHS = {
+    "resnet50": (3, 4, 6, 3),
+    "resnet101": (3, 4, 23, 3),
+    "resnet152": (3, 8, 36, 3),
+}
+
 
 def _shortcut(layers: Layers, inputs: int, outputs: int, stride: int) -> nnx.List:
     if stride == 1 and inputs == outputs:
@@ -61,6 +67,7 @@ class ResNet(nnx.Module):
     Args:
         depths: The number of blocks in each stage.
         large_images: Use ImageNet's design: a stem that quarters each side, and bottlenecks.
+        block: Replaces the kind of block that the design has.
     """
 
     def __init__(
@@ -71,10 +78,10 @@ class ResNet(nnx.Module):
         depths: Sequence[int],
         *,
         large_images: bool = False,
+        block: type[BasicBlock | Bottleneck] | None = None,
     ) -> None:
-        block, base, size, stride = (
-            (Bottleneck, 64, 7, 2) if large_images else (BasicBlock, 16, 3, 1)
-        )
+        block = block or (Bottleneck if large_images else BasicBlock)
+        base, size, stride = (64, 7, 2) if large_images else (16, 3, 1)
         self.large_images = large_images
         self.stage_names = tuple(f"layer{stage + 1}" for stage in range(len(depths)))
         channels = layers.scaled(base)
