@@ -16,6 +16,7 @@ from uq_jax.data import Split
 from uq_jax.errors import InputError
 from uq_jax.training import devices, hosts, randomness
 from uq_jax.training.curves import Curves
+from uq_jax.training.examples import Request, read_examples
 from uq_jax.training.network import Arrays
 from uq_jax.training.plan import Plan
 from uq_jax.training.runs import Run, State
@@ -99,22 +100,21 @@ class Loop:
         """Yields the inputs and labels `[members, batch, ...]` of each step from `first_step`."""
         sharding, shape = self.step.layout.by_both, (len(indices), self.plan.batch_size)
         local = devices.local_part(sharding, shape)
-        to_read, to_label = itertools.tee(rows[local] for rows in self._order(indices, first_step))
-        for inputs, rows in zip(self.split.batches(to_read), to_label, strict=True):
-            yield [devices.assemble(x, sharding, shape) for x in (inputs, self.split.labels[rows])]
+        requests = self._requests(indices, first_step)
+        for examples in read_examples(self.split, ((r[local], s[local]) for r, s in requests)):
+            yield [devices.assemble(part, sharding, shape) for part in examples]
 
-    def _order(self, indices: Sequence[int], first_step: int) -> Iterator[np.ndarray]:
+    def _requests(self, indices: Sequence[int], first_step: int) -> Iterator[Request]:
         first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
-        size, purpose = self.plan.batch_size, self._purpose("order")
+        size, count = self.plan.batch_size, len(self.split)
         for epoch in range(first_epoch, self.plan.epochs):
-            orders = np.stack(
-                [
-                    randomness.permutation(len(self.split), self.seed, purpose, i, epoch)
-                    for i in indices
-                ]
+            orders, seeds = (
+                np.stack([draw(count, self.seed, self._purpose(use), i, epoch) for i in indices])
+                for draw, use in [(randomness.permutation, "order"), (randomness.seeds, "draw")]
             )
             for batch in range(skipped if epoch == first_epoch else 0, self.steps_per_epoch):
-                yield orders[:, batch * size : (batch + 1) * size]
+                part = np.s_[:, batch * size : (batch + 1) * size]
+                yield orders[part], seeds[part]
 
     def _open_curves(self, runs: Sequence[Run], step: int) -> Iterator[Any]:
         if self.curves is not None and hosts.is_first():

@@ -22,6 +22,13 @@ def key_data(seed: int, purpose: str, *counters: int) -> np.ndarray:
     return np.random.SeedSequence(seed, spawn_key=path).generate_state(2)
 
 
+def seeds(size: int, seed: int, purpose: str, *counters: int) -> np.ndarray:
+    """A uint32 for each of `size` examples."""
+    return np.random.RandomState(key_data(seed, purpose, *counters)).randint(
+        2**32, size=size, dtype=np.uint32
+    )
+
+
 def permutation(size: int, seed: int, purpose: str, *counters: int) -> np.ndarray:
     # Unlike Generator's, RandomState's stream is frozen across NumPy versions.
     return np.random.RandomState(key_data(seed, purpose, *counters)).permutation(size)

@@ -2,13 +2,18 @@
 
 import dataclasses
 import math
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 
 from uq_jax.errors import InputError
 
-_CHOICES = {"optimizer": ("sgd", "adam"), "schedule": ("linear", "cosine", "step")}
+_CHOICES = {
+    "optimizer": ("sgd", "adam", "adamw"),
+    "schedule": ("linear", "cosine", "step", "ramp"),
+}
 
 
 @dataclasses.dataclass
@@ -21,11 +26,12 @@ class Recipe:
         learning_rate: The peak of the schedule.
         schedule: "linear" stays at the peak for half of training, then falls to 1% of it at 90%
             (Ashukha et al., 2020). "cosine" falls to 0. "step" falls to a tenth after 5/8, 6/8
-            and 7/8 of training.
+            and 7/8 of training. "ramp" falls to 0 in a straight line.
         warmup_epochs: The rate rises linearly over this many epochs.
-        optimizer: "sgd" or "adam".
+        optimizer: "sgd", "adam" or "adamw".
         momentum: SGD's momentum, or Adam's first decay rate.
-        weight_decay: This multiple of every parameter is added to its gradient.
+        weight_decay: This multiple of every parameter is added to its gradient. "adamw" instead
+            shrinks the kernels by this times the rate, and leaves biases and scales alone.
     """
 
     epochs: int = 10
@@ -56,17 +62,27 @@ class Recipe:
             decay = optax.cosine_decay_schedule(self.learning_rate, steps)
         elif self.schedule == "step":
             decay = step_decay(self.learning_rate, steps)
+        elif self.schedule == "ramp":
+            decay = optax.linear_schedule(self.learning_rate, 0, steps)
         else:
             decay = linear_decay(self.learning_rate, self.learning_rate / 100, steps)
         return lambda step: decay(step) * jnp.minimum((step + 1) / warmup, 1)
 
     def make_optimizer(self, learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
         """This recipe's optimiser and weight decay, at any rate."""
+        if self.optimizer == "adamw":
+            return optax.adamw(
+                learning_rate, b1=self.momentum, weight_decay=self.weight_decay, mask=_kernels
+            )
         if self.optimizer == "adam":
             descend = optax.adam(learning_rate, b1=self.momentum)
         else:
             descend = optax.sgd(learning_rate, self.momentum or None)
         return optax.chain(optax.add_decayed_weights(self.weight_decay), descend)
+
+
+def _kernels(params: Any) -> Any:
+    return jax.tree.map(lambda array: array.ndim > 1, params)
 
 
 def linear_decay(peak: float, final: float, steps: int) -> optax.Schedule:

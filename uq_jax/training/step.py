@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 
 from uq_jax.data import Dataset
 from uq_jax.training.devices import Layout, compiler_options, put
+from uq_jax.training.examples import read_examples
 from uq_jax.training.network import Arrays, Network, Weights
 from uq_jax.training.plan import Batch, Plan
 from uq_jax.training.randomness import as_key
@@ -83,7 +84,7 @@ class GroupStep:
             return state._replace(summary=plan.summary.update(state.summary, state.weights))
 
         indices = np.zeros(plan.batch_size, int)
-        inputs, labels = next(data.train.batches([indices])), data.train.labels[indices]
+        inputs, labels = next(read_examples(data.train, [(indices, indices)]))
         arguments = jax.tree.map(stacked, (like, np.zeros(2, np.uint32), inputs, labels))
         by_member, by_both, replicated = layout.by_member, layout.by_both, layout.replicated
         jitted = jax.jit(

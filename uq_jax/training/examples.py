@@ -1,0 +1,33 @@
+"""How the loop gets a step's inputs and labels from a split."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from uq_jax.data import Split
+
+# The indices of some examples, and a seed for each.
+Request = tuple[np.ndarray, np.ndarray]
+Examples = tuple[np.ndarray, np.ndarray]
+
+
+@runtime_checkable
+class DrawnSplit(Protocol):
+    """A training split whose inputs and labels change together, such as crops and their masks."""
+
+    def __len__(self) -> int: ...
+
+    def draw(self, requests: Iterable[Request]) -> Iterator[Examples]:
+        """Yields inputs and labels that depend on nothing but the request."""
+        ...
+
+
+def read_examples(split: Split | DrawnSplit, requests: Iterable[Request]) -> Iterator[Examples]:
+    if isinstance(split, DrawnSplit):
+        yield from split.draw(requests)
+        return
+    to_read, to_label = itertools.tee(rows for rows, _ in requests)
+    for inputs, rows in zip(split.batches(to_read), to_label, strict=True):
+        yield inputs, split.labels[rows]
