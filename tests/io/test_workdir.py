@@ -48,6 +48,16 @@ def test_a_field_stays_on_record_through_a_run_that_lacks_it(tmp_path):
         use(tmp_path, {"a": 2})
 
 
+def test_a_network_recorded_without_the_field_had_batch_norm(tmp_path):
+    def config(**added):
+        return {"teacher": {"model": {"name": "vgg16"} | added}, "student": {"name": "resnet8"}}
+
+    use(tmp_path, config())
+    with pytest.raises(InputError, match=r"teacher\.model\.batch_norm from true to false, on"):
+        use(tmp_path, config(batch_norm=False))
+    use(tmp_path, config(batch_norm=True))
+
+
 def test_a_run_that_stored_nothing_binds_nothing(tmp_path):
     with open_workdir(tmp_path, "compare", {"learning_rate": 1e9}):
         pass

@@ -4,14 +4,16 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
+from tests.models import numpy_networks
 from uq_jax.errors import InputError
-from uq_jax.models import ModelConfig, build
+from uq_jax.models import ModelConfig, build, load_weights
 from uq_jax.training import Network, Weights
 
 KEY = jax.random.key(0)
 TINY = ["small_cnn", "vgg16", "resnet8", "resnet50", "preresnet11", "wrn10x2"]
+TINY += ["lenet", "vit_xxs4", "mixer_xxs5"]
 
 
 def network(name, shape=(32, 32, 3), classes=10, **fields):
@@ -37,6 +39,88 @@ def count(net):
 )
 def test_parameter_counts_are_the_published_ones(name, classes, published, unit):
     assert abs(count(network(name, classes=classes)) - published) < unit / 2
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("name", "in_timm"),
+    [
+        ("vit_ti16", 5_717_416),
+        slow("vit_s16", 22_050_664),
+        slow("vit_b16", 86_567_656),
+        slow("vit_l16", 304_326_632),
+        slow("vit_h14", 632_045_800),
+        ("mixer_s32", 19_104_624),
+        slow("mixer_b16", 59_880_472),
+        slow("mixer_l16", 208_196_168),
+    ],
+)
+def test_networks_of_patches_have_timms_parameter_counts(name, in_timm):
+    assert count(network(name, (224, 224, 3), 1000)) == in_timm
+
+
+@pytest.mark.slow
+def test_the_largest_mixer_has_the_published_count_without_its_classifier():
+    # Tolstikhin et al., arXiv:2105.01601, table 1.
+    assert round((count(network("mixer_h14", (224, 224, 3), 1)) - 1281) / 1e6) == 431
+
+
+@pytest.mark.parametrize(
+    ("name", "sides", "border", "forward", "size"),
+    [
+        ("lenet", (28, 28), [(2, 2), (2, 2)], numpy_networks.lenet, ()),
+        ("mixer_xxs4", (6, 11), [(1, 1), (0, 1)], numpy_networks.mixer, (32, 2, 4)),
+    ],
+)
+def test_a_padded_image_gives_the_logits_of_a_plain_pass(
+    tmp_path, name, sides, border, forward, size
+):
+    image = np.random.default_rng(0).standard_normal((*sides, 2), np.float32)
+    tensors = numpy_networks.Tensors()
+    want = forward(tensors, np.pad(image, [*border, (0, 0)]).transpose(2, 0, 1), 10, *size)
+    save_file(tensors, tmp_path / "net.safetensors")
+    model = nnx.eval_shape(lambda: build(ModelConfig(name), image.shape, 10, nnx.Rngs(0)))
+    load_weights(model, tmp_path / "net.safetensors")
+
+    got = jax.jit(lambda model: model(image[None]))(model)
+
+    np.testing.assert_allclose(got[0], want, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("lenet", [(14, 18, 6), (5, 7, 16)]),
+        ("vit_xxs4", [(4, 10, 32), (1, 1, 32)]),
+        ("mixer_xxs4", [(4, 10, 32)] * 2),
+    ],
+)
+def test_feature_maps_are_images(name, shapes):
+    def maps():
+        model = build(ModelConfig(name), (13, 37, 2), 7, nnx.Rngs(0))
+        return model.feature_maps(np.zeros((3, 13, 37, 2), np.float32))
+
+    assert [stage.shape[1:] for stage in jax.eval_shape(maps)] == shapes
+
+
+@pytest.mark.parametrize("name", ["small_cnn", "vgg16", "resnet8", "preresnet11", "wrn10x2"])
+def test_without_batch_norm_every_kernel_has_a_bias(name):
+    params, stats = network(name, batch_norm=False).shapes
+    kernels = {path for path in params if path.endswith(".kernel")}
+    assert not stats
+    assert params.keys() == kernels | {path.replace(".kernel", ".bias") for path in kernels}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["vgg16", "resnet32", "preresnet47", "wrn28x1"])
+def test_without_batch_norm_activations_start_at_the_scale_of_the_input(name):
+    net = network(name, batch_norm=False, width=0.5)
+    images = np.random.default_rng(0).standard_normal((4, 32, 32, 3), np.float32)
+    last = jax.jit(lambda w: net.build(w, KEY).feature_maps(images)[-1])(net.init(KEY))
+    assert 0.1 < np.sqrt(np.square(last).mean()) < 10
 
 
 def test_preresnet110_has_twelve_bottlenecks_a_stage():
@@ -119,6 +203,8 @@ def test_resnet20_reproduces_the_logits_of_a_pytorch_checkpoint(real_data):
         ({"name": "alexnet"}, "'alexnet' is unknown"),
         ({"name": "resnet18"}, r"6n \+ 2. Use 14 or 20"),
         ({"name": "wrn4x1"}, "Use 10 or 16"),
+        ({"name": "vit_m16"}, r"give a size \(xxs, xs, ti, s, b, l, h\)"),
+        ({"name": "mixer_b0"}, "as in mixer_b16"),
         ({"width": 0}, "width=0"),
         ({"dropout": 1.0}, "dropout=1.0"),
         ({"dtype": "float16"}, "float32 or bfloat16"),

@@ -82,6 +82,17 @@ def test_a_wrong_tensor_is_named_and_nothing_is_loaded(tmp_path, change, message
     jax.tree.map(np.testing.assert_array_equal, nnx.state(model, nnx.Param), fresh)
 
 
+def test_tensors_to_ignore_may_be_extra_but_not_needed(tmp_path):
+    path, model = tmp_path / "net.safetensors", Net(nnx.Rngs(0))
+    save_file(state_dict() | {"head.weight": np.ones(2)}, path)
+
+    load_weights(model, path, ignore=lambda name: name.startswith("head."))
+
+    np.testing.assert_array_equal(model.fc.bias[...], state_dict()["fc.bias"])
+    with pytest.raises(InputError, match=r"it lacks fc\.bias, fc\.weight"):
+        load_weights(model, path, ignore=lambda name: name.startswith(("head.", "fc.")))
+
+
 def test_a_file_that_cannot_be_read_is_explained(tmp_path):
     save_file(state_dict(), tmp_path / "net.safetensors")
     (tmp_path / "cut.safetensors").write_bytes((tmp_path / "net.safetensors").read_bytes()[:-9])

@@ -20,6 +20,7 @@ from uq_jax.io.atomic import write_text
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("uq_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_NETWORK_NAME = re.compile(r"(model|student|teacher\.model)\.name")
 # TensorStore keeps only the system's words, and NumPy only how much it wrote.
 _DISK_FULL = re.compile(
     r"No space left on device|Disk quota exceeded|\d+ requested and \d+ written"
@@ -104,7 +105,9 @@ def _check_unchanged(
 ) -> None:
     if stored["study"] != study:
         raise InputError(f"{path} belongs to {stored['study']}. Give {study} a new work directory.")
-    before = stored["config"]
+    # A network on record from before `batch_norm` was a field of its config had batch norm.
+    networks = filter(None, map(_NETWORK_NAME.fullmatch, stored["config"]))
+    before = {f"{match[1]}.batch_norm": True for match in networks} | stored["config"]
     changes = [
         f"{name} from {json.dumps(before[name])} to {json.dumps(value)}"
         for name, value in fields.items()

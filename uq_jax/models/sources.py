@@ -64,10 +64,16 @@ def from_timm(config: Settings) -> Source:
         make_model = functools.partial(mixer.Mixer, size=size, patch=int(match[2]))
     else:
         raise UnsupportedError(f"architecture={name!r}")
-    _choice(config, "model_args", {})
-    _choice(config, "global_pool", "avg")
-
     side, share = int(data["input_size"][-1]), data["crop_pct"]
+    num_classes = int((data | config)["num_classes"])
+    _choice(config, "global_pool", "avg")
+    # timm records arguments that only repeat the above, and rates that matter only in training.
+    usual = {"in_chans": 3, "num_classes": num_classes, "global_pool": "avg"}
+    for key, value in (config.get("model_args") or {}).items():
+        is_usual = value in (side, [side, side]) if key == "img_size" else value == usual.get(key)
+        if not is_usual and not re.fullmatch(r"\w*drop\w*_rate", key):
+            raise UnsupportedError(f"model_args.{key}={value!r}")
+
     _choice(data, "input_size", [3, side, side])
     if not 0 < share <= 1:
         raise UnsupportedError(f"crop_pct={share}")
@@ -75,7 +81,7 @@ def from_timm(config: Settings) -> Source:
     resample = Image.Resampling[_choice(data, "interpolation", "bicubic", "bilinear").upper()]
     return Source(
         family,
-        int(config["num_classes"] if "num_classes" in config else data["num_classes"]),
+        num_classes,
         Resize(side, math.floor(side / share), keep_shape, resample),
         Standardise(_per_channel(data["mean"]), _per_channel(data["std"])),
         make_model,

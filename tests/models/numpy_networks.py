@@ -1,0 +1,103 @@
+"""Forward passes of one image `[C, H, W]` in float64, with PyTorch's layouts and tensor names."""
+
+import numpy as np
+import scipy.special
+import scipy.stats
+from numpy.lib.stride_tricks import sliding_window_view
+
+
+class Tensors(dict):
+    """A state dict that draws each tensor when a layer first asks for it."""
+
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def draw(self, name, *shape, mean=0.0, spread=0.3):
+        if name not in self:
+            self[name] = mean + spread * (self.rng.random(shape, np.float32) - 0.5)
+        return self[name].astype(np.float64)
+
+    def kernel(self, name, *shape):
+        return self.draw(f"{name}.weight", *shape, spread=4 / float(np.prod(shape[1:])) ** 0.5)
+
+    def linear(self, name, x, outputs):
+        return x @ self.kernel(name, outputs, x.shape[-1]).T + self.draw(f"{name}.bias", outputs)
+
+    def conv(self, name, x, outputs, size, stride=1, padding=0, bias=False):
+        kernel = self.kernel(name, outputs, len(x), size, size)
+        y = np.tensordot(kernel, windows(x, size, stride, padding), ((1, 2, 3), (0, 3, 4)))
+        return y + self.draw(f"{name}.bias", outputs)[:, None, None] if bias else y
+
+    def affine(self, name, x):
+        width = x.shape[-1]
+        return x * self.draw(f"{name}.weight", width, mean=1) + self.draw(f"{name}.bias", width)
+
+    def layer_norm(self, name, x, epsilon=1e-6):
+        x = x - x.mean(-1, keepdims=True)
+        return self.affine(name, x / np.sqrt(x.var(-1, keepdims=True) + epsilon))
+
+    def batch_norm(self, name, x):
+        mean = self.draw(f"{name}.running_mean", len(x))
+        variance = self.draw(f"{name}.running_var", len(x), mean=1)
+        return self.affine(name, (x.T - mean) / np.sqrt(variance + 1e-5)).T
+
+    def mlp(self, first, second, x, hidden):
+        y = self.linear(first, x, hidden)
+        return self.linear(second, y * scipy.stats.norm.cdf(y), x.shape[-1])
+
+
+def windows(x, size, stride, padding=0):
+    x = np.pad(x, ((0, 0), (padding, padding), (padding, padding)))
+    return sliding_window_view(x, (size, size), (1, 2))[:, ::stride, ::stride]
+
+
+def lenet(t, x, classes):
+    for name, channels in (("conv1", 6), ("conv2", 16)):
+        x = windows(t.conv(name, x, channels, 5, bias=True).clip(0), 2, 2).max((3, 4))
+    x = t.linear("hidden1", x.transpose(1, 2, 0).ravel(), 120).clip(0)
+    return t.linear("fc", t.linear("hidden2", x, 84).clip(0), classes)
+
+
+def resnet18(t, x, classes):
+    x = t.batch_norm("bn1", t.conv("conv1", x, 64, 7, 2, 3)).clip(0)
+    x = windows(x, 3, 2, 1).max((3, 4))
+    for stage, width in enumerate((64, 128, 256, 512), 1):
+        for at in (f"layer{stage}.0", f"layer{stage}.1"):
+            stride = width // len(x)
+            y = t.batch_norm(f"{at}.bn1", t.conv(f"{at}.conv1", x, width, 3, stride, 1)).clip(0)
+            y = t.batch_norm(f"{at}.bn2", t.conv(f"{at}.conv2", y, width, 3, 1, 1))
+            if stride == 2:
+                x = t.batch_norm(f"{at}.downsample.1", t.conv(f"{at}.downsample.0", x, width, 1, 2))
+            x = (x + y).clip(0)
+    return t.linear("fc", x.mean((1, 2)), classes)
+
+
+def mixer(t, x, classes, width, depth, patch):
+    x = t.conv("stem.proj", x, width, patch, patch, bias=True).reshape(width, -1).T
+    for at in (f"blocks.{index}" for index in range(depth)):
+        y = t.layer_norm(f"{at}.norm1", x).T
+        x = x + t.mlp(f"{at}.mlp_tokens.fc1", f"{at}.mlp_tokens.fc2", y, width // 2).T
+        y = t.layer_norm(f"{at}.norm2", x)
+        x = x + t.mlp(f"{at}.mlp_channels.fc1", f"{at}.mlp_channels.fc2", y, 4 * width)
+    return t.linear("head", t.layer_norm("norm", x).mean(0), classes)
+
+
+def vit(t, x, config):
+    width, patch, epsilon = (config[k] for k in ("hidden_size", "patch_size", "layer_norm_eps"))
+    x = t.conv("vit.embeddings.patch_embeddings.projection", x, width, patch, patch, bias=True)
+    x = np.vstack([t.draw("vit.embeddings.cls_token", 1, 1, width)[0], x.reshape(width, -1).T])
+    x = x + t.draw("vit.embeddings.position_embeddings", 1, *x.shape)[0]
+    for at in (f"vit.encoder.layer.{index}" for index in range(config["num_hidden_layers"])):
+        y = t.layer_norm(f"{at}.layernorm_before", x, epsilon)
+        names = (f"{at}.attention.attention.{part}" for part in ("query", "key", "value"))
+        parts = (np.hsplit(t.linear(n, y, width), config["num_attention_heads"]) for n in names)
+        heads = [
+            scipy.special.softmax(q @ k.T / np.sqrt(k.shape[1]), axis=1) @ v
+            for q, k, v in zip(*parts, strict=True)
+        ]
+        x = x + t.linear(f"{at}.attention.output.dense", np.hstack(heads), width)
+        y = t.layer_norm(f"{at}.layernorm_after", x, epsilon)
+        hidden = config["intermediate_size"]
+        x = x + t.mlp(f"{at}.intermediate.dense", f"{at}.output.dense", y, hidden)
+    x = t.layer_norm("vit.layernorm", x, epsilon)
+    return t.linear("classifier", x[0], len(config["id2label"]))
