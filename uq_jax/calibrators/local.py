@@ -27,7 +27,7 @@ _CENTRE = len(_TAPS) // 2
 _LEAST = 0.01  # The lowest temperature, as a share of the global one.
 _ROUNDS = 4
 _SAMPLE_ELEMENTS = 2**25
-_START_PIXELS = 50_000
+_START_PIXELS = 20_000
 
 
 @calibrator
@@ -168,9 +168,9 @@ def _loss(params: Params, start: Params, patches: Array, labels: Array, colours:
     inputs = _filled(inputs, inputs[:, _CENTRE, None])
     temperature = model._mix(jnp.tensordot(inputs, model._kernel(), 2))
     scaled = divide_logits(patches[:, _CENTRE], temperature[:, None])
-    # No temperature helps a label of probability 0, or one that a huge negative logit masks.
-    possible = pick(lax.stop_gradient(scaled.max(-1, keepdims=True) - scaled), labels) < 1e4
-    return -jnp.where(possible, pick(log_softmax(scaled), labels), 0).mean()
+    log_likelihood = pick(log_softmax(scaled), labels)
+    # No temperature helps a label of probability 0.
+    return -jnp.where(jnp.isneginf(log_likelihood), 0, log_likelihood).mean()
 
 
 def _read_centres(frame: Frame, rows: np.ndarray, columns: np.ndarray) -> Sequence[np.ndarray]:

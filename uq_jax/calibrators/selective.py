@@ -20,6 +20,7 @@ from uq_jax.metrics.inputs import check_choice, compiled
 from uq_jax.metrics.outcomes import row_outcomes, split_at_prediction
 
 _TUNING_SHARE = 1 / 3
+_MOMENT_PIXELS = 20_000
 _ECE_BINS = 15
 # Multiples of the best single temperature, nearest first, so that it wins a tie.
 _MULTIPLES = 2 ** (np.array(sorted([*range(-32, 33), *range(36, 97, 4)], key=abs)) / 16)
@@ -107,12 +108,11 @@ def fit_selective(
             f"Temperatures and wrong_weight must be positive, not {fixed} and {wrong_weight}."
         )
     frames, rng = Frames(logits, labels, void, where), np.random.default_rng(seed)
-    learning, tuning = (
-        frames.sample(counts, max_pixels, rng, read_pixels)
-        for counts in _split_images(frames.counts(), rng)
-    )
-    detector = _fit_detector(*learning, wrong_weight, num_steps, learning_rate, rng)
-    tuned = _tune(detector, *tuning, criterion, fixed)
+    learning, tuning = _split_images(frames.counts(), rng)
+    logits, labels = frames.sample(learning, max_pixels, rng, read_pixels)
+    detector = _fit_detector(logits, labels, wrong_weight, num_steps, learning_rate, rng)
+    logits, labels = frames.sample(tuning, max_pixels, rng, read_pixels)
+    tuned = _tune(detector, logits, labels, criterion, fixed)
     return SelectiveScaling(*tuned, **detector, num_classes=frames.num_classes)
 
 
@@ -132,7 +132,7 @@ def _fit_detector(
     learning_rate: float,
     rng: np.random.Generator,
 ) -> Params:
-    mean, deviation = mean_and_deviation(_features(logits))
+    mean, deviation = mean_and_deviation(_features(logits[:_MOMENT_PIXELS]))
     constants, width = {"mean": mean, "deviation": deviation}, max(len(mean), 32)
     params = {}
     for layer, shape in enumerate(itertools.pairwise([len(mean), width, width, 1])):
@@ -173,7 +173,7 @@ def _tune(
 ) -> list[Array]:
     """The best pair on a grid. Each criterion is `|flagged + unflagged|` of sums over the two."""
     grid = np.append(float(starting_temperature(logits, labels)) * _MULTIPLES, _FLAT)
-    options = np.float32([grid if value is None else np.full_like(grid, value) for value in fixed])
+    options = np.array([grid if t is None else np.full_like(grid, t) for t in fixed], np.float32)
     flagged, unflagged = np.asarray(_sums(detector, logits, labels, options)[criterion], float)
     costs = np.abs(flagged[:, None] + unflagged[None]).sum(-1)
     best = np.unravel_index(costs.argmin(), costs.shape)

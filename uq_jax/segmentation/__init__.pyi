@@ -3,5 +3,7 @@ from .accumulator import summarise_images as summarise_images
 from .calibrators import fit_local_temperature as fit_local_temperature
 from .calibrators import fit_selective as fit_selective
 from .calibrators import sample_pixels as sample_pixels
+from .inference import Inference as Inference
+from .inference import predict_image as predict_image
 from .intervals import detector_intervals as detector_intervals
 from .intervals import score_intervals as score_intervals

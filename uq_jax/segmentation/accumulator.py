@@ -72,7 +72,8 @@ class PixelAccumulator:
                 f"not {num_classes} and {boundary_radius}."
             )
         pixel = np.zeros((1, 1, num_classes), np.float32), np.zeros((1, 1)), np.ones((1, 1), bool)
-        shapes = jax.eval_shape(lambda *pixel: image_sums(*pixel, num_bins, 1, None), *pixel)
+        sums_of = functools.partial(image_sums, num_bins=num_bins, radius=1, floor=None)
+        shapes = jax.eval_shape(sums_of, *pixel)
         sums = {name: np.zeros((2, *like.shape), np.float32) for name, like in shapes.items()}
         return cls(jax.device_put(sums), num_classes, num_bins, boundary_radius, floor)
 
