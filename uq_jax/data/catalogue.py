@@ -15,8 +15,8 @@ from tensorflow_datasets.core import visibility
 from tqdm.auto import tqdm
 
 from uq_jax.data.archives import TIMEOUT_SECONDS
-from uq_jax.data.splits import Source
-from uq_jax.data.streaming import stream
+from uq_jax.data.splits import Source, Wanted
+from uq_jax.data.streaming import Sizing, stream
 from uq_jax.errors import InputError
 from uq_jax.io.atomic import atomic_path
 
@@ -24,9 +24,9 @@ from uq_jax.io.atomic import atomic_path
 _ORDER_FEATURES = ("id", "file_name", "image/filename")
 
 
-def read_tfds(name: str, data_dir: Path, side: int | None) -> Source:
+def read_tfds(name: str, data_dir: Path, side: Sizing, wanted: Wanted = list) -> Source:
     """Reads a data set by its TFDS name, after preparing it in `data_dir` if need be."""
-    builder = _builder(name, data_dir)
+    builder = find_builder(name, data_dir)
     image_key, label_key = _image_and_label(name, builder.info)
     if not builder.is_prepared():
         _prepare(name, builder, data_dir)
@@ -36,10 +36,8 @@ def read_tfds(name: str, data_dir: Path, side: int | None) -> Source:
             "Set data.data_dir to another folder, and it is prepared there."
         )
 
-    features = builder.info.features
-    sizes = {
-        split: builder.info.splits[split].num_examples for split in sorted(builder.info.splits)
-    }
+    features, stored = builder.info.features, builder.info.splits
+    sizes = {split: stored[split].num_examples for split in wanted(sorted(stored))}
     # Pillow decodes, as it does for folders: the pixels then do not depend on what is installed.
     records = builder.as_data_source(
         "+".join(sizes),
@@ -47,7 +45,9 @@ def read_tfds(name: str, data_dir: Path, side: int | None) -> Source:
         file_format="array_record",
     )
     order_key = next((key for key in _ORDER_FEATURES if key in features), None)
-    labels, ranks = _index(records, label_key, order_key, Path(builder.data_dir))
+    part = "" if len(sizes) == len(stored) else "_" + "+".join(sizes)
+    cache = Path(builder.data_dir) / f"uq_jax_index{part}.npy"
+    labels, ranks = _index(records, label_key, order_key, cache)
     examples = stream(
         lambda i: (io.BytesIO(records[i][image_key]), f"Image {i} of {name}"),
         labels,
@@ -57,7 +57,8 @@ def read_tfds(name: str, data_dir: Path, side: int | None) -> Source:
     return Source(examples, sizes, tuple(features[label_key].names), ranks)
 
 
-def _builder(name: str, data_dir: Path) -> Any:
+def find_builder(name: str, data_dir: Path) -> Any:
+    """TFDS's builder of this name, found without the network."""
     # The community index would be fetched from the network, even to say that a name is unknown.
     with visibility.set_availables_tmp([visibility.DatasetType.TFDS_PUBLIC]):
         try:
@@ -125,10 +126,9 @@ def _is_reachable(url: str) -> bool:
 
 
 def _index(
-    records: Sequence[Any], label_key: str, order_key: str | None, folder: Path
+    records: Sequence[Any], label_key: str, order_key: str | None, cache: Path
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each record's label and original rank. That takes a whole pass, so it is kept on disk."""
-    cache = folder / "uq_jax_index.npy"
     if cache.exists():
         labels, ranks = np.load(cache)
         return labels, ranks

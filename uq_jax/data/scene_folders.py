@@ -20,7 +20,7 @@ _CACHED_PIXELS = 2**27
 
 
 @dataclasses.dataclass(frozen=True)
-class _Pair:
+class Pair:
     """An image and its mask, and what one reading of them showed."""
 
     image: Path | None
@@ -30,28 +30,32 @@ class _Pair:
     digest: bytes
 
 
-def read_scene_folder(config: SceneConfig, num_classes: int | None = None) -> SceneSet:
-    """Reads every split of `config.folder`.
+# For each split, its pairs by name.
+Inventory = dict[str, dict[str, Pair]]
 
-    Args:
-        config: Where it is, and what the masks' values mean.
-        num_classes: That of a model trained elsewhere. Then `train` is not read, and the images
-            may be left out, of all splits at once.
-    """
-    root, trains = Path(config.folder).expanduser(), num_classes is None
+
+def inspect_folder(root: Path, *, trains: bool = True) -> Inventory:
+    """Reads every file once. Without training, `train` is not read, and all images may be absent."""
     folders = _split_folders(root, ("train", "val", "test") if trains else ("val", "test"))
     with_images = trains or any("images" in files.subfolders(path) for path in folders.values())
     found = {name: _find_pairs(path, with_images) for name, path in folders.items()}
-    pairs = {name: _inspect_all(name, paths) for name, paths in found.items()}
+    return {name: _inspect_all(name, paths) for name, paths in found.items()}
 
+
+def label_scenes(
+    inventory: Inventory, config: SceneConfig, num_classes: int | None = None
+) -> SceneSet:
+    """Turns the masks' values into classes. `num_classes` is that of a model trained elsewhere."""
+    root = Path(config.folder).expanduser()
+    pairs = {name: list(split.values()) for name, split in inventory.items()}
     values = _class_values(config, num_classes, pairs.get("train", []), root)
     classes = np.full(2**16, VOID, np.uint8)
     classes[list(values)] = range(len(values))
     for name, split in pairs.items():
-        _check_values(split, values, config.void, folders[name])
+        _check_values(split, values, config.void, root / name)
     return SceneSet(
         name=root.resolve().name,
-        splits={name: _scenes(name, list(found[name]), pairs[name], classes) for name in pairs},
+        splits={name: _scenes(name, list(inventory[name]), pairs[name], classes) for name in pairs},
         class_names=config.class_names or tuple(map(str, values)),
         fingerprints={name: _digest(split, values) for name, split in pairs.items()},
     )
@@ -84,13 +88,14 @@ def _find_pairs(folder: Path, with_images: bool) -> dict[str, tuple[Path | None,
     return {name: (images.get(name), mask) for name, mask in masks.items()}
 
 
-def _inspect_all(split: str, paths: Mapping[str, tuple[Path | None, Path]]) -> list[_Pair]:
+def _inspect_all(split: str, paths: Mapping[str, tuple[Path | None, Path]]) -> dict[str, Pair]:
     with ThreadPoolExecutor() as threads:
         pairs = threads.map(lambda pair: _inspect(*pair), paths.values())
-        return list(tqdm(pairs, f"Checking {split}", len(paths), leave=False, delay=2))
+        shown = tqdm(pairs, f"Checking {split}", len(paths), leave=False, delay=2, mininterval=1)
+        return dict(zip(paths, shown, strict=True))
 
 
-def _inspect(image: Path | None, mask: Path) -> _Pair:
+def _inspect(image: Path | None, mask: Path) -> Pair:
     values = files.read_mask(mask)
     digest = hashlib.sha256(values.tobytes())
     if image is not None:
@@ -102,11 +107,11 @@ def _inspect(image: Path | None, mask: Path) -> _Pair:
             )
         digest.update(image.read_bytes())
     present = tuple(np.flatnonzero(np.bincount(values.ravel())).tolist())
-    return _Pair(image, mask, values.shape, present, digest.digest())
+    return Pair(image, mask, values.shape, present, digest.digest())
 
 
 def _class_values(
-    config: SceneConfig, num_classes: int | None, train: Sequence[_Pair], root: Path
+    config: SceneConfig, num_classes: int | None, train: Sequence[Pair], root: Path
 ) -> Sequence[int]:
     stated = len(config.class_values or config.class_names)
     if stated and num_classes not in (None, stated):
@@ -126,7 +131,7 @@ def _class_values(
     return config.class_values or range(count)
 
 
-def _count_classes(train: Sequence[_Pair], void: Sequence[int]) -> int:
+def _count_classes(train: Sequence[Pair], void: Sequence[int]) -> int:
     """The length of the unbroken run of values from 0. What lies past a gap may be a mistake."""
     present = {value for pair in train for value in pair.values} - set(void)
     count = min(set(range(len(present) + 1)) - present)
@@ -141,7 +146,7 @@ def _count_classes(train: Sequence[_Pair], void: Sequence[int]) -> int:
 
 
 def _check_values(
-    pairs: Sequence[_Pair], values: Sequence[int], void: Sequence[int], folder: Path
+    pairs: Sequence[Pair], values: Sequence[int], void: Sequence[int], folder: Path
 ) -> None:
     known = {*values, *void}
     for pair in pairs:
@@ -155,7 +160,7 @@ def _check_values(
         raise InputError(f"{folder} has no mask with a pixel that is not void. Add some.")
 
 
-def _scenes(split: str, names: list[str], pairs: Sequence[_Pair], classes: np.ndarray) -> Scenes:
+def _scenes(split: str, names: list[str], pairs: Sequence[Pair], classes: np.ndarray) -> Scenes:
     def read(index: int) -> Scene:
         path, mask = pairs[index].image, classes[files.read_mask(pairs[index].mask)]
         if path is None:
@@ -167,6 +172,6 @@ def _scenes(split: str, names: list[str], pairs: Sequence[_Pair], classes: np.nd
     return Scenes(tuple(names), sizes, functools.cache(read) if cached else read)
 
 
-def _digest(pairs: Sequence[_Pair], values: Sequence[int]) -> str:
+def _digest(pairs: Sequence[Pair], values: Sequence[int]) -> str:
     content = b"".join(pair.digest for pair in pairs) + repr(list(values)).encode()
     return hashlib.sha256(content).hexdigest()[:16]

@@ -1,6 +1,7 @@
 """From a config to a data set."""
 
 import dataclasses
+import functools
 import math
 import os
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from uq_jax.data import archives, splits
 from uq_jax.data.dataset import ArraySplit, Augment, Dataset, Split
 from uq_jax.data.folders import read_folder
-from uq_jax.data.streaming import StreamedSplit
+from uq_jax.data.streaming import Resize, StreamedSplit, resized
 from uq_jax.data.transforms import CentreCrop, PadCropFlip, ResizedCropFlip, Standardise
 from uq_jax.errors import InputError
 
@@ -66,9 +67,6 @@ def load(config: DataConfig) -> Dataset:
         >>> len(data.train), len(data.validation), len(data.test), data.input_shape
         (10000, 2000, 5000, (28, 28, 1))
     """
-    for field in ("image_size", "padding"):
-        if getattr(config, field) < 0:
-            raise InputError(f"data.{field}={getattr(config, field)} is negative. Use 0 or more.")
     source = _open(config)
     specs = config.train_split, config.validation_split, config.test_split
     chosen = splits.choose(source, *specs, config.validation_share)
@@ -88,20 +86,54 @@ def load(config: DataConfig) -> Dataset:
     )
 
 
-def _open(config: DataConfig) -> splits.Source:
-    folder = config.data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")
-    data_dir = Path(folder).expanduser()
+def load_test(config: DataConfig, resize: Resize | None = None) -> tuple[Split, tuple[str, ...]]:
+    """The test split of `load(config)` and the class names, without reading the other splits.
+
+    A folder needs no `train` here: `test_split` names the subfolder, whose classes are then used.
+
+    Args:
+        config: Which data.
+        resize: Maps each original image, grey or RGB, to a uint8 array of one shape. It takes the
+            place of `config.image_size`, and is applied whenever an image is read.
+    """
+    specs = {"train": config.train_split, "test": config.test_split}
+    source = _open(config, resize, functools.partial(splits.holding_test, **specs))
+    test = source.examples.subset(splits.choose_test(source, **specs))
+    if resize is None:
+        return _in_memory_if_small(test), source.class_names
+    return resized(test, resize) if isinstance(test, ArraySplit) else test, source.class_names
+
+
+def data_folder(data_dir: str) -> Path:
+    """The folder that `DataConfig.data_dir` means."""
+    return Path(data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
+
+
+def _open(
+    config: DataConfig, resize: Resize | None = None, only: splits.Wanted | None = None
+) -> splits.Source:
+    for field in ("image_size", "padding"):
+        if getattr(config, field) < 0:
+            raise InputError(f"data.{field}={getattr(config, field)} is negative. Use 0 or more.")
+    data_dir = data_folder(config.data_dir)
     # ImageNet's networks see the central 224 of 256 pixels.
-    side = round(config.image_size * 256 / 224) or None
+    side = resize or round(config.image_size * 256 / 224) or None
     if config.name in _BUILT_IN:
-        if side:
+        if isinstance(side, int):
             raise InputError(f"{config.name} is used at its own size. Set data.image_size=0.")
         return _BUILT_IN[config.name](data_dir)
     if config.name.startswith("folder:"):
-        return read_folder(Path(config.name.removeprefix("folder:")).expanduser(), side)
+        root = Path(config.name.removeprefix("folder:")).expanduser()
+        has_splits = only is not None and _has_test_folder(root, config.test_split)
+        return read_folder(root, side, only or list, has_splits)
     from uq_jax.data.catalogue import read_tfds  # It imports TFDS, which is slow.
 
-    return read_tfds(config.name, data_dir, side)
+    return read_tfds(config.name, data_dir, side, only or list)
+
+
+def _has_test_folder(root: Path, spec: str) -> bool:
+    """Whether `spec` names a subfolder that has subfolders of its own, for the classes."""
+    return any(any((root / name).glob("[!.]*/")) for name in splits.names_in(spec or "test"))
 
 
 def _in_memory_if_small(split: ArraySplit | StreamedSplit) -> Split:

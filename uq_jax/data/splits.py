@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from uq_jax.data.streaming import StreamedSplit
 from uq_jax.errors import InputError
 
 TEST_SHARE = 0.2
+
+# From the names of a source's splits to those that are to be read.
+Wanted = Callable[[Collection[str]], Collection[str]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,9 +59,43 @@ def choose(
         if role not in chosen:
             kept, held_out = hold_out(len(chosen["train"]), share)
             chosen |= {"train": chosen["train"][kept], role: chosen["train"][held_out]}
-    if source.ranks is not None:
-        chosen["test"] = chosen["test"][np.argsort(source.ranks[chosen["test"]], kind="stable")]
-    return chosen
+    return chosen | {"test": _in_original_order(source, chosen["test"])}
+
+
+def choose_test(source: Source, train: str, test: str) -> np.ndarray:
+    """The test examples of `choose`, from a source that need hold only `holding_test`."""
+    role, spec = _test_origin(source.sizes, train, test)
+    indices = _select(source, role, spec)
+    if role == "train":
+        indices = indices[hold_out(len(indices), TEST_SHARE)[1]]
+    return _in_original_order(source, indices)
+
+
+def holding_test(available: Collection[str], train: str, test: str) -> list[str]:
+    """Those of a source's splits that the test examples come from."""
+    role, spec = _test_origin(available, train, test)
+    names = {spec} if spec in available else names_in(spec)
+    if not names <= set(available):
+        raise InputError(
+            f"data.{role}_split={spec!r} is no part of this data set. "
+            f"Set data.test_split to one of {', '.join(available)}, or to a slice of one."
+        )
+    return sorted(names)
+
+
+def names_in(spec: str) -> set[str]:
+    """The splits that a spec in TFDS's notation mentions."""
+    return {part.partition("[")[0].strip() for part in spec.split("+")}
+
+
+def _test_origin(available: Collection[str], train: str, test: str) -> tuple[str, str]:
+    return ("test", test or "test") if test or "test" in available else ("train", train)
+
+
+def _in_original_order(source: Source, indices: np.ndarray) -> np.ndarray:
+    if source.ranks is None:
+        return indices
+    return indices[np.argsort(source.ranks[indices], kind="stable")]
 
 
 def _select(source: Source, role: str, spec: str) -> np.ndarray:

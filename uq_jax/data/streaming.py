@@ -9,10 +9,15 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
+from uq_jax.data.dataset import ArraySplit
 from uq_jax.errors import InputError
 
 # Grain's threads start afresh for each run of this many batches.
 _BATCHES_PER_RUN = 256
+
+Resize = Callable[[Image.Image], np.ndarray]
+# None keeps an image as it is, a number is the side for its central square, and a function decides.
+Sizing = int | Resize | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,8 +52,8 @@ class StreamedSplit:
         return dataclasses.replace(self, records=self.records[indices], labels=self.labels[indices])
 
 
-def decode(file: Path | IO[bytes], name: str, channels: int, side: int | None) -> np.ndarray:
-    """Decodes an image to uint8 `[H, W, channels]`, or to its central square resized to `side`."""
+def decode(file: Path | IO[bytes], name: str, channels: int, side: Sizing) -> np.ndarray:
+    """Decodes an image to uint8 `[H, W, channels]`, and sizes it by `side`."""
     try:
         with Image.open(file) as stored:
             mode = stored.mode
@@ -57,6 +62,8 @@ def decode(file: Path | IO[bytes], name: str, channels: int, side: int | None) -
         raise InputError(f"{name} is no readable image ({error}). Replace or remove it.") from None
     if mode.startswith(("I", "F")):
         raise InputError(f"{name} has over 8 bits a channel. Convert it, or use from_arrays.")
+    if callable(side):
+        return side(image)
     if side is not None:
         shorter = min(image.size)
         left, top = ((length - shorter) / 2 for length in image.size)
@@ -65,11 +72,21 @@ def decode(file: Path | IO[bytes], name: str, channels: int, side: int | None) -
     return np.asarray(image).reshape(image.height, image.width, channels)
 
 
+def resized(split: ArraySplit, resize: Resize) -> StreamedSplit:
+    """Images in memory, each resized when it is read, since they may grow a hundredfold."""
+    images = split.inputs[..., 0] if split.input_shape[-1] == 1 else split.inputs
+
+    def read(record: int) -> np.ndarray:
+        return resize(Image.fromarray(images[record]))
+
+    return StreamedSplit(read, np.arange(len(split)), split.labels, read(0).shape)
+
+
 def stream(
     image_file: Callable[[int], tuple[Path | IO[bytes], str]],
     labels: np.ndarray,
     channels: int,
-    side: int | None,
+    side: Sizing,
 ) -> StreamedSplit:
     """All the images of a source, where `image_file(i)` gives record i and a name for errors."""
     first, first_name = image_file(0)
