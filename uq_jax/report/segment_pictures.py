@@ -1,0 +1,113 @@
+"""A few scenes side by side with their predictions, confidences, errors and temperatures."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import matplotlib
+import numpy as np
+from matplotlib.colors import ListedColormap, LogNorm, Normalize, to_rgb
+from matplotlib.patches import Patch
+from matplotlib.ticker import NullFormatter
+
+from uq_jax.calibrators import Calibrator
+from uq_jax.data.scenes import VOID, Scene
+from uq_jax.plots.style import COLOURS, as_text
+from uq_jax.report.page import Figure
+from uq_jax.report.panels import panels
+
+_MAPS = {"local_temperature": "Local temperature", "selective": "Selective temperature"}
+_MAX_SIDE = 400
+_MAX_LEGEND = 24
+_ERRORS = {"right": "0.88", "wrong": COLOURS[1]}
+
+
+class Picture(NamedTuple):
+    """One scene's maps `[h, w]` by their titles. Large ones are thinned."""
+
+    split: str
+    name: str
+    maps: dict[str, np.ndarray]
+
+
+def picture_of(
+    split: str, name: str, scene: Scene, logits: Any, fitted: Mapping[str, Calibrator]
+) -> Picture:
+    predicted = np.asarray(logits).argmax(axis=-1)
+    maps = {"Image": scene.image} if scene.image.size else {}
+    maps |= {
+        "Truth": np.ma.masked_equal(scene.mask, VOID),
+        "Prediction": predicted,
+        "Confidence": np.asarray(jax.nn.softmax(logits)).max(axis=-1),
+        "Errors": np.ma.masked_where(scene.mask == VOID, predicted != scene.mask),
+    }
+    for kind, title in _MAPS.items():
+        if kind in fitted:
+            scaling: Any = fitted[kind]
+            maps[title] = np.asarray(scaling.temperature_map(logits, image=scene.image))
+    step = math.ceil(max(predicted.shape) / _MAX_SIDE)
+    return Picture(split, name, {title: x[::step, ::step].copy() for title, x in maps.items()})
+
+
+def scenes(pictures: Sequence[Picture], class_names: Sequence[str]) -> Figure:
+    titles = list(pictures[0].maps)
+    ratio = np.mean([np.divide(*picture.maps["Truth"].shape) for picture in pictures])
+    figure, axes = panels(len(pictures), len(titles), (1.75, 1.7 * np.clip(ratio, 0.4, 1.5)))
+    palette = _palette(len(class_names))
+    looks = _looks(pictures, palette)
+    for column, title in zip(axes.T, titles, strict=True):
+        column[0].set_title(title, fontsize=10)
+        drawn = [
+            ax.imshow(picture.maps[title], interpolation="nearest", **looks[title])
+            for ax, picture in zip(column, pictures, strict=True)
+        ]
+        if title in ("Confidence", *_MAPS.values()):
+            bar = figure.colorbar(drawn[0], ax=column, location="bottom", pad=0.01, aspect=12)
+            if title != "Confidence":
+                bar.set_ticks(ticks := [bar.vmin, 1, bar.vmax], labels=[f"{t:.2g}" for t in ticks])
+                bar.ax.xaxis.set_minor_formatter(NullFormatter())
+    for ax in axes.flat:
+        ax.set(xticks=[], yticks=[])
+    for ax, picture in zip(axes[:, 0], pictures, strict=True):
+        ax.set_ylabel(as_text(f"{picture.split[:16]}\n{picture.name[-16:]}"), fontsize=8)
+
+    shown = np.concatenate(
+        [np.ma.compressed(p.maps[t]) for p in pictures for t in ("Truth", "Prediction")]
+    )
+    counts = np.bincount(shown)
+    classes = sorted(np.argsort(-counts)[: min(_MAX_LEGEND, np.count_nonzero(counts))])
+    entries = [(as_text(class_names[c][:24]), palette[c]) for c in classes] + [("void", "white")]
+    handles = [Patch(facecolor=colour, edgecolor="0.6") for _, colour in entries]
+    columns = len(titles)
+    figure.set_figheight(figure.get_figheight() + 0.9 + 0.22 * math.ceil(len(entries) / columns))
+    labels = [label for label, _ in entries]
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+    caption = (
+        "Evenly spaced scenes of each split, before any calibration. Wrong pixels are orange and "
+        "void ones white. A temperature above 1, in red, softens a pixel's probabilities."
+    )
+    return Figure("scenes", figure, caption)
+
+
+def _palette(count: int) -> list[Any]:
+    """Ten colours that are safe for the colour-blind, then paler ones. Past 30 they repeat."""
+    base = np.array([to_rgb(colour) for colour in (COLOURS[-1], *COLOURS[:-1])])
+    shades = np.concatenate([1 - (1 - base) * strength for strength in (1, 0.35, 0.65)])
+    return [tuple(shades[index % len(shades)]) for index in range(count)]
+
+
+def _looks(pictures: Sequence[Picture], palette: list[Any]) -> dict[str, dict[str, Any]]:
+    of_classes = {"cmap": ListedColormap(palette), "norm": Normalize(-0.5, len(palette) - 0.5)}
+    looks = {
+        "Image": {},
+        "Truth": of_classes,
+        "Prediction": of_classes,
+        "Confidence": {"cmap": "viridis", "norm": Normalize(0, 1)},
+        "Errors": {"cmap": ListedColormap(list(_ERRORS.values())), "norm": Normalize(0, 1)},
+    }
+    for title in set(_MAPS.values()) & set(pictures[0].maps):
+        logs = np.concatenate([np.log(picture.maps[title]).ravel() for picture in pictures])
+        reach = np.clip(np.exp(np.quantile(np.abs(logs), 0.99)), 1.5, 10)
+        looks[title] = {"cmap": matplotlib.colormaps["RdBu_r"], "norm": LogNorm(1 / reach, reach)}
+    return looks

@@ -1,0 +1,190 @@
+"""The segmentation study: what makes pixels miscalibrated, and which calibrator mends it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+
+from uq_jax.calibrators import Calibrator
+from uq_jax.data.crops import Augmentation
+from uq_jax.data.scene_folders import inspect_folder, label_scenes
+from uq_jax.data.scenes import SceneConfig, SceneSet
+from uq_jax.data.synthetic_scenes import compose_scenes
+from uq_jax.errors import InputError
+from uq_jax.io.results import results_table, write_csv
+from uq_jax.report.segment import write_report
+from uq_jax.report.segment_findings import Outcome
+from uq_jax.report.segment_pictures import Picture, picture_of
+from uq_jax.report.wording import counted, listing
+from uq_jax.segmentation import PixelAccumulator
+from uq_jax.segmentation.saved import SavedConfig, SavedScores, open_saved
+from uq_jax.studies.segment_calibrators import check_validation, fit_calibrators
+from uq_jax.studies.segment_config import Config, Sweep
+from uq_jax.studies.segment_networks import Networks
+from uq_jax.studies.segment_scores import Scorer, difference_rows, result_rows
+from uq_jax.studies.segment_subjects import ENSEMBLE, Lineup, Subject, ensemble_of
+from uq_jax.training import hosts
+from uq_jax.training.devices import describe_devices
+from uq_jax.training.workdir import open_shared_workdir
+
+__all__ = ["Augmentation", "Config", "SavedConfig", "SceneConfig", "Sweep", "run"]
+
+FLAG_HELP = {
+    "logits": "A FOLDER of SPLIT/NAME.npy, to calibrate in place of a trained network. "
+    "Repeat it for the other members of its ensemble."
+}
+# A checkpoint's name has its network and crop, and the rest are no part of training.
+_FREE = (
+    *("data", "model.name", "crop", "num_members", "sweep", "devices"),
+    *("encoder_weights", "inference", "calibrators", "saved", "num_bins", "boundary_radius"),
+)
+_PICTURES_IN_DOMAIN, _PICTURES_SHIFTED = 3, 2
+
+
+def run(
+    config: Config,
+    workdir: str | os.PathLike[str],
+    *,
+    logits: Sequence[str | os.PathLike[str]] = (),
+    probs: Sequence[str | os.PathLike[str]] = (),
+) -> None:
+    """Runs the study, or what `workdir` still lacks of it.
+
+    Args:
+        config: Which network is calibrated, and what it is set beside.
+        workdir: Gets the checkpoints, the calibrators, `results.csv` and `report.html`.
+        logits: Folders of `SPLIT/NAME.npy` for the masks in `config.data.folder`. Nothing is then
+            trained: the first is calibrated, and all together are the ensemble.
+        probs: The same, for probabilities.
+    """
+    workdir = Path(workdir).expanduser().resolve()
+    config.devices.join_hosts()
+    config.check()
+    if logits or probs:
+        data, lineup = _open_saved(config, logits, probs)
+        train, about = lambda: lineup, {"Model": f"{lineup.members[0].name}, from saved files"}
+        fields, free = {"source": "saved files"}, (*_FREE, "seed")
+    else:
+        root = Path(config.data.folder).expanduser()
+        if config.data.folder:
+            data = label_scenes(inspect_folder(root), config.data)
+        else:
+            data = compose_scenes(config.data)
+        networks = Networks(config, data, workdir)
+        train, about = networks.train, _describe_training(config, networks)
+        stored = {"train": data.fingerprints["train"], "encoder": networks.encoders}
+        fields, free = {"source": "training", "fingerprint": stored}, _FREE
+    check_validation(config.calibrators, data)
+    about = {"Data": _describe_data(data), **about, "Device": describe_devices()}
+    if hosts.is_first():
+        print("\n".join(f"{label}: {text}" for label, text in about.items()), flush=True)
+
+    with open_shared_workdir(workdir, "segment", fields | vars(config), free):
+        lineup = train()
+        if hosts.is_first():
+            _score_and_publish(config, data, lineup, workdir, about)
+
+
+def _open_saved(
+    config: Config,
+    logits: Sequence[str | os.PathLike[str]],
+    probs: Sequence[str | os.PathLike[str]],
+) -> tuple[SceneSet, Lineup]:
+    if logits and probs:
+        raise InputError("segment takes --logits or --probs, not both. Give one kind.")
+    if not config.data.folder:
+        raise InputError("Saved predictions need their masks. Give --data=FOLDER.")
+    folders = [Path(folder).expanduser().resolve() for folder in logits or probs]
+    inventory = inspect_folder(Path(config.data.folder).expanduser(), trains=False)
+    first, *_ = saved = [open_saved(f, inventory, config.saved, bool(probs)) for f in folders]
+    for folder, member in zip(folders, saved, strict=True):
+        if (member.num_classes, set(member.paths)) != (first.num_classes, set(first.paths)):
+            raise InputError(f"{folder} has other classes or splits than {folders[0]}. Match them.")
+    if len({member.digest for member in saved}) < len(saved):
+        raise InputError("Two of the saved members are the same. Give each folder once.")
+    inventory = {split: inventory[split] for split in first.paths}
+    name = folders[0].name + "_first" * (folders[0].name == ENSEMBLE)
+    members = [_saved_subject(name, member) for member in saved]
+    return label_scenes(inventory, config.data, first.num_classes), Lineup(members, {})
+
+
+def _saved_subject(name: str, saved: SavedScores) -> Subject:
+    return Subject(
+        name, lambda split, i, scene: saved.logits(split, i, scene.mask.shape), saved.digest
+    )
+
+
+def _score_and_publish(
+    config: Config, data: SceneSet, lineup: Lineup, workdir: Path, about: Mapping[str, str]
+) -> None:
+    main = lineup.members[0]
+    folder = workdir / "calibrators" / main.name
+    fitted = fit_calibrators(config.calibrators, main, data, config.seed, folder)
+    others = [ensemble_of(lineup.members)] if len(lineup.members) > 1 else []
+    swept = [one for row in lineup.sweeps.values() for one in row.values() if one is not main]
+    empty = PixelAccumulator.init(
+        data.num_classes, num_bins=config.num_bins, boundary_radius=config.boundary_radius
+    )
+    scorer, raw = Scorer(data, empty, workdir), {"none": fitted["none"]}
+    rows, gaps, bins = [], [], {}
+    for split in data.scored_splits:
+        of_main = scorer.score(main, split, fitted)
+        bins[split] = {n: PixelAccumulator.total(s).bins() for n, s in of_main.summaries.items()}
+        rows += result_rows(of_main, fitted, data.class_names)
+        gaps += difference_rows(of_main, of_main)
+        for subject in (*others, *swept):
+            scored = scorer.score(subject, split, raw)
+            rows += result_rows(scored, raw, data.class_names if subject in others else ())
+            gaps += difference_rows(scored, of_main)
+
+    results = results_table(rows)
+    differences = pd.DataFrame(gaps, columns=list(Outcome.DIFFERENCE_COLUMNS))
+    write_csv(workdir / "results.csv", results)
+    write_csv(workdir / "differences.csv", differences)
+    sweeps = {f: {at: one.name for at, one in row.items()} for f, row in lineup.sweeps.items()}
+    outcome = Outcome(results, differences, main.name, sweeps)
+    scoring = (
+        f"{config.num_bins} equal-width bins; boundaries within {config.boundary_radius} pixels"
+    )
+    about = {**about, "Scores": scoring}
+    summary = write_report(workdir, outcome, data, bins, _pictures(main, data, fitted), about)
+    print(f"\n{summary}\n\nCalibrators: {folder}\nReport: {workdir / 'report.html'}")
+
+
+def _pictures(main: Subject, data: SceneSet, fitted: Mapping[str, Calibrator]) -> list[Picture]:
+    """Evenly spaced scenes, so that none is picked for how it turned out."""
+    pictures = []
+    for split in data.scored_splits:
+        scenes = data.splits[split]
+        count = _PICTURES_IN_DOMAIN if split == "test" else _PICTURES_SHIFTED
+        for index in (
+            np.unique((np.arange(count) + 0.5) * len(scenes) // count).astype(int).tolist()
+        ):
+            scene = scenes.read(index)
+            logits = jax.device_put(main.predict(split, index, scene))
+            pictures.append(picture_of(split, scenes.names[index], scene, logits, fitted))
+    return pictures
+
+
+def _describe_data(data: SceneSet) -> str:
+    order = [name for name in ("train", "val") if name in data.splits] + data.scored_splits
+    counts = listing(f"{len(data.splits[name]):,} {name}" for name in order)
+    return f"{data.name}; {data.num_classes} classes; {counts} images"
+
+
+def _describe_training(config: Config, networks: Networks) -> dict[str, str]:
+    name, how = config.model.name, config.inference
+    seen = f"in windows of {how.window}" if how.window else "whole"
+    seen += f", at scales {listing(map('{:g}'.format, how.scales))}" * (how.scales != (1.0,))
+    swept = listing(map("{:g}".format, config.sweep.scales or (1,)))
+    return {
+        "Model": f"{name}, {networks.parameters[name]:,} parameters"
+        + ", from a pretrained encoder" * bool(config.encoder_weights),
+        "Training": f"{counted(config.train.epochs, 'epoch')} of {config.crop} × {config.crop} "
+        f"crops, batch size {config.train.batch_size}, seed {config.seed}",
+        "Testing": f"Images are seen {seen}{', with flips' * how.flip}"
+        + f". Multi-scale testing uses {swept}" * bool(config.sweep.scales),
+    }

@@ -1,0 +1,103 @@
+"""The settings of the segmentation study."""
+
+import dataclasses
+import math
+from dataclasses import field
+
+from uq_jax.data.crops import Augmentation
+from uq_jax.data.scenes import SceneConfig
+from uq_jax.errors import InputError
+from uq_jax.metrics.binning import check_num_bins
+from uq_jax.models.segmenters import SegmenterConfig
+from uq_jax.segmentation.inference import Inference
+from uq_jax.segmentation.saved import SavedConfig
+from uq_jax.studies.segment_calibrators import CALIBRATORS
+from uq_jax.training import DeviceConfig, Recipe
+from uq_jax.training.recipe import require_counts
+
+
+@dataclasses.dataclass
+class Sweep:
+    """What is varied, one thing at a time, from the main network. An empty field varies nothing.
+
+    Attributes:
+        models: Networks of other capacities.
+        train_crops: Other sides of the training crop, for as many steps.
+        test_crops: Sides of a sliding window at test. 0 is the whole image.
+        scales: For multi-scale testing, which is scored with and without flips.
+    """
+
+    models: tuple[str, ...] = ("unet4", "unet8")
+    train_crops: tuple[int, ...] = (32, 48)
+    test_crops: tuple[int, ...] = (32, 64)
+    scales: tuple[float, ...] = (0.75, 1.0, 1.25)
+
+
+@dataclasses.dataclass
+class Config:
+    """Which network is calibrated, and what it is set beside.
+
+    Attributes:
+        data: The scenes.
+        model: The main network.
+        encoder_weights: A safetensors file that each SegFormer's encoder starts from. `{model}`
+            in it stands for the network's name.
+        head_rate: Multiplies the learning rate of what the file does not cover.
+        train: How each network is trained. An epoch is one crop of each scene.
+        crop: The side of a training crop.
+        augment: What is done to a scene before it is cropped.
+        inference: How the main network sees an image.
+        num_members: Of the deep ensemble, whose first member is the main network. 1 means none.
+        sweep: Capacity, crop sizes and scales.
+        calibrators: Which to fit on the validation images.
+        saved: How to read logits that were saved elsewhere.
+        num_bins: For ECE.
+        boundary_radius: A boundary pixel has another class within this many rows and columns.
+        seed: The same seed gives the same results.
+        devices: How training is spread over devices and hosts.
+    """
+
+    data: SceneConfig = field(default_factory=SceneConfig)
+    model: SegmenterConfig = field(default_factory=SegmenterConfig)
+    encoder_weights: str = ""
+    head_rate: float = 10.0
+    train: Recipe = field(
+        default_factory=lambda: Recipe(
+            epochs=30,
+            batch_size=8,
+            learning_rate=0.01,
+            schedule="ramp",
+            warmup_epochs=2.0,
+            optimizer="adamw",
+            weight_decay=0.05,
+        )
+    )
+    crop: int = 64
+    augment: Augmentation = field(default_factory=Augmentation)
+    inference: Inference = field(default_factory=Inference)
+    num_members: int = 3
+    sweep: Sweep = field(default_factory=Sweep)
+    calibrators: tuple[str, ...] = tuple(CALIBRATORS)
+    saved: SavedConfig = field(default_factory=SavedConfig)
+    num_bins: int = 15
+    boundary_radius: int = 2
+    seed: int = 0
+    devices: DeviceConfig = field(default_factory=DeviceConfig)
+
+    def check(self) -> None:
+        for section in (self.data, self.train, self.augment, self.inference):
+            section.check()
+        check_num_bins(self.num_bins)
+        require_counts(
+            crop=self.crop, num_members=self.num_members, boundary_radius=self.boundary_radius
+        )
+        require_counts("sweep.", train_crops=min(self.sweep.train_crops, default=1))
+        if min((self.seed, *self.sweep.test_crops)) < 0:
+            raise InputError("seed and sweep.test_crops cannot be negative. Give 0 or more.")
+        if not all(0 < value < math.inf for value in (self.head_rate, *self.sweep.scales)):
+            raise InputError("head_rate and sweep.scales take numbers above 0.")
+        if unknown := [name for name in self.calibrators if name not in CALIBRATORS]:
+            raise InputError(
+                f"calibrators has {unknown[0]!r}, which is unknown. "
+                f"Choose from {', '.join(CALIBRATORS)}."
+            )

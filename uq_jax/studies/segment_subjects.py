@@ -1,0 +1,98 @@
+"""What the segmentation study scores: anything that gives logits for a scene."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uq_jax.data.scenes import Scene, SceneSet
+from uq_jax.metrics.probabilities import ensemble_logits
+from uq_jax.report.segment_findings import ENSEMBLE
+
+# A split's logits are kept between readings if all fit in this many values, and else made anew.
+_CACHED_VALUES = 2**27
+# Each new size compiles anew, so sizes are padded to a multiple of this.
+_SIZE_STEP = 32
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Subject:
+    """A network and a way to run it, or saved logits.
+
+    Attributes:
+        name: Its `model` in the results.
+        predict: Maps a split's name, a scene's index and that scene to logits `[H, W, C]`.
+        identity: Changes whenever its logits for the same scenes might.
+        facts: Metrics that need no scenes, such as `parameters`.
+        size: The number of networks in it.
+    """
+
+    name: str
+    predict: Callable[[str, int, Scene], np.ndarray]
+    identity: str
+    facts: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    size: int = 1
+
+
+class Lineup(NamedTuple):
+    """All that is scored.
+
+    Attributes:
+        members: Of the deep ensemble. The first is the one to calibrate.
+        sweeps: For each thing that is varied, the subject at each of its settings.
+    """
+
+    members: Sequence[Subject]
+    sweeps: Mapping[str, Mapping[str, Subject]]
+
+
+def ensemble_of(members: Sequence[Subject]) -> Subject:
+    def predict(split: str, index: int, scene: Scene) -> np.ndarray:
+        logits = np.stack([padded(member.predict(split, index, scene), 0) for member in members])
+        height, width = scene.mask.shape
+        return np.asarray(ensemble_logits(logits))[:height, :width]
+
+    facts = {name: sum(member.facts[name] for member in members) for name in members[0].facts}
+    identity = " ".join(member.identity for member in members)
+    return Subject(ENSEMBLE, predict, identity, facts, len(members))
+
+
+def padded(array: np.ndarray, fill: float) -> np.ndarray:
+    extra = [(0, -side % _SIZE_STEP if axis < 2 else 0) for axis, side in enumerate(array.shape)]
+    return np.pad(array, extra, constant_values=fill)
+
+
+@dataclasses.dataclass(frozen=True)
+class Lazy:
+    """A sequence whose items are made when they are asked for."""
+
+    size: int
+    read: Callable[[int], Any]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: int) -> Any:
+        return self.read(range(self.size)[index])
+
+
+class Predictions(NamedTuple):
+    """A subject's logits on one split, with the masks and the images, if there are any."""
+
+    logits: Lazy
+    masks: Lazy
+    images: Lazy | None
+
+
+def predictions_of(subject: Subject, data: SceneSet, split: str, *, reread: bool) -> Predictions:
+    scenes = data.splits[split]
+    values = sum(height * width for height, width in scenes.sizes) * data.num_classes
+    keep = functools.lru_cache(None if reread and values <= _CACHED_VALUES else 1)
+    scene = keep(scenes.read)
+    return Predictions(
+        Lazy(len(scenes), keep(lambda index: subject.predict(split, index, scene(index)))),
+        Lazy(len(scenes), lambda index: scene(index).mask),
+        Lazy(len(scenes), lambda index: scene(index).image) if scene(0).image.size else None,
+    )
