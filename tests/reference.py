@@ -108,6 +108,11 @@ def au_arc(logits, labels):
     return kept_accuracies(logits, labels).mean()
 
 
+def selective_cost(logits, labels, ratio):
+    abstains = ratio * (1 - probs(logits).max(-1)) > 1
+    return np.where(abstains, 1, ratio * (logits.argmax(-1) != labels)).mean()
+
+
 def predictive_entropy(logits, labels=None):
     return scipy.special.entr(probs(logits)).sum(-1).mean()
 

@@ -23,6 +23,8 @@ uq-jax: can a classifier's confidence be trusted, and what is each way to improv
       Compare calibrators, save the best, and apply it.
   uq-jax distill   --workdir=DIR [--config.FIELD=VALUE...]
       Teach small students in several ways, the oracle among them, and compare them over seeds.
+  uq-jax shift     --workdir=DIR [--config.FIELD=VALUE...] [--logits=FOLDER... --labels=FILE]
+      Which architectures are calibrated, and what survives corrupted and foreign images.
   uq-jax report    DIR... --workdir=DIR
       Several runs in one table and figure.
 
@@ -33,6 +35,17 @@ _DATA_FLAGS = {
     "probs": "The same, for probabilities.",
     "val_logits": "The model's logits on a validation set, where everything is then fitted.",
     "val_probs": "The same, for probabilities.",
+}
+
+# A training study gets the flags that its `run` has keyword arguments for.
+_RUN_FLAGS = {
+    "dry_run": (flags.DEFINE_bool, False, "Only estimate the time, memory and disk that it needs."),
+    "logits": (flags.DEFINE_multi_string, [], "[NAME=]FOLDER of a model's saved logits."),
+    "probs": (flags.DEFINE_multi_string, [], "The same, for probabilities."),
+    "labels": (flags.DEFINE_string, None, "PATH[:KEY] of the saved predictions' labels."),
+    "parameters": (flags.DEFINE_multi_string, [], "NAME=COUNT, the size of a saved model."),
+    "reference": (flags.DEFINE_string, None, "The saved ensemble that DEE is counted in."),
+    "chain": (flags.DEFINE_multi_string, [], "A saved ensemble whose members keep their order."),
 }
 
 _PARSERS = {
@@ -110,15 +123,16 @@ def _training_study(command: str, defaults: Any, values: flags.FlagValues) -> Jo
     study = importlib.import_module(f"uq_jax.studies.{command}")
     config = defaults or study.Config()
     fields = dict(_define_fields(config, "config", values))
-    if "dry_run" in inspect.signature(study.run).parameters:
-        text = "Only estimate the time, memory and disk that it needs."
-        flags.DEFINE_bool("dry_run", False, text, flag_values=values)
+    options = [name for name in inspect.signature(study.run).parameters if name in _RUN_FLAGS]
+    for name in options:
+        define, default, text = _RUN_FLAGS[name]
+        define(name, default, text, flag_values=values)
 
     def job(_: list[str]) -> None:
         for name, section in fields.items():
             if values[name].present:
                 setattr(section, name.rpartition(".")[2], values[name].value)
-        study.run(config, values.workdir, **_values_of(values, ["dry_run"]))
+        study.run(config, values.workdir, **_values_of(values, options))
 
     return job
 
@@ -236,5 +250,5 @@ def _values_of(values: flags.FlagValues, names: Iterable[str]) -> dict[str, Any]
     return {name: values[name].value for name in names if name in values}
 
 
-_TRAINING_STUDIES = ("compare", "distill")
+_TRAINING_STUDIES = ("compare", "distill", "shift")
 _FILE_STUDIES = {"evaluate": _evaluate, "calibrate": _calibrate, "report": _report}

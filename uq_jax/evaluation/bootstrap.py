@@ -158,11 +158,15 @@ def resample_rows(key: Array, where: Array) -> tuple[Array, Array]:
     return kept[jax.random.randint(key, where.shape, 0, count)], jnp.arange(where.size) < count
 
 
-def percentiles(value: Array, draws: Array, level: float) -> Interval:
+def percentile_rank(count: int, level: float) -> int:
+    """Bounds are order statistics, since interpolating would make NaN of an infinite DEE."""
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
-    # Order statistics, since interpolating would make NaN of an infinite DEE.
-    rank = max(math.floor((len(draws) + 1) * (1 - level) / 2) - 1, 0)
+    return max(math.floor((count + 1) * (1 - level) / 2) - 1, 0)
+
+
+def percentiles(value: Array, draws: Array, level: float) -> Interval:
+    rank = percentile_rank(len(draws), level)
     ordered = jnp.where(jnp.isnan(draws).any(0), jnp.nan, jnp.sort(draws, axis=0))
     return Interval(value, ordered[rank], ordered[-1 - rank])
 

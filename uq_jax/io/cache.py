@@ -43,5 +43,5 @@ def cached(workdir: Path, name: str, compute: Callable[[], Groups]) -> Groups:
 
 @functools.cache
 def _source() -> bytes:
-    files = sorted(Path(__file__).parents[1].glob("*/*.py"))
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return b"".join(path.read_bytes() for path in files)

@@ -44,23 +44,31 @@ def locate(spec: str) -> Location:
     raise InputError("there is no such file or folder. Check the path.")
 
 
-def member_files(folder: Path) -> list[Path]:
+def prediction_files(folder: Path) -> list[Path]:
     """A folder's prediction files in natural order, 2 before 10, without labels and notes."""
     files = [
         path
         for path in folder.iterdir()
         if path.suffix.lower() in (*ARRAY_SUFFIXES, *TABLE_SUFFIXES, *_PICKLE_LOADERS)
         and not path.name.startswith(".")
-        and not re.search(r"(^|[\W_])(labels?|targets?|y_true|y_test)$", path.stem.lower())
+        and not is_label_file(path)
     ]
     # Beside other formats, text files are notes and pickles are the originals of converted files.
     for minor in ((".txt",), tuple(_PICKLE_LOADERS)):
         files = [path for path in files if path.suffix.lower() not in minor] or files
-    if not files:
+    return sorted(files, key=_natural_order)
+
+
+def member_files(folder: Path) -> list[Path]:
+    if not (files := prediction_files(folder)):
         raise InputError("the folder has no prediction files. Give one with a file per member.")
     if len({path.stem for path in files}) < len(files):
         raise InputError("the folder has a member in two formats. Keep one file per member.")
-    return sorted(files, key=_natural_order)
+    return files
+
+
+def is_label_file(path: Path) -> bool:
+    return bool(re.search(r"(^|[\W_])(labels?|targets?|y_true|y_test)$", path.stem.lower()))
 
 
 def is_table(path: Path) -> bool:

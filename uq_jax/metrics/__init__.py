@@ -13,6 +13,7 @@ from uq_jax.metrics.detection import (
 )
 from uq_jax.metrics.means import accuracy, brier, nll
 from uq_jax.metrics.rejection import accuracy_confidence_curve, accuracy_rejection_curve, au_arc
+from uq_jax.metrics.selective import selective_cost
 from uq_jax.metrics.uncertainty import (
     disagreement,
     expected_entropy,
@@ -44,6 +45,7 @@ __all__ = [
     "predictive_entropy",
     "reliability_bins",
     "sce",
+    "selective_cost",
     "squared_calibration_error",
     "tace",
 ]

@@ -82,6 +82,8 @@ def write_page(
 _OPTIONAL_FIGURES = (
     *("log_likelihood", "dee", "ranking"),
     *("gains", "targets_by_gamma", "students_by_gamma", "tsne"),
+    *("sweeps", "contact_sheet", "severity", "ensembles", "selective_cost"),
+    *("corruptions_accuracy", "corruptions_calibrated_nll", "corruptions_calibrated_ece"),
 )
 
 

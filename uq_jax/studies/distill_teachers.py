@@ -15,15 +15,20 @@ from uq_jax.data import Dataset
 from uq_jax.distillation import Teacher
 from uq_jax.distillation.teacher import fingerprint
 from uq_jax.errors import InputError
-from uq_jax.io.workdir import read_record
 from uq_jax.methods import Members, Method
 from uq_jax.report.distill_findings import TEACHER
+from uq_jax.studies.finished_comparison import (
+    check_same_data,
+    check_same_network,
+    read_config,
+    section,
+)
 from uq_jax.training import Cost, Network, Recipe, Trainer, Weights
 from uq_jax.training.checkpoints import DiskStore
 from uq_jax.training.network import fill_leaves
 from uq_jax.training.recipe import require_counts
 from uq_jax.training.trainer import REFERENCE
-from uq_jax.training.workdir import data_fingerprint, model_fingerprint
+from uq_jax.training.workdir import model_fingerprint
 
 MakeModel = Callable[[nnx.Rngs], nnx.Module]
 
@@ -111,22 +116,13 @@ def network_of(
 def _from_comparison(
     path: Path, config: TeacherConfig, data: Dataset, make_model: MakeModel | None
 ) -> Teachers:
-    record = read_record(path)
-    stored = record["config"]
-    if record["study"] not in ("compare", "train_ensemble"):
-        raise InputError(f"teacher.workdir={path} belongs to {record['study']}. Give compare's.")
-    # With other splits, its networks may have been trained on what is held out here.
-    if stored["fingerprint.data"] != data_fingerprint(data):
-        raise InputError(
-            f"The ensemble in {path} saw other data, splits or augmentation. "
-            "Give the data settings of its config.json."
-        )
+    stored = read_config(path, "teacher.workdir", ("compare", "train_ensemble"))
+    check_same_data(path, stored, data)
     if make_model is None and "model.name" not in stored:
         raise InputError(f"The ensemble in {path} is of your own network. Give make_teacher.")
-    make_model, name = network_of(_section(stored, "model", models.ModelConfig), data, make_model)
-    network, recipe = Network(make_model), _section(stored, "train", Recipe)
-    if stored["fingerprint.model"] != model_fingerprint(network):
-        raise InputError(f"The ensemble in {path} is of another network. Give the same one.")
+    make_model, name = network_of(section(stored, "model", models.ModelConfig), data, make_model)
+    network, recipe = Network(make_model), section(stored, "train", Recipe)
+    check_same_network(path, stored, network)
 
     store, members = DiskStore(path / "checkpoints"), []
     last_step = recipe.epochs * max(len(data.train) // recipe.batch_size, 1)
@@ -140,8 +136,3 @@ def _from_comparison(
         cost = Cost(recipe.epochs, float(arrays["seconds"]))
         members.append((fill_leaves(network.shapes, arrays), cost))
     return Teachers(make_model, name, recipe, members)
-
-
-def _section(stored: dict[str, Any], name: str, kind: Any) -> Any:
-    keys = {entry.name: f"{name}.{entry.name}" for entry in dataclasses.fields(kind)}
-    return kind(**{attribute: stored[key] for attribute, key in keys.items() if key in stored})

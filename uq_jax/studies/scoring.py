@@ -151,7 +151,7 @@ def _with_single_network(models: Sequence[Model]) -> list[Model]:
     return [*models[:place], single, *models[place:]]
 
 
-def _orders(model: Model, options: Options) -> np.ndarray:
+def member_orders(model: Model, options: Options) -> np.ndarray:
     if model.chain or options.num_orders == 1:
         return np.arange(model.num_members)[None]
     if model.num_members <= 3:
@@ -162,7 +162,7 @@ def _orders(model: Model, options: Options) -> np.ndarray:
 def _assess_all(
     workdir: Path, models: Sequence[Model], task: Task, options: Options
 ) -> dict[str, Assessment]:
-    orders = [_orders(model, options) for model in models]
+    orders = [member_orders(model, options) for model in models]
     steps = [len(model.runs) * order.size for model, order in zip(models, orders, strict=True)]
     with tqdm(total=sum(steps), desc="Scoring", unit="member", leave=False, mininterval=1) as bar:
 

@@ -43,7 +43,16 @@ def open_training_workdir(
         },
     }
     unused = [f"method.{name}" for name in methods if not _has_stored(path, name)]
-    workdir = open_workdir(path, study, fields, free=[*free, *unused], device=describe_devices())
+    with open_shared_workdir(path, study, fields, [*free, *unused]):
+        yield
+
+
+@contextlib.contextmanager
+def open_shared_workdir(
+    path: Path, study: str, fields: Mapping[str, Any], free: Collection[str]
+) -> Iterator[None]:
+    """`open_workdir` by the first process, on behalf of all."""
+    workdir = open_workdir(path, study, fields, free=free, device=describe_devices())
     with contextlib.ExitStack() as stack:
         hosts.on_first(lambda: stack.enter_context(workdir))
         yield
@@ -76,6 +85,10 @@ def data_fingerprint(data: Dataset) -> str:
     settings = flatten(data.augment, "augment").values()
     plain = [value if isinstance(value, int | float | None) else "" for value in settings]
     return _digest(*(np.ascontiguousarray(part).tobytes() for part in parts), repr(plain).encode())
+
+
+def split_fingerprint(split: Split) -> str:
+    return _digest(*(np.ascontiguousarray(part).tobytes() for part in _sample(split)))
 
 
 def _sample(split: Split) -> list[np.ndarray]:

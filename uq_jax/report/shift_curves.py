@@ -1,0 +1,150 @@
+"""The figures of shift: the images themselves, and scores against severity and against cost."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
+
+from uq_jax import plots
+from uq_jax.evaluation.bootstrap import Interval
+from uq_jax.evaluation.shift import ABSTAINED_SHARES, COST_RATIOS
+from uq_jax.plots.style import GUIDE, as_text, labelled_axes, series_style
+from uq_jax.report.page import Figure
+from uq_jax.report.panels import add_legend, method_styles, panels
+from uq_jax.report.shift_figures import STAGES, draw_intervals, network_styles
+from uq_jax.report.shift_outcome import Outcome, sign
+
+_AXES = {
+    "accuracy": ("Accuracy, %", 100),
+    "nll": ("NLL, raw", 1),
+    "ece": ("ECE, raw, %", 100),
+    "calibrated_brier": ("Brier, scaled", 1),
+    "calibrated_nll": ("NLL, scaled", 1),
+    "calibrated_ece": ("ECE, scaled, %", 100),
+}
+_CORRUPTIONS_IN_A_ROW = 5
+
+
+def contact_sheet(
+    pictures: Mapping[str, Sequence[np.ndarray]], severities: Sequence[int]
+) -> Figure:
+    figure, axes = panels(len(severities), len(pictures), (0.8, 0.8))
+    figure.set_size_inches(figure.get_size_inches() + 0.4)
+    for column, (name, images) in zip(axes.T, pictures.items(), strict=True):
+        column[0].set_title(name.replace("_", "\n"), fontsize="x-small")
+        for ax, image in zip(column, images, strict=True):
+            ax.imshow(image, cmap="gray", vmin=0, vmax=255)
+            ax.set(xticks=[], yticks=[], frame_on=False)
+    for ax, severity in zip(axes[:, 0], severities, strict=True):
+        ax.set_ylabel(str(severity), rotation=0, va="center", labelpad=8)
+    caption = "The first scored image under each corruption, from clean (0) to the most severe."
+    return Figure("contact_sheet", figure, caption)
+
+
+def by_severity(outcome: Outcome) -> Figure:
+    styles = network_styles(outcome)
+    figure, axes = panels(2, 3, (3.7, 2.9), sharex=True)
+    for ax, (metric, (label, unit)) in zip(axes.flat, _AXES.items(), strict=True):
+        labelled_axes(ax, "Severity", label).set_xticks(outcome.severities)
+        for name, style in styles.items():
+            interval = unit * np.array(outcome.interval(name, metric))
+            draw_intervals(ax, outcome.severities, interval, **style)
+    for raw, scaled in axes.T[1:]:
+        scaled.sharey(raw)
+        raw.autoscale(axis="y")
+    add_legend(figure, styles)
+    caption = (
+        "Means over the corruptions, with 95% bars. Scaled is at the temperature that was fitted "
+        "on clean images."
+    )
+    return Figure("severity", figure, caption)
+
+
+def by_corruption(outcome: Outcome, metric: str) -> Figure:
+    styles, (label, unit) = network_styles(outcome), _AXES[metric]
+    columns = min(len(outcome.corruptions), _CORRUPTIONS_IN_A_ROW)
+    rows = -(-len(outcome.corruptions) // columns)
+    figure, axes = panels(rows, columns, (max(2.3, 5 / columns), 2.3), sharex=True, sharey=True)
+    for ax in axes.flat[len(outcome.corruptions) :]:
+        ax.set_visible(False)
+    for ax, corruption in zip(axes.flat, outcome.corruptions, strict=False):
+        labelled_axes(ax, "Severity", label).set_xticks(outcome.severities)
+        ax.set_title(as_text(corruption), fontsize="medium")
+        for name, style in styles.items():
+            interval = unit * np.array(outcome.of_corruption(name, metric, corruption))
+            draw_intervals(ax, outcome.severities, interval, **style)
+        ax.label_outer()
+    add_legend(figure, styles)
+    caption = f"{label.removesuffix(', %')}, for each corruption, with 95% bars."
+    return Figure(f"corruptions_{metric}", figure, caption)
+
+
+def ensembles(outcome: Outcome) -> Figure:
+    styles, reference = method_styles(outcome.ensembles), outcome.reference
+    figure, (axes,) = panels(1, 1 + bool(reference), (4.8, 3.4))
+    labelled_axes(axes[0], "", "CLL at the clean temperature")
+    for name, style in styles.items():
+        draw_intervals(axes[0], outcome.severities, outcome.interval(name, "cll"), **style)
+        if reference is not None:
+            dees = [outcome.dee(name, level) for level in range(len(outcome.severities))]
+            full_size, limit = Interval(*np.array(dees)[..., -1].T), outcome.models[reference].size
+            plots.dee_curve(full_size, limit, ax=axes[1], **style)
+    axes[0].set(xlabel="Severity", xticks=outcome.severities)
+    for ax in axes[1:]:  # The curve counts its points from 1.
+        ax.set_xticks(range(1, len(outcome.severities) + 1), map(str, outcome.severities))
+        ax.set_xlabel("Severity")
+    add_legend(figure, styles)
+    caption = (
+        "Each ensemble at its full size, as the mean over the corruptions, with 95% intervals."
+    )
+    return Figure("ensembles", figure, caption)
+
+
+def selective_costs(outcome: Outcome) -> Figure:
+    first, second = outcome.pair
+    styles = {name: series_style(index) for index, name in enumerate(outcome.pair)}
+    stages = {"": {"linestyle": "--", "markerfacecolor": "white"}, "calibrated_": {}}
+    ratio = "Cost of an error / cost of abstaining"
+    figure, axes = panels(len(outcome.ends), 3, (3.9, 3.1))
+    for (costs, gaps, grid), (level, title) in zip(axes, outcome.ends.items(), strict=True):
+        labelled_axes(costs, ratio, "Expected cost").set_title(title.capitalize())
+        labelled_axes(gaps, ratio, "First's cost less second's").axhline(0, **GUIDE)
+        for prefix, line in stages.items():
+            metric = f"{prefix}selective_cost"
+            for name, style in styles.items():
+                draw_intervals(
+                    costs, COST_RATIOS, outcome.interval(name, metric, level), **style | line
+                )
+            gap = outcome.difference(first, second, metric, level)
+            draw_intervals(gaps, COST_RATIOS, gap, color="0.2", marker="o", **line)
+        for ax in (costs, gaps):
+            ax.set_xscale("log")
+            ax.set_xticks([2, 5, 10, 20, 50, 100], ["2", "5", "10", "20", "50", "100"])
+            ax.xaxis.set_minor_locator(NullLocator())
+        _cost_grid(grid, outcome, level)
+    lines = {STAGES[prefix]: {"color": "0.2", **line} for prefix, line in stages.items()}
+    add_legend(
+        figure, {f"first: {first}": styles[first], f"second: {second}": styles[second]} | lines
+    )
+    caption = (
+        "Left and middle: each model abstains where its own probabilities say that is cheaper, "
+        "with 95% bars. Right: both abstain on the same share. Blue means that the first costs "
+        "less, and a dot that the examples cannot tell."
+    )
+    return Figure("selective_cost", figure, caption)
+
+
+def _cost_grid(ax: Axes, outcome: Outcome, level: int) -> None:
+    shares, ratios = np.array(ABSTAINED_SHARES), np.array(COST_RATIOS)
+    errors = (outcome.interval(name, "kept_errors", level).value for name in outcome.pair)
+    first, second = (shares[:, None] + np.outer(kept, ratios) for kept in errors)
+    lead = 200 * (first - second) / np.maximum(first + second, 1e-12)
+    reach = max(np.abs(lead).max(), 1)
+    image = ax.imshow(lead, "RdBu_r", vmin=-reach, vmax=reach, origin="lower", aspect="auto")
+    unsure = sign(outcome.difference(*outcome.pair, "kept_errors", level)) == 0
+    ax.plot(*np.nonzero(np.broadcast_to(unsure, lead.T.shape)), ".", color="0.4", markersize=2)
+    labelled_axes(ax, "Cost of an error / cost of abstaining", "Share abstained, %")
+    ax.set_xticks(range(1, len(ratios), 2), [f"{ratio:g}" for ratio in ratios[1::2]])
+    ax.set_yticks(range(0, len(shares), 2), [f"{100 * share:.0f}" for share in shares[::2]])
+    ax.figure.colorbar(image, ax=ax, label="First less second, %")

@@ -1,0 +1,43 @@
+"""What a finished `compare` run trained, opened by another study, which only reads it."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from uq_jax.data import Dataset
+from uq_jax.errors import InputError
+from uq_jax.io.workdir import read_record
+from uq_jax.training import Network
+from uq_jax.training.workdir import data_fingerprint, model_fingerprint
+
+T = TypeVar("T")
+
+
+def read_config(path: Path, field: str, studies: tuple[str, ...]) -> dict[str, Any]:
+    """The flat config of the run that `field` points at."""
+    record = read_record(path)
+    if record["study"] not in studies:
+        raise InputError(f"{field}={path} belongs to {record['study']}. Give compare's.")
+    return record["config"]
+
+
+def check_same_data(path: Path, stored: Mapping[str, Any], data: Dataset) -> None:
+    # With other splits, its networks may have been trained on what is held out here.
+    if stored["fingerprint.data"] != data_fingerprint(data):
+        raise InputError(
+            f"The ensemble in {path} saw other data, splits or augmentation. "
+            "Give the data settings of its config.json."
+        )
+
+
+def check_same_network(path: Path, stored: Mapping[str, Any], network: Network) -> None:
+    if stored["fingerprint.model"] != model_fingerprint(network):
+        raise InputError(f"The ensemble in {path} is of another network. Give the same one.")
+
+
+def section(stored: Mapping[str, Any], name: str, kind: type[T]) -> T:
+    """The dataclass whose fields are stored as `name.FIELD`. One that is not has its default."""
+    fields: Any = dataclasses.fields(kind)  # pyright: ignore[reportArgumentType]
+    keys = {entry.name: f"{name}.{entry.name}" for entry in fields}
+    return kind(**{attribute: stored[key] for attribute, key in keys.items() if key in stored})

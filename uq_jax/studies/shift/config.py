@@ -1,0 +1,100 @@
+"""The settings of the shift study."""
+
+import dataclasses
+from dataclasses import field
+
+from uq_jax.data import CORRUPTIONS, DataConfig
+from uq_jax.errors import InputError
+from uq_jax.metrics.binning import check_num_bins
+from uq_jax.metrics.inputs import check_choice
+from uq_jax.studies.shift.ensembles import EnsembleConfig
+from uq_jax.studies.shift.networks import Candidate, Sweep
+from uq_jax.training import DeviceConfig, Recipe
+from uq_jax.training.recipe import require_counts
+
+SEVERITIES = (1, 2, 3, 4, 5)
+
+
+def _adam() -> Recipe:
+    # One recipe that all four families learn by. Plain SGD leaves a small transformer far behind.
+    return Recipe(
+        epochs=8,
+        learning_rate=3e-3,
+        schedule="cosine",
+        warmup_epochs=0.5,
+        optimizer="adam",
+        weight_decay=0.0,
+    )
+
+
+@dataclasses.dataclass
+class Config:
+    """Which models meet which images.
+
+    Attributes:
+        data: The data set and its augmentation.
+        networks: The networks to train: `NAME`, `NAME@WIDTH`, or your own `Candidate`.
+        train: How they are trained, unless a `Candidate` has its own recipe.
+        num_seeds: How often each is trained. Its scores are the mean over these runs.
+        sweep: More networks, each of which differs from one network in one way.
+        pretrained: ImageNet networks, by their names on the Hugging Face hub or their folders.
+        ensembles: Those of a finished `compare` run.
+        corruptions: Their names, or `all`.
+        severities: From 1 to 5. The clean images, severity 0, are always scored.
+        published: Read the corrupted images from `cifar10_corrupted`, `imagenet2012_corrupted`
+            or `folder:PATH`, in place of making them.
+        ood: Other data sets, to be told from this one: `digits`, `folder:PATH` or a data name.
+        held_out_classes: Classes that no network learns, to be told from the rest likewise.
+        calibration_share: The share of the clean test set that temperatures are fitted on.
+        num_bins: For ECE.
+        binning: For ECE: "mass" for equal counts, or "width" for equal intervals.
+        pair: The two models whose costs of selective prediction are compared. By default they are
+            the most accurate one and the best calibrated other one.
+        seed: The same seed gives the same results.
+        devices: How the work is spread over devices and hosts.
+    """
+
+    data: DataConfig = field(default_factory=DataConfig)
+    networks: tuple[str | Candidate, ...] = ("lenet", "resnet8@0.5", "vit_xxs7", "mixer_xxs7")
+    train: Recipe = field(default_factory=_adam)
+    num_seeds: int = 2
+    sweep: Sweep = field(default_factory=Sweep)
+    pretrained: tuple[str, ...] = ()
+    ensembles: EnsembleConfig = field(default_factory=EnsembleConfig)
+    corruptions: tuple[str, ...] = (
+        "gaussian_noise",
+        "motion_blur",
+        "fog",
+        "contrast",
+        "pixelate",
+    )
+    severities: tuple[int, ...] = SEVERITIES
+    published: str = ""
+    ood: tuple[str, ...] = ("digits",)
+    held_out_classes: tuple[int, ...] = ()
+    calibration_share: float = 0.2
+    num_bins: int = 100
+    binning: str = "mass"
+    pair: tuple[str, ...] = ()
+    seed: int = 0
+    devices: DeviceConfig = field(default_factory=DeviceConfig)
+
+    def check(self) -> None:
+        for name in ("networks", "pretrained", "corruptions", "ood", "pair"):
+            if isinstance(value := getattr(self, name), str):
+                raise InputError(f"{name} must be a tuple of names: write ({value!r},).")
+        require_counts(num_seeds=self.num_seeds)
+        check_num_bins(self.num_bins)
+        check_choice("binning", self.binning, ("width", "mass"))
+        for name in self.corruptions:
+            check_choice("A corruption", name, ("all", *CORRUPTIONS))
+        if not self.severities or not set(self.severities) <= set(SEVERITIES):
+            raise InputError(f"severities={self.severities} cannot be used. Choose from 1 to 5.")
+        if not 0 < self.calibration_share < 1:
+            raise InputError(
+                f"calibration_share={self.calibration_share} is no share. Use one like 0.2."
+            )
+
+    def chosen_corruptions(self) -> tuple[str, ...]:
+        """Each once, in the published order."""
+        return tuple(name for name in CORRUPTIONS if {name, "all"} & set(self.corruptions))

@@ -1,0 +1,149 @@
+"""The ensembles of a finished `compare` run, which predict again and are never trained again."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jax
+
+from uq_jax import models
+from uq_jax.data import DataConfig, Dataset
+from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
+from uq_jax.errors import InputError
+from uq_jax.io import predictions
+from uq_jax.methods import Catalogue, Method
+from uq_jax.methods.ensemble import fit_ensemble
+from uq_jax.studies.distill_rows import count_parameters
+from uq_jax.studies.distill_teachers import MakeModel
+from uq_jax.studies.finished_comparison import (
+    check_same_data,
+    check_same_network,
+    read_config,
+    section,
+)
+from uq_jax.studies.shift.subject import Predict, Subject
+from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
+from uq_jax.training.network import Arrays
+from uq_jax.training.trainer import REFERENCE
+
+_TTA = "_tta"
+
+
+@dataclasses.dataclass
+class EnsembleConfig:
+    """Ensembles that `compare` has trained.
+
+    Attributes:
+        workdir: Its work directory, which is only read.
+        methods: Names of its models, such as `snapshots` or `single_tta`, and your own `Method`
+            objects. Empty means all those without test-time augmentation. The deep ensemble is
+            the yardstick, so it is scored whether it is listed or not.
+    """
+
+    workdir: str = ""
+    methods: tuple[str | Method, ...] = ()
+
+    @property
+    def path(self) -> Path:
+        return Path(self.workdir).expanduser().resolve()
+
+    def stored(self) -> dict[str, Any]:
+        return read_config(self.path, "ensembles.workdir", ("compare",))
+
+    def data_config(self, given: DataConfig) -> DataConfig:
+        """The comparison's data, unless other data was asked for."""
+        if not self.workdir or given != DataConfig(data_dir=given.data_dir):
+            return given
+        stored = section(self.stored(), "data", DataConfig)
+        return dataclasses.replace(stored, data_dir=given.data_dir or stored.data_dir)
+
+
+class _FinishedTrainer(Trainer):
+    """Refuses whatever is not stored, where a trainer would make it."""
+
+    def once(self, name: str, index: int, compute: Callable[[], Arrays]) -> tuple[Arrays, Cost]:
+        return super().once(name, index, self._compile)
+
+    def _compile(self, *_: Any) -> NoReturn:  # pyright: ignore[reportIncompatibleMethodOverride]
+        raise InputError(
+            f"ensembles.workdir lacks checkpoints of {self.name}. "
+            "Let compare make them again, or leave it out of ensembles.methods."
+        )
+
+
+def ensemble_subjects(
+    config: EnsembleConfig, data: Dataset, devices: DeviceConfig, make_model: MakeModel | None
+) -> list[Subject]:
+    """Checks all that each ensemble needs, so that nothing is found missing after long work."""
+    path, stored = config.path, config.stored()
+    check_same_data(path, stored, data)
+    if make_model is None:
+        if "model.name" not in stored:
+            raise InputError(f"The ensemble in {path} is of your own network. Give make_member.")
+        model = section(stored, "model", models.ModelConfig)
+        make_model = functools.partial(models.build, model, data.input_shape, data.num_classes)
+    recipe = section(stored, "train", Recipe)
+    trainer = _FinishedTrainer(
+        make_model, data, recipe, seed=stored["seed"], devices=devices, workdir=path
+    )
+    check_same_network(path, stored, trainer.network)
+
+    finished = predictions.stored_names(path, "test")
+    own = {method.name: method for method in config.methods if isinstance(method, Method)}
+    listed = [method if isinstance(method, str) else method.name for method in config.methods]
+    listed = listed or [name for name in finished if not name.endswith(_TTA)]
+    subjects = []
+    for name in dict.fromkeys([REFERENCE, *listed]):
+        if name not in finished:
+            raise InputError(
+                f"{path} has no finished {name}, only {', '.join(finished) or 'nothing'}. "
+                "Run compare there to the end, or change ensembles.methods."
+            )
+        method = own.get(name.removesuffix(_TTA)) or _stored_method(name.removesuffix(_TTA), stored)
+        subjects.append(_subject(name, method, trainer, path, stored))
+    return subjects
+
+
+def _subject(
+    name: str, method: Method, trainer: Trainer, path: Path, stored: Mapping[str, Any]
+) -> Subject:
+    model = predictions.load_model(path, "test", name)
+    size, tta = model.num_members, stored["tta_draws"] * name.endswith(_TTA)
+    ensembles = [fit_ensemble(trainer, method, size, repeat) for repeat in range(len(model.runs))]
+
+    def start() -> Predict:
+        # A draw can cost a pass over the training set, so members are kept if they all fit.
+        total = 4 * count_parameters(trainer) * size * len(ensembles)
+
+        @functools.lru_cache(None if total <= MAX_BYTES_IN_MEMORY else 0)
+        def draw(repeat: int, member: int) -> Any:
+            return jax.device_get(ensembles[repeat].weights(member))
+
+        return lambda repeat, member, split: ensembles[repeat].member_logits(
+            member, draw(repeat, member), split, tta
+        )
+
+    sections = ("seed", "train.", "fingerprint.", f"method.{method.name}.")
+    record = {key: value for key, value in stored.items() if key.startswith(sections)}
+    parameters = count_parameters(trainer)
+    return Subject(
+        name, name, parameters, record | {"tta": tta}, start, len(ensembles), size, model.chain
+    )
+
+
+def _stored_method(name: str, stored: Mapping[str, Any]) -> Method:
+    default = getattr(Catalogue(), name, None)
+    if not isinstance(default, Method):
+        raise InputError(
+            f"{name} is a method of your own. List it in ensembles.methods as an object, "
+            "or list only the others."
+        )
+    method: Any = section(stored, f"method.{name}", type(default))
+    for setting, value in vars(method).items():
+        # A recipe is stored as a list of one dictionary, and a tuple as a list.
+        if isinstance(value, list):
+            is_recipe = bool(value) and isinstance(value[0], dict)
+            setattr(method, setting, Recipe(**value[0]) if is_recipe else tuple(value))
+    return method

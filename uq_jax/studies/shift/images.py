@@ -1,0 +1,126 @@
+"""The sets of images that every model predicts on: clean, corrupted, and from other domains."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from uq_jax.data import DataConfig, Split, corrupt
+from uq_jax.data.published_corruptions import check_published, open_published
+from uq_jax.data.sources import load_test
+from uq_jax.data.strangers import FitTo, load_strangers
+from uq_jax.data.streaming import Resize
+from uq_jax.data.views import View, renumber
+from uq_jax.errors import InputError
+from uq_jax.studies.shift.config import Config
+from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, calibration_rows, set_name
+from uq_jax.training.randomness import derive_key
+from uq_jax.training.workdir import split_fingerprint
+
+_HELD_OUT = "held_out_classes"
+# Files are fingerprinted at one size, whatever the models make of them.
+_THUMBNAIL = FitTo((16, 16, 3))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Images:
+    """Makes each set when it is asked for, so that none has to be kept.
+
+    Attributes:
+        config: The study's settings.
+        data: Where the test set came from.
+        test: The whole clean test set, with any held-out classes.
+        num_classes: With any held-out ones.
+        resize: How a pretrained network made `test` from the original images.
+    """
+
+    config: Config
+    data: DataConfig
+    test: Split
+    num_classes: int
+    resize: Resize | None = None
+
+    def resized(self, resize: Resize) -> "Images":
+        return dataclasses.replace(self, test=load_test(self.data, resize)[0], resize=resize)
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        strangers = [*self._sources, *[_HELD_OUT] * bool(self.config.held_out_classes)]
+        severities = tuple(sorted(set(self.config.severities)))
+        return Layout(self.config.chosen_corruptions(), severities, tuple(strangers))
+
+    def check(self) -> None:
+        """Finds what is missing or unusable before anything is trained."""
+        first = next(self.test.batches([np.arange(1)]))[0]
+        corruptions, severities = self.layout.corruptions, self.layout.severities
+        is_pixels = first.dtype == np.uint8 and first.ndim == 3 and first.shape[-1] in (1, 3)
+        if (corruptions or self.config.ood) and not is_pixels:
+            raise InputError(
+                f"corruptions and ood need uint8 images [H, W, 1 or 3], not {first.dtype} "
+                f"{first.shape}. Give such images, or set both to ()."
+            )
+        for name in (CALIBRATION, *(OOD + name for name in self.layout.strangers)):
+            if len(self.open(name)) == 0:
+                raise InputError(f"The set {name} has no images. Give it some, or leave it out.")
+        if source := self.config.published:
+            check_published(source, corruptions, severities, self.test, self.data.data_dir)
+
+    def open(self, name: str) -> Split:
+        """A set by its name in the layout. A corrupted one has the rows of the clean one."""
+        if name == OOD + _HELD_OUT:
+            rows = np.flatnonzero(self._labels < 0)
+            return View(self.test, rows, self._labels[rows])
+        if name.startswith(OOD):
+            return self._strangers(
+                name.removeprefix(OOD), self.resize or FitTo(self.test.input_shape)
+            )
+        known = np.flatnonzero(self._labels >= 0)
+        scored, fitted = calibration_rows(len(known), self.config.calibration_share)
+        rows = known[fitted if name == CALIBRATION else scored]
+        clean = View(self.test, rows, self._labels[rows])
+        if name in (CALIBRATION, CLEAN):
+            return clean
+        corruption, severity = next(pair for pair in self.layout.pairs if set_name(*pair) == name)
+        return self._corrupted(clean, corruption, severity)
+
+    def _corrupted(self, clean: View, name: str, severity: int) -> View:
+        if self.config.published:
+            source, data_dir = self.config.published, self.data.data_dir
+            whole = open_published(source, name, severity, self.test, data_dir)
+            return dataclasses.replace(clean, whole=whole)
+        key = derive_key(self.config.seed, "corruption")
+        return dataclasses.replace(
+            clean, change=lambda images, rows: corrupt(key, images, name, severity, ids=rows)
+        )
+
+    @functools.cached_property
+    def _labels(self) -> np.ndarray:
+        return renumber(self.test.labels, self.config.held_out_classes, self.num_classes)
+
+    @functools.cached_property
+    def _sources(self) -> dict[str, str]:
+        sources = dict(_named(self.config.ood))
+        if len(sources) < len(self.config.ood) or _HELD_OUT in sources:
+            raise InputError(f"Two sets in ood={self.config.ood} have one name. Rename one.")
+        return sources
+
+    def _strangers(self, name: str, resize: Resize) -> Split:
+        return load_strangers(self._sources[name], resize, self.data.data_dir)
+
+    def stranger_fingerprints(self) -> dict[str, str]:
+        return {
+            name: split_fingerprint(self._strangers(name, _THUMBNAIL)) for name in self._sources
+        }
+
+    def test_fingerprint(self) -> str:
+        return split_fingerprint(self.resized(_THUMBNAIL).test)
+
+
+def _named(sources: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    for source in sources:
+        is_folder = source.startswith("folder:")
+        name = Path(source.removeprefix("folder:")).expanduser().resolve().name
+        yield re.sub(r"[^\w.-]", "_", name if is_folder else source), source

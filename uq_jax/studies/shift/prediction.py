@@ -1,0 +1,117 @@
+"""Every model's logits on every set, one set at a time, and only where they are not yet stored."""
+
+import functools
+import itertools
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from uq_jax.data import Split
+from uq_jax.data.dataset import ArraySplit
+from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
+from uq_jax.errors import InputError
+from uq_jax.io import predictions
+from uq_jax.io.atomic import atomic_path
+from uq_jax.io.predictions import Model
+from uq_jax.studies.shift.images import Images
+from uq_jax.studies.shift.layout import CLEAN, OOD, Layout, set_name
+from uq_jax.studies.shift.subject import Predict, Subject
+from uq_jax.training import hosts
+from uq_jax.training.progress import progress_bar
+
+_VALUES_IN_A_BATCH = 2**19
+
+
+def predict_all(subjects: Sequence[Subject], images: Images, workdir: Path) -> None:
+    """Models that see the same pixels share each set, which is then corrupted once."""
+    for resize in dict.fromkeys(subject.resize for subject in subjects):
+        group = [subject for subject in subjects if subject.resize == resize]
+        _predict(group, images.resized(resize) if resize else images, workdir)
+
+
+def stored_model(workdir: Path, subject: Subject, name: str) -> Model:
+    """The runs and members that were asked for, as far as they are stored."""
+    try:
+        runs = predictions.load_model(workdir, name, subject.name).runs
+    except (FileNotFoundError, ValueError, EOFError):
+        runs = []  # Missing or cut off. Either way the checkpoints give it back.
+    runs = [run[: subject.members] for run in runs[: subject.repeats]]
+    return Model(subject.name, runs, subject.chain)
+
+
+def contact_sheet(workdir: Path, layout: Layout) -> dict[str, list[np.ndarray]]:
+    """For each corruption, the first scored image from clean to the highest severity."""
+    names = {
+        corruption: [CLEAN, *(set_name(corruption, severity) for severity in layout.severities)]
+        for corruption in layout.corruptions
+    }
+    return {key: [np.load(_picture(workdir, name)) for name in row] for key, row in names.items()}
+
+
+def _picture(workdir: Path, name: str) -> Path:
+    return workdir / "predictions" / name / "pictures" / "first.npy"
+
+
+def _predict(subjects: Sequence[Subject], images: Images, workdir: Path) -> None:
+    def is_missing(name: str, subject: Subject) -> bool:
+        sizes = [len(run) for run in stored_model(workdir, subject, name).runs]
+        return sizes != [subject.members] * subject.repeats
+
+    missing = {
+        name: [subject for subject in subjects if is_missing(name, subject)]
+        for name in images.layout.names
+    }
+    needed = {subject.name: subject for waiting in missing.values() for subject in waiting}
+    if not needed:
+        return
+    started = {name: subject.start() for name, subject in needed.items()}
+    with progress_bar("Predicting", sum(map(len, missing.values()))) as bar:
+        for name, waiting in missing.items():
+            if not waiting:
+                continue
+            split = _in_memory_if_small(images.open(name))
+            first = next(split.batches([np.arange(1)]))[0]
+            hosts.on_first(functools.partial(_describe_set, workdir, name, split.labels, first))
+            for subject in waiting:
+                _store(subject, started[subject.name], split, workdir, name)
+                bar.update()
+
+
+def _describe_set(workdir: Path, name: str, labels: np.ndarray, first: np.ndarray) -> None:
+    if not name.startswith(OOD):
+        predictions.save_labels(workdir, name, labels)
+        with atomic_path(_picture(workdir, name)) as partial:
+            np.save(partial, first)
+
+
+def _store(subject: Subject, predict: Predict, split: Split, workdir: Path, name: str) -> None:
+    """Joins the members through a file, since together they may not fit in memory."""
+    stored = stored_model(workdir, subject, name).runs
+    with tempfile.TemporaryFile(dir=workdir) as file:
+        for repeat, member in itertools.product(range(subject.repeats), range(subject.members)):
+            is_stored = repeat < len(stored) and member < len(stored[repeat])
+            logits = stored[repeat][member] if is_stored else predict(repeat, member, split)
+            if not np.isfinite(logits.max(axis=-1)).all():
+                raise InputError(
+                    f"{subject.name} predicts NaN or infinity on {name}. Check it, or leave it out."
+                )
+            file.write(logits.tobytes())
+        file.flush()
+        runs = np.memmap(file, np.float32, "r")
+        runs = runs.reshape(subject.repeats, subject.members, len(split), -1)
+        model = Model(subject.name, list(runs), subject.chain)
+        hosts.on_first(lambda: predictions.save_model(workdir, name, model))
+
+
+def _in_memory_if_small(split: Split) -> Split:
+    size = math.prod(split.input_shape)
+    if len(split) * size > MAX_BYTES_IN_MEMORY:
+        return split
+    # The last batch repeats a row to be as large as the others, and so needs no compilation.
+    count = math.ceil(len(split) * size / _VALUES_IN_A_BATCH)
+    rows = np.minimum(np.arange(count * math.ceil(len(split) / count)), len(split) - 1)
+    inputs = np.concatenate(list(split.batches(rows.reshape(count, -1))))
+    return ArraySplit(inputs[: len(split)], split.labels)

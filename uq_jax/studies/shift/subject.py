@@ -1,0 +1,46 @@
+"""What the study scores, and how its predictions are made."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from uq_jax.data import Split
+
+# (repeat, member, images) -> logits [N, C]
+Predict = Callable[[int, int, Split], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """A network or an ensemble that can predict on any images.
+
+    Attributes:
+        name: Names its files, and its rows in the report.
+        family: Networks of one family share a colour.
+        parameters: Of one member.
+        record: What its stored predictions depend on.
+        start: Trains or loads it. It is called only if a prediction is missing.
+        repeats: Independent runs, whose scores are averaged.
+        members: In each run, whose probabilities are averaged.
+        chain: Whether the members keep their order.
+        resize: Its own way from an original image to pixels, in place of the data set's.
+    """
+
+    name: str
+    family: str
+    parameters: int
+    record: Mapping[str, Any]
+    start: Callable[[], Predict]
+    repeats: int = 1
+    members: int = 1
+    chain: bool = False
+    resize: Callable[[Any], np.ndarray] | None = None
+
+
+def family_of(name: str) -> str:
+    """A name's first word: `resnet` of `resnet20`, and `vit` of `vit_b16`."""
+    word = re.match(r"small_cnn|[^\W\d_]+", name)
+    return word[0].lower() if word else name
