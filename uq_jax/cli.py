@@ -25,6 +25,8 @@ uq-jax: can a classifier's confidence be trusted, and what is each way to improv
       Teach small students in several ways, the oracle among them, and compare them over seeds.
   uq-jax shift     --workdir=DIR [--config.FIELD=VALUE...] [--logits=FOLDER... --labels=FILE]
       Which architectures are calibrated, and what survives corrupted and foreign images.
+  uq-jax segment   --workdir=DIR [--config.FIELD=VALUE...] [--data=FOLDER] [--logits=FOLDER...]
+      The calibration of pixels: what spoils it, and which calibrator mends it.
   uq-jax report    DIR... --workdir=DIR
       Several runs in one table and figure.
 
@@ -40,7 +42,7 @@ _DATA_FLAGS = {
 # A training study gets the flags that its `run` has keyword arguments for.
 _RUN_FLAGS = {
     "dry_run": (flags.DEFINE_bool, False, "Only estimate the time, memory and disk that it needs."),
-    "logits": (flags.DEFINE_multi_string, [], "[NAME=]FOLDER of a model's saved logits."),
+    "logits": (flags.DEFINE_multi_string, [], "A FOLDER of saved logits, in place of training."),
     "probs": (flags.DEFINE_multi_string, [], "The same, for probabilities."),
     "labels": (flags.DEFINE_string, None, "PATH[:KEY] of the saved predictions' labels."),
     "parameters": (flags.DEFINE_multi_string, [], "NAME=COUNT, the size of a saved model."),
@@ -127,6 +129,8 @@ def _training_study(command: str, defaults: Any, values: flags.FlagValues) -> Jo
     for name in options:
         define, default, text = _RUN_FLAGS[name]
         define(name, default, text, flag_values=values)
+    if "config.data.folder" in values:
+        flags.DEFINE_alias("data", "config.data.folder", flag_values=values)
 
     def job(_: list[str]) -> None:
         for name, section in fields.items():
@@ -250,5 +254,5 @@ def _values_of(values: flags.FlagValues, names: Iterable[str]) -> dict[str, Any]
     return {name: values[name].value for name in names if name in values}
 
 
-_TRAINING_STUDIES = ("compare", "distill", "shift")
+_TRAINING_STUDIES = ("compare", "distill", "shift", "segment")
 _FILE_STUDIES = {"evaluate": _evaluate, "calibrate": _calibrate, "report": _report}

@@ -1,4 +1,4 @@
-"""The segmentation study: what makes pixels miscalibrated, and which calibrator mends it."""
+"""The segmentation study, from a config to the work directory."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from uq_jax.calibrators import Calibrator
-from uq_jax.data.crops import Augmentation
 from uq_jax.data.scene_folders import inspect_folder, label_scenes
-from uq_jax.data.scenes import SceneConfig, SceneSet
+from uq_jax.data.scenes import SceneSet
 from uq_jax.data.synthetic_scenes import compose_scenes
 from uq_jax.errors import InputError
 from uq_jax.io.results import results_table, write_csv
@@ -20,22 +19,16 @@ from uq_jax.report.segment_findings import Outcome
 from uq_jax.report.segment_pictures import Picture, picture_of
 from uq_jax.report.wording import counted, listing
 from uq_jax.segmentation import PixelAccumulator
-from uq_jax.segmentation.saved import SavedConfig, SavedScores, open_saved
-from uq_jax.studies.segment_calibrators import check_validation, fit_calibrators
-from uq_jax.studies.segment_config import Config, Sweep
-from uq_jax.studies.segment_networks import Networks
-from uq_jax.studies.segment_scores import Scorer, difference_rows, result_rows
-from uq_jax.studies.segment_subjects import ENSEMBLE, Lineup, Subject, ensemble_of
+from uq_jax.segmentation.saved import SavedScores, open_saved
+from uq_jax.studies.segment.calibrators import check_validation, fit_calibrators
+from uq_jax.studies.segment.config import Config
+from uq_jax.studies.segment.networks import Networks
+from uq_jax.studies.segment.scores import Scorer, difference_rows, result_rows
+from uq_jax.studies.segment.subjects import ENSEMBLE, Lineup, Subject, ensemble_of
 from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
 from uq_jax.training.workdir import open_shared_workdir
 
-__all__ = ["Augmentation", "Config", "SavedConfig", "SceneConfig", "Sweep", "run"]
-
-FLAG_HELP = {
-    "logits": "A FOLDER of SPLIT/NAME.npy, to calibrate in place of a trained network. "
-    "Repeat it for the other members of its ensemble."
-}
 # A checkpoint's name has its network and crop, and the rest are no part of training.
 _FREE = (
     *("data", "model.name", "crop", "num_members", "sweep", "devices"),

@@ -15,7 +15,7 @@ from uq_jax.data.scenes import SceneSet
 from uq_jax.errors import InputError
 from uq_jax.io.cache import fingerprint
 from uq_jax.io.calibrators import read_calibrator, write_calibrator
-from uq_jax.studies.segment_subjects import Predictions, Subject, predictions_of
+from uq_jax.studies.segment.subjects import Predictions, Subject, predictions_of
 from uq_jax.training.progress import progress_bar
 
 

@@ -14,7 +14,7 @@ from uq_jax.data.scenes import VOID, SceneSet
 from uq_jax.io.cache import Groups, cached, fingerprint
 from uq_jax.io.results import SPREAD
 from uq_jax.segmentation import PixelAccumulator, detector_intervals, score_intervals
-from uq_jax.studies.segment_subjects import Subject, padded, predictions_of
+from uq_jax.studies.segment.subjects import Subject, padded, predictions_of
 from uq_jax.training.progress import progress_bar
 
 Row = dict[str, Any]

@@ -11,7 +11,7 @@ from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models.segmenters import SegmenterConfig
 from uq_jax.segmentation.inference import Inference
 from uq_jax.segmentation.saved import SavedConfig
-from uq_jax.studies.segment_calibrators import CALIBRATORS
+from uq_jax.studies.segment.calibrators import CALIBRATORS
 from uq_jax.training import DeviceConfig, Recipe
 from uq_jax.training.recipe import require_counts
 

@@ -17,8 +17,8 @@ from uq_jax.models.segmenters import build_segmenter, load_segformer
 from uq_jax.segmentation.inference import Inference, predict_image
 from uq_jax.segmentation.training import as_dataset, pixel_cross_entropy
 from uq_jax.studies.distill_rows import count_parameters
-from uq_jax.studies.segment_config import Config
-from uq_jax.studies.segment_subjects import Lineup, Subject
+from uq_jax.studies.segment.config import Config
+from uq_jax.studies.segment.subjects import Lineup, Subject
 from uq_jax.training import Network, Run, Trainer, Weights
 from uq_jax.training.devices import compiler_options
 from uq_jax.training.network import named_leaves
