@@ -1,6 +1,9 @@
 """Forward passes of one image `[C, H, W]` in float64, with PyTorch's layouts and tensor names."""
 
+import functools
+
 import numpy as np
+import scipy.ndimage
 import scipy.special
 import scipy.stats
 from numpy.lib.stride_tricks import sliding_window_view
@@ -101,3 +104,51 @@ def vit(t, x, config):
         x = x + t.mlp(f"{at}.intermediate.dense", f"{at}.output.dense", y, hidden)
     x = t.layer_norm("vit.layernorm", x, epsilon)
     return t.linear("classifier", x[0], len(config["id2label"]))
+
+
+def segformer_tiny(t, x, classes):
+    """With the decoder as published: upsample, concatenate, and only then fuse."""
+
+    def tokens(maps):
+        return maps.reshape(len(maps), -1).T
+
+    def as_maps(tokens, like):
+        return tokens.T.reshape(-1, *like.shape[1:])
+
+    stages = zip((16, 32, 48, 64), (1, 2, 3, 4), (8, 4, 2, 1), (4, 2, 2, 2), strict=True)
+    projected, norm = [], functools.partial(t.layer_norm, epsilon=1e-5)
+    for stage, (width, heads, reduction, stride) in enumerate(stages):
+        name = f"segformer.encoder.patch_embeddings.{stage}"
+        x = t.conv(f"{name}.proj", x, width, 2 * stride - 1, stride, stride - 1, bias=True)
+        y, name = norm(f"{name}.layer_norm", tokens(x)), f"segformer.encoder.block.{stage}.0"
+
+        own = merged = norm(f"{name}.layer_norm_1", y)
+        inner = f"{name}.attention.self"
+        if reduction > 1:
+            merged = t.conv(f"{inner}.sr", as_maps(own, x), width, reduction, reduction, bias=True)
+            merged = norm(f"{inner}.layer_norm", tokens(merged))
+        parts = {"query": own, "key": merged, "value": merged}.items()
+        by_head = [np.split(t.linear(f"{inner}.{k}", v, width), heads, -1) for k, v in parts]
+        mixed = [
+            scipy.special.softmax(q @ k.T / np.sqrt(q.shape[-1]), -1) @ v
+            for q, k, v in zip(*by_head, strict=True)
+        ]
+        y = y + t.linear(f"{name}.attention.output.dense", np.hstack(mixed), width)
+
+        hidden = t.linear(f"{name}.mlp.dense1", norm(f"{name}.layer_norm_2", y), 4 * width)
+        kernel = t.kernel(f"{name}.mlp.dwconv.dwconv", 4 * width, 1, 3, 3)[:, 0]
+        hidden = tokens(np.einsum("chwij,cij->chw", windows(as_maps(hidden, x), 3, 1, 1), kernel))
+        hidden += t.draw(f"{name}.mlp.dwconv.dwconv.bias", 4 * width)
+        y = y + t.linear(f"{name}.mlp.dense2", hidden * scipy.stats.norm.cdf(hidden), width)
+
+        y = norm(f"segformer.encoder.layer_norm.{stage}", y)
+        x = as_maps(y, x)
+        projected.append(as_maps(t.linear(f"decode_head.linear_c.{stage}.proj", y, 32), x))
+
+    factors = [np.divide(projected[0].shape, maps.shape) for maps in projected]
+    zoom = functools.partial(scipy.ndimage.zoom, order=1, mode="nearest", grid_mode=True)
+    fused = t.conv(
+        "decode_head.linear_fuse", np.vstack([*map(zoom, projected, factors)][::-1]), 32, 1
+    )
+    fused = np.maximum(t.batch_norm("decode_head.batch_norm", fused), 0)
+    return t.conv("decode_head.classifier", fused, classes, 1, bias=True)

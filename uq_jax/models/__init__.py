@@ -2,6 +2,16 @@
 
 from uq_jax.models.catalogue import ModelConfig, build
 from uq_jax.models.pretrained import Pretrained, load_pretrained
+from uq_jax.models.segmenters import SegmenterConfig, build_segmenter, load_segformer
 from uq_jax.models.weights import load_weights
 
-__all__ = ["ModelConfig", "Pretrained", "build", "load_pretrained", "load_weights"]
+__all__ = [
+    "ModelConfig",
+    "Pretrained",
+    "SegmenterConfig",
+    "build",
+    "build_segmenter",
+    "load_pretrained",
+    "load_segformer",
+    "load_weights",
+]

@@ -1,0 +1,249 @@
+"""`uq-jax segment`, from saved logits and from training, against float64 formulas."""
+
+import dataclasses
+import functools
+import shutil
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.special
+from PIL import Image
+from safetensors.numpy import save_file
+from sklearn.metrics import jaccard_score, precision_score, recall_score
+
+import uq_jax as uq
+from experiments import ade20k, camvid
+from tests import reference
+from tests.models import numpy_networks
+from tests.segmentation import folders
+from uq_jax import cli
+from uq_jax.data.scene_folders import inspect_folder, label_scenes
+from uq_jax.io.results import read_results
+from uq_jax.segmentation.saved import SavedConfig, open_saved
+from uq_jax.studies import segment
+from uq_jax.studies.segment import scores, study
+from uq_jax.studies.segment.networks import Networks
+from uq_jax.training import Network, loop
+
+FEW = "--config.calibrators=temperature,selective"
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("segment")
+    folders.write_data(root / "data")
+    folders.write_logits(root / "net")
+    folders.write_logits(root / "other", member=1)
+    return root
+
+
+def run(root, workdir, *flags):
+    return cli.main(["segment", f"--workdir={workdir}", f"--data={root / 'data'}", *flags])
+
+
+@pytest.fixture(scope="module")
+def saved(root):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(study, "write_report", lambda *_: "")
+        members = (f"--logits={root / name}" for name in ("net", "other"))
+        assert run(root, root / "run", FEW, *members) == 0
+    return root / "run"
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    monkeypatch.setattr(study, "write_report", lambda *_: "")
+
+
+def values(workdir):
+    results = read_results(workdir)
+    keys = ["model", "calibrator", "split", "metric"]
+    return results[results["class"] == ""].set_index(keys)["value"]
+
+
+def pixels(split, logits_of=folders.logits):
+    """Each image's labelled pixels, and then all of them together."""
+    masks = {i: folders.scene(split, i)[1] for _, i in folders.each_scene([split])}
+    images = [(logits_of(split, i)[m != 255], m[m != 255]) for i, m in masks.items() if m.min() < 9]
+    return images, [np.concatenate(part) for part in zip(*images, strict=True)]
+
+
+@pytest.mark.parametrize("split", ["test", "night"])
+@pytest.mark.parametrize("entry", ["none", "temperature", "deep_ensemble"])
+def test_scores_of_saved_logits(saved, split, entry):
+    temperature = reference.temperature(*pixels("val")[1]) if entry == "temperature" else 1
+    members = range(1 + (entry == "deep_ensemble"))
+
+    def logits_of(*place):
+        return reference.mixture([folders.logits(*place, m) for m in members]) / temperature
+
+    images, (logits, labels) = pixels(split, logits_of)
+    want = {"pooled_miou": jaccard_score(labels, logits.argmax(-1), average="macro")}
+    for name in ("accuracy", "nll", "brier", "ece"):
+        score = getattr(reference, name)
+        want[f"pooled_{name}"] = score(logits, labels)
+        want[f"image_mean_{name}"] = np.mean([score(*image) for image in images])
+
+    model = (entry, "none") if entry == "deep_ensemble" else ("net", entry)
+    got = values(saved)
+    assert {name: got[*model, split, name] for name in want} == pytest.approx(want, abs=1e-4)
+
+
+def test_the_saved_detector_has_the_reported_precision_and_recall(saved):
+    selective = uq.load_calibrator(saved / "calibrators/net/selective.safetensors")
+    logits, labels = pixels("night")[1]
+    wrong, flags = logits.argmax(-1) != labels, np.asarray(selective.flags(logits))
+
+    got = values(saved)["net", "selective", "night"]
+
+    assert got["detector_precision"] == pytest.approx(precision_score(wrong, flags), abs=1e-6)
+    assert got["detector_recall"] == pytest.approx(recall_score(wrong, flags), abs=1e-6)
+    assert got["pooled_nll"] == pytest.approx(reference.nll(selective(logits), labels), abs=1e-5)
+
+
+def test_differences_are_those_of_the_results(saved):
+    got, differences = values(saved), pd.read_csv(saved / "differences.csv")
+    for row in differences.itertuples():
+        own = got[row.model, row.calibrator, row.split, row.metric]
+        other = got[row.baseline, row.baseline_calibrator, row.split, row.metric]
+        assert row.value == pytest.approx(own - other, abs=1e-6)
+    assert set(differences.model) == {"net", "deep_ensemble"}
+
+
+def test_the_fits_see_no_test_mask_and_only_what_changed_is_scored(
+    root, saved, tmp_path, monkeypatch, no_page
+):
+    copy = shutil.copytree(root, tmp_path / "copy")
+    Image.fromarray(np.zeros((20, 25), np.uint8)).save(copy / "data/test/masks/s0.png")
+    scored, summarise = [], scores.Scorer._summarise
+    monkeypatch.setattr(
+        scores.Scorer, "_summarise", lambda *args: scored.append(args[2]) or summarise(*args)
+    )
+    (copy / "run/calibrators/net/temperature.safetensors").unlink()
+
+    assert run(copy, copy / "run", FEW, f"--logits={copy / 'net'}") == 0
+
+    before, after = (values(path)["net", "temperature", "test"] for path in (saved, copy / "run"))
+    assert after["temperature"] == before["temperature"]
+    assert after["pooled_nll"] != before["pooled_nll"] and scored == ["test"]
+
+
+@pytest.mark.parametrize(
+    ("change", "probs"),
+    [
+        (lambda x: x, False),
+        (lambda x: x.transpose(2, 0, 1)[None].astype(np.float64), False),
+        (lambda x: scipy.special.softmax(x, -1), True),
+    ],
+)
+def test_other_layouts_give_the_same_probabilities(root, tmp_path, change, probs):
+    inventory = inspect_folder(root / "data", trains=False)
+    files = open_saved(folders.write_logits(tmp_path, 0, change), inventory, SavedConfig(), probs)
+
+    got, want = files.logits("test", 3, (20, 30)), folders.logits("test", 3)
+
+    np.testing.assert_allclose(reference.probs(got), reference.probs(want), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("array", "flag", "message"),
+    [
+        (None, "", "s2.png has no partner"),
+        (np.zeros((4, 20, 25)), "", "s2.npy has shape (4, 20, 25), but"),
+        (np.zeros((3, 32, 32)), "", "Cut off any padding"),
+        (np.full((3, 20, 25), np.nan), "", "s2.npy: it holds NaN"),
+        (np.full((3, 20, 25), 1 / 3), "", "Pass the folder as --probs"),
+        (np.zeros((20, 25), int), "", "before argmax"),
+        (..., "--config.calibrators=platt", "'platt', which is unknown"),
+        (..., "--config.data.class_names=a,b", "lists 2 classes, but the model has 3"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(
+    root, tmp_path, capsys, array, flag, message
+):
+    path = shutil.copytree(root / "net", tmp_path / "net") / "test/s2.npy"
+    if array is None:
+        path.unlink()
+    elif array is not ...:
+        np.save(path, array)
+
+    flags = filter(None, [flag, f"--logits={tmp_path / 'net'}"])
+    assert run(root, tmp_path / "run", *flags) == 2
+
+    assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_training_learns_reports_and_resumes(root, tmp_path, monkeypatch, capsys):
+    settings = {"model.name": "unet4", "crop": 16, "train.epochs": 60, "num_members": 2}
+    settings |= {"sweep.models": "unet2", "sweep.train_crops": "", "sweep.test_crops": 16}
+    settings |= {"data.class_names": r"<b>$\a$,=1+1,c", "sweep.scales": "0.75,1"}
+    flags = [f"--config.{name}={value}" for name, value in settings.items()]
+
+    assert run(root, tmp_path, *flags) == 0
+
+    got, page = values(tmp_path), (tmp_path / "report.html").read_text()
+    assert got["unet4", "none", "test", "pooled_accuracy"] > 0.6
+    for name in ("temperature", "local_temperature", "selective", "selective_flat"):
+        assert (
+            got["unet4", name, "night", "pooled_miou"]
+            == got["unet4", "none", "night", "pooled_miou"]
+        )
+    swept = {"unet2", *(f"unet4_{how}" for how in ("window16", "flips", "scales", "both"))}
+    assert set(got.index.levels[0]) == {"unet4", "deep_ensemble", *swept}
+    assert "&lt;b&gt;" in page and "<b>" not in page and "synthetic" not in page
+
+    monkeypatch.setattr(loop.Loop, "train", lambda *_: pytest.fail("A network was trained."))
+    monkeypatch.setattr(scores.Scorer, "_summarise", lambda *_: pytest.fail("It was scored."))
+    assert run(root, tmp_path, *flags) == 0
+    pd.testing.assert_series_equal(values(tmp_path), got)
+    assert run(root, tmp_path, *flags, "--config.train.epochs=61") == 2
+    assert "train.epochs from 60 to 61" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_tiny_variant_of_ade20k_starts_from_the_encoder_in_its_file(root, tmp_path, no_page):
+    tensors = numpy_networks.Tensors()
+    numpy_networks.segformer_tiny(tensors, np.zeros((3, 32, 32)), 7)
+    save_file(tensors, tmp_path / "segformer_tiny.safetensors")
+    replace, full = dataclasses.replace, ade20k.config()
+    tiny = replace(
+        full,
+        data=replace(full.data, folder=str(root / "data"), class_values=(1, 2), void=(0, 255)),
+        model=replace(full.model, name="segformer_tiny"),
+        encoder_weights=str(tmp_path / "{model}.safetensors"),
+        train=replace(full.train, epochs=2),
+        crop=32,
+        augment=replace(full.augment, short_side=32),
+        inference=replace(full.inference, short_side=32),
+        num_members=1,
+        sweep=segment.Sweep((), (), (), ()),
+        calibrators=("temperature",),
+    )
+
+    segment.run(tiny, tmp_path / "run")
+
+    assert values(tmp_path / "run")["segformer_tiny", "temperature", "test", "pooled_nll"] < 1
+    data = label_scenes(inspect_folder(root / "data"), tiny.data)
+    (finished,) = Networks(tiny, data, tmp_path / "run")._runs("segformer_tiny", 32, 1)
+    name = "encoder.layer_norm.3.bias"
+    moved = abs(finished.weights().params[name] - tensors[f"segformer.{name}"]).max()
+    assert 0 < moved < 2e-4  # Two steps of Adam at up to 6e-5.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("experiment", "classes"), [(ade20k, 150), (camvid, 11)])
+def test_an_experiments_full_network_maps_its_crops_to_its_classes(experiment, classes):
+    config = experiment.config()
+    config.check()
+    count = len(config.data.class_values or config.data.class_names)
+    network = Network(functools.partial(uq.models.build_segmenter, config.model, count))
+    crops = jax.ShapeDtypeStruct((config.train.batch_size, config.crop, config.crop, 3), "float32")
+
+    batch, side, _, outputs = jax.eval_shape(
+        network.logits, network.shapes, crops, jax.random.key(0)
+    ).shape
+
+    assert (batch, config.crop % side, outputs) == (config.train.batch_size, 0, classes)
