@@ -27,7 +27,7 @@ def config() -> segment.Config:
             models=("unet4", "unet8", "segformer_tiny"), train_crops=(48, 64), test_crops=(64, 96)
         ),
     )
-    settings.train.epochs = 120
+    settings.train.epochs = 240
     return settings
 
 

@@ -60,7 +60,7 @@ def no_page(monkeypatch):
 def values(workdir):
     results = read_results(workdir)
     keys = ["model", "calibrator", "split", "metric"]
-    return results[results["class"] == ""].set_index(keys)["value"]
+    return results[results["class"] == ""].set_index(keys).sort_index()["value"]
 
 
 def pixels(split, logits_of=folders.logits):

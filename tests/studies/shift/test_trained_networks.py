@@ -139,7 +139,7 @@ def test_a_run_predicts_only_what_is_missing(predicted, tmp_path, monkeypatch, n
         ({"seed": 1}, "changes seed"),
         ({"train": Recipe(epochs=3, batch_size=20)}, "model.own.train.epochs"),
         ({"calibration_share": 0.3}, "changes calibration_share"),
-        ({"held_out_classes": (0,)}, "held_out_classes"),
+        ({"held_out_classes": (0, 1)}, "leave at least two classes"),
         ({"corruptions": ("rain",)}, "rain"),
         ({"severities": (0,)}, "Choose from 1 to 5"),
         ({"networks": ("resnet9",)}, "The network resnet9"),
