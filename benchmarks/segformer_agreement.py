@@ -54,4 +54,5 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     print(f"transformers {transformers.__version__}")
-    sys.exit(not all([agrees(variant) for variant in sys.argv[1:] or ("b0", "b2")]))
+    verdicts = [agrees(variant) for variant in sys.argv[1:] or ("b0", "b2")]
+    sys.exit(not all(verdicts))

@@ -61,7 +61,7 @@ def forget_batch_norm(workdir):
 @pytest.mark.slow
 def test_an_older_comparison_resumes_and_teaches_only_with_batch_norm(tmp_path, monkeypatch):
     monkeypatch.setattr(scoring, "publish", lambda *arguments, **options: None)
-    monkeypatch.setattr(distill, "_publish", lambda *arguments: None)
+    monkeypatch.setattr(distill.study, "_publish", lambda *arguments: None)
     old, taught, data = tmp_path / "compare", tmp_path / "distill", dataset()
     recipe, small = Recipe(epochs=1, batch_size=70), ModelConfig(width=0.25)
     without = dataclasses.replace(small, batch_norm=False)

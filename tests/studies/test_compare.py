@@ -11,7 +11,8 @@ from uq_jax.errors import InputError
 from uq_jax.io import predictions
 from uq_jax.methods import Catalogue, FromTrained, Members
 from uq_jax.methods.snapshots import Snapshots
-from uq_jax.studies import compare, compare_estimate, scoring
+from uq_jax.studies import compare, scoring
+from uq_jax.studies.compare import estimate
 from uq_jax.training import Recipe, Trainer, loop
 
 NAMES = [
@@ -196,9 +197,9 @@ def test_a_mistake_is_refused_before_anything_is_written(tmp_path, changes, mess
 
 
 def test_a_dry_run_writes_nothing_and_scales_up_a_few_steps(tmp_path, monkeypatch, capsys):
-    estimates, as_text = [], compare_estimate.as_text
+    estimates, as_text = [], estimate.as_text
     spy = lambda estimate, path: estimates.append(estimate) or as_text(estimate, path)  # noqa: E731
-    monkeypatch.setattr(compare_estimate, "as_text", spy)
+    monkeypatch.setattr(estimate, "as_text", spy)
 
     recipe = Recipe(epochs=10**7, batch_size=4, optimizer="sgd", momentum=0.9)
     run(tmp_path / "run", True, train=recipe, methods=("mc_dropout",), tta=False)

@@ -14,7 +14,7 @@ from uq_jax import cli
 from uq_jax.distillation import Teaching
 from uq_jax.io.results import read_results
 from uq_jax.studies import compare, distill, scoring
-from uq_jax.studies.distill_arms import make_arms
+from uq_jax.studies.distill.arms import make_arms
 from uq_jax.training import Recipe, loop
 
 RECIPE = Recipe(epochs=2, batch_size=20)
@@ -62,7 +62,7 @@ def no_training(monkeypatch):
 
 @pytest.fixture
 def no_page(monkeypatch):
-    monkeypatch.setattr("uq_jax.report.distill.write_page", lambda *_: None)
+    monkeypatch.setattr("uq_jax.report.distill.sections.write_page", lambda *_: None)
 
 
 def test_the_tables_follow_from_the_stored_predictions(study):
@@ -224,7 +224,7 @@ def test_an_experiment_passes_every_check(config, tmp_path, monkeypatch):
     def reached_training(*_):
         raise StopIteration
 
-    monkeypatch.setattr(distill, "_train", reached_training)
+    monkeypatch.setattr(distill.study, "_train", reached_training)
     split = np.zeros((100, 32, 32, 3), np.uint8), np.arange(100)
 
     with pytest.raises(StopIteration):

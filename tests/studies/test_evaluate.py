@@ -54,7 +54,7 @@ def here(files, monkeypatch):
 
 @pytest.fixture
 def no_page(monkeypatch):
-    monkeypatch.setattr("uq_jax.report.comparison.write_page", lambda *_: None)
+    monkeypatch.setattr("uq_jax.report.comparison.sections.write_page", lambda *_: None)
 
 
 @pytest.fixture(scope="module")

@@ -10,14 +10,14 @@ from tests.training import toy
 from uq_jax.io import predictions
 from uq_jax.methods import Catalogue
 from uq_jax.methods.snapshots import Snapshots
-from uq_jax.studies import compare, compare_predictions, scoring
+from uq_jax.studies import compare, member_logits, scoring
 from uq_jax.training import DeviceConfig, Recipe, loop, runs
 
 # After any of these, the process can be made to die as in a power cut.
 MOMENTS = {
     "checkpoint": (runs.Run, "save"),
     "half_a_checkpoint": (PyTreeCheckpointHandler, "save"),
-    "member_logits": (compare_predictions._Output, "add"),
+    "member_logits": (member_logits._Output, "add"),
     "half_a_model": (predictions, "_save_array"),
 }
 

@@ -35,7 +35,7 @@ Inventory = dict[str, dict[str, Pair]]
 
 
 def inspect_folder(root: Path, *, trains: bool = True) -> Inventory:
-    """Reads every file once. Without training, `train` is not read, and all images may be absent."""
+    """Reads every file once. Without training, `train` is left out, and images may be absent."""
     folders = _split_folders(root, ("train", "val", "test") if trains else ("val", "test"))
     with_images = trains or any("images" in files.subfolders(path) for path in folders.values())
     found = {name: _find_pairs(path, with_images) for name, path in folders.items()}

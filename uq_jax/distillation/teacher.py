@@ -1,7 +1,7 @@
 """Trained networks that teach."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -15,7 +15,7 @@ from uq_jax.distillation.teaching import Teaching
 from uq_jax.errors import InputError
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.training import Batch, Network, Weights
-from uq_jax.training.network import named_leaves
+from uq_jax.training.network import MakeModel, named_leaves
 
 
 class Targets(NamedTuple):
@@ -39,9 +39,7 @@ class Teacher:
         members: Each network's weights, such as `ensemble.weights(i)`.
     """
 
-    def __init__(
-        self, make_model: Callable[[nnx.Rngs], nnx.Module], members: Sequence[Weights]
-    ) -> None:
+    def __init__(self, make_model: MakeModel, members: Sequence[Weights]) -> None:
         if not members or not all(isinstance(member, Weights) for member in members):
             raise InputError("A teacher needs a list of weights, such as [ensemble.weights(0)].")
         self.network, self.members = Network(make_model), tuple(members)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -128,6 +129,15 @@ def noise_floor(
 
     draws = map_draws(draw, key, num_draws, mask.size)
     return percentiles(draws.mean(0), draws, level)
+
+
+def sign(difference: Any, rounding: float = 0.0) -> Any:
+    """1 or -1 where a value's bounds leave out 0, and 0 where the examples cannot tell.
+
+    Copies of one model differ by `rounding`, and always in the same direction.
+    """
+    _, lower, upper = difference
+    return np.int32(lower > rounding) - np.int32(upper < -rounding)
 
 
 def resampled_means(

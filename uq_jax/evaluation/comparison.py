@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from uq_jax.evaluation.assessment import Assessment
-from uq_jax.evaluation.bootstrap import Interval, dee_percentiles, percentiles
+from uq_jax.evaluation.bootstrap import Interval, dee_percentiles, percentiles, sign
 
 LEVEL = 0.95
 # The scores that a verdict may rest on, and whether more is better.
@@ -44,10 +44,8 @@ class Comparison:
 
     def verdict(self, name: str, baseline: str, metric: str) -> int:
         """1 if the model beats the baseline, -1 if worse, 0 if the examples cannot tell."""
-        _, lower, upper = self.difference(name, baseline, metric)
-        # Copies of one model differ by rounding, and always in the same direction.
         rounding = 1e-6 * abs(self.models[baseline].curve[metric][-1])
-        direction = int(lower > rounding) - int(upper < -rounding)
+        direction = int(sign(self.difference(name, baseline, metric), rounding))
         return direction if VERDICT_METRICS[metric] else -direction
 
     def dee(self, name: str) -> Interval:

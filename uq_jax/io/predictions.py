@@ -72,6 +72,14 @@ def load_model(workdir: Path, split: str, name: str) -> Model:
     return Model(name, runs, description["chain"], description["costs"])
 
 
+def load_if_whole(workdir: Path, split: str, name: str) -> Model:
+    """A model that is missing or cut off has no runs. Either way its checkpoints give it back."""
+    try:
+        return load_model(workdir, split, name)
+    except (FileNotFoundError, ValueError, EOFError):
+        return Model(name, [])
+
+
 def _logits_path(folder: Path, name: str, repeat: int) -> Path:
     return folder / f"{name}.npy" if repeat == 0 else folder / "repeats" / f"{name}.{repeat}.npy"
 

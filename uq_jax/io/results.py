@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from uq_jax.errors import InputError
@@ -19,6 +20,18 @@ NOISE = "95% of label draws from a calibrated model"
 
 # A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe leads.
 _FORMULA_START = r"^(?='*[=+\-@\t\r])"
+
+
+Row = dict[str, Any]
+
+
+def measured(metric: str, value: Any, interval: str = "") -> Row:
+    """A row's own fields, from a number or from a value and its bounds of the kind `interval`."""
+    value, *bounds = map(float, np.ravel(value))
+    if not bounds or np.isnan(bounds).any():
+        return {"metric": metric, "value": value}
+    lower, upper = bounds
+    return {"metric": metric, "value": value, "lower": lower, "upper": upper, "interval": interval}
 
 
 def results_table(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

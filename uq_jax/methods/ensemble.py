@@ -3,13 +3,11 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from flax import nnx
 
 from uq_jax.data import Dataset, Split, from_arrays
 from uq_jax.data.dataset import ArraySplit
@@ -17,6 +15,7 @@ from uq_jax.errors import InputError
 from uq_jax.methods.catalogue import Catalogue
 from uq_jax.methods.method import FromTrained, Members, Method
 from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
+from uq_jax.training.network import MakeModel
 from uq_jax.training.recipe import require_counts
 from uq_jax.training.workdir import open_training_workdir
 
@@ -77,7 +76,7 @@ class Ensemble:
 
 
 def train_ensemble(
-    make_model: Callable[[nnx.Rngs], nnx.Module],
+    make_model: MakeModel,
     data: Dataset | tuple[Any, Any],
     method: str | Method = "deep_ensemble",
     num_members: int = 8,

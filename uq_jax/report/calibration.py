@@ -9,7 +9,7 @@ from uq_jax.calibrators import Calibrator
 from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.metrics import Bins
 from uq_jax.plots.style import COLOURS
-from uq_jax.report.figures import reliability
+from uq_jax.report.drawings import reliability
 from uq_jax.report.page import Block, Cell, Table, write_page
 from uq_jax.report.tables import Column, Scores, at_full_size, score_column, table_of
 from uq_jax.report.wording import counted, in_words, listing, number, number_cell

@@ -34,6 +34,11 @@ def number_cell(metric: str, bounded: Iterable[Any], sign: str = "") -> Cell:
     return Cell(value, "" if lower == "–" else f"{lower} to {upper}")
 
 
+def with_verdict(difference: Cell, verdict: Any) -> Cell:
+    word = {1: "better", 0: "cannot tell", -1: "worse"}[int(verdict)]
+    return difference._replace(text=f"{difference.text} {word}")
+
+
 def dee_text(value: Any, reference_size: int) -> str:
     if math.isnan(value):
         return "–"

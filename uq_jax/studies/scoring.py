@@ -21,9 +21,9 @@ from uq_jax.io.cache import cached, fingerprint
 from uq_jax.io.predictions import MemberLogits, Model
 from uq_jax.io.results import write_csv
 from uq_jax.metrics.binning import check_num_bins
-from uq_jax.report.classes import class_table
-from uq_jax.report.comparison import write_report
-from uq_jax.report.findings import caveats
+from uq_jax.report.comparison.classes import class_table
+from uq_jax.report.comparison.findings import caveats
+from uq_jax.report.comparison.sections import write_report
 from uq_jax.report.wording import counted
 from uq_jax.studies.scoring_rows import difference_rows, result_rows
 

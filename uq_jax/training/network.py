@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 Arrays = dict[str, Any]
+MakeModel = Callable[[nnx.Rngs], nnx.Module]
 Layer = TypeVar("Layer")
 
 
@@ -30,13 +31,17 @@ class Network:
     accident and none depends on what ran before.
     """
 
-    def __init__(self, make_model: Callable[[nnx.Rngs], nnx.Module]) -> None:
+    def __init__(self, make_model: MakeModel) -> None:
         self._make_model = make_model
         self._abstract = nnx.eval_shape(lambda: make_model(nnx.Rngs(0)))
         self._graph, self._params, self._streams, self._stats = _split(self._abstract)
         self.shapes = Weights(named_leaves(self._params), named_leaves(self._stats))
         # It runs once for each member, so optimising it would take far longer than it saves.
         self.init = jax.jit(self._init, compiler_options={"xla_backend_optimization_level": 0})
+
+    @property
+    def num_parameters(self) -> int:
+        return sum(leaf.size for leaf in self.shapes.params.values())
 
     def build(self, weights: Weights, key: jax.Array, *, training: bool = False) -> Any:
         """Returns a fresh module that is yours to change, with its random streams set by `key`."""

@@ -18,7 +18,7 @@ from uq_jax.training import randomness
 from uq_jax.training.checkpoints import DiskStore, MemoryStore, Store
 from uq_jax.training.devices import DeviceConfig
 from uq_jax.training.loop import Loop
-from uq_jax.training.network import Arrays, Network, Weights
+from uq_jax.training.network import Arrays, MakeModel, Network, Weights
 from uq_jax.training.plan import Batch, Plan
 from uq_jax.training.prediction import Forward, Predictor
 from uq_jax.training.progress import progress_bar
@@ -43,7 +43,7 @@ class Trainer:
 
     def __init__(
         self,
-        make_model: Callable[[nnx.Rngs], nnx.Module],
+        make_model: MakeModel,
         data: Dataset,
         recipe: Recipe | None = None,
         *,

@@ -56,7 +56,7 @@ def saved(tmp_path_factory):
 def study(saved, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("shift")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("uq_jax.report.shift.write_page", lambda *_: None)
+        patch.setattr("uq_jax.report.shift.sections.write_page", lambda *_: None)
         assert shift(saved, workdir, "--reference=deep", "--chain=cheap") == 0
     return workdir
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class _Validation:
         logits, masks, images = self.predictions
         return segmentation.fit_local_temperature(logits, masks, images=images, seed=self.seed)
 
-    def selective(self, criterion: str, **temperatures: float) -> Calibrator:
+    def selective(self, criterion: str, **temperatures: Any) -> Calibrator:
         return segmentation.fit_selective(
             *self.predictions[:2], criterion=criterion, seed=self.seed, **temperatures
         )

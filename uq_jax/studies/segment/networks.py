@@ -16,12 +16,11 @@ from uq_jax.io.cache import fingerprint
 from uq_jax.models.segmenters import build_segmenter, load_segformer
 from uq_jax.segmentation.inference import Inference, predict_image
 from uq_jax.segmentation.training import as_dataset, pixel_cross_entropy
-from uq_jax.studies.distill_rows import count_parameters
 from uq_jax.studies.segment.config import Config
 from uq_jax.studies.segment.subjects import Lineup, Subject
 from uq_jax.training import Network, Run, Trainer, Weights
 from uq_jax.training.devices import compiler_options
-from uq_jax.training.network import named_leaves
+from uq_jax.training.network import MakeModel, named_leaves
 
 
 class Networks:
@@ -34,10 +33,9 @@ class Networks:
         kinds = [main, *((name, main[1]) for name in self._models)]
         kinds += [(main[0], crop) for crop in self._crops]
         self._trainers = {kind: _trainer(config, data, workdir, *kind) for kind in kinds}
-        self._forwards = {
-            name: _forward(self._trainers[name, main[1]].network) for name in self._models
-        }
-        self.parameters = {n: count_parameters(self._trainers[n, main[1]]) for n in self._models}
+        networks = {name: self._trainers[name, config.crop].network for name in self._models}
+        self._forwards = {name: _forward(network) for name, network in networks.items()}
+        self.parameters = {name: network.num_parameters for name, network in networks.items()}
         self.encoders = {name: self._check_encoder(name, data) for name in self._models}
 
     def train(self) -> Lineup:
@@ -124,7 +122,7 @@ class Networks:
         )
 
 
-def _maker(config: Config, data: SceneSet, name: str) -> Callable[[nnx.Rngs], nnx.Module]:
+def _maker(config: Config, data: SceneSet, name: str) -> MakeModel:
     model = dataclasses.replace(config.model, name=name)
     return functools.partial(build_segmenter, model, data.num_classes)
 

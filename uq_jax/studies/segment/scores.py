@@ -12,12 +12,11 @@ from uq_jax.calibrators import Calibrator
 from uq_jax.calibrators.selective import SelectiveScaling
 from uq_jax.data.scenes import VOID, SceneSet
 from uq_jax.io.cache import Groups, cached, fingerprint
-from uq_jax.io.results import SPREAD
+from uq_jax.io.results import SPREAD, Row, measured
 from uq_jax.segmentation import PixelAccumulator, detector_intervals, score_intervals
 from uq_jax.studies.segment.subjects import Subject, padded, predictions_of
 from uq_jax.training.progress import progress_bar
 
-Row = dict[str, Any]
 Summaries = list[PixelAccumulator]
 
 OVER_IMAGES = "95% paired bootstrap over images"
@@ -68,13 +67,13 @@ class Scorer:
             for index in range(len(masks)):
                 # To a local temperature, a neighbour that is NaN is one beyond the edge.
                 raw = jax.device_put(padded(logits[index], np.nan))
-                image = images and padded(images[index].astype(np.float32) / 255, np.nan)
+                image = padded(images[index].astype(np.float32) / 255, np.nan) if images else None
                 mask = padded(masks[index], VOID)
                 for name, calibrate in fitted.items():
                     summary = self.empty.update(calibrate(raw, image=image), mask)
                     sums[name].append([np.array(leaf) for leaf in jax.tree.leaves(summary)])
                 bar.update()
-        groups = {
+        groups: Groups = {
             name: {str(i): np.stack(leaf) for i, leaf in enumerate(zip(*images, strict=True))}
             for name, images in sums.items()
         }
@@ -125,8 +124,6 @@ def difference_rows(scored: Scored, main: Scored) -> Iterator[Row]:
 
 
 def _bounded(metric: str, bounded: Any) -> Row:
-    value, lower, upper = map(float, bounded)
     # A mean of the images' own errors is a plain mean, whereas resampling inflates a pooled one.
     method = SPREAD if metric.startswith("pooled_") and "ece" in metric else OVER_IMAGES
-    bounds = {"lower": lower, "upper": upper, "interval": "" if np.isnan(lower) else method}
-    return {"metric": metric, "value": value, **bounds}
+    return measured(metric, bounded, method)

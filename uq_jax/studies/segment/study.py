@@ -14,19 +14,19 @@ from uq_jax.data.scenes import SceneSet
 from uq_jax.data.synthetic_scenes import compose_scenes
 from uq_jax.errors import InputError
 from uq_jax.io.results import results_table, write_csv
-from uq_jax.report.segment import write_report
-from uq_jax.report.segment_findings import Outcome
-from uq_jax.report.segment_pictures import Picture, picture_of
+from uq_jax.report.segment.findings import Outcome
+from uq_jax.report.segment.pictures import Picture, picture_of
+from uq_jax.report.segment.sections import write_report
 from uq_jax.report.wording import counted, listing
 from uq_jax.segmentation import PixelAccumulator
 from uq_jax.segmentation.saved import SavedScores, open_saved
+from uq_jax.studies.preparation import announce
 from uq_jax.studies.segment.calibrators import check_validation, fit_calibrators
 from uq_jax.studies.segment.config import Config
 from uq_jax.studies.segment.networks import Networks
 from uq_jax.studies.segment.scores import Scorer, difference_rows, result_rows
 from uq_jax.studies.segment.subjects import ENSEMBLE, Lineup, Subject, ensemble_of
 from uq_jax.training import hosts
-from uq_jax.training.devices import describe_devices
 from uq_jax.training.workdir import open_shared_workdir
 
 # A checkpoint's name has its network and crop, and the rest are no part of training.
@@ -71,9 +71,7 @@ def run(
         stored = {"train": data.fingerprints["train"], "encoder": networks.encoders}
         fields, free = {"source": "training", "fingerprint": stored}, _FREE
     check_validation(config.calibrators, data)
-    about = {"Data": _describe_data(data), **about, "Device": describe_devices()}
-    if hosts.is_first():
-        print("\n".join(f"{label}: {text}" for label, text in about.items()), flush=True)
+    about = announce({"Data": _describe_data(data), **about})
 
     with open_shared_workdir(workdir, "segment", fields | vars(config), free):
         lineup = train()

@@ -9,7 +9,7 @@ import numpy as np
 
 from uq_jax.data.scenes import Scene, SceneSet
 from uq_jax.metrics.probabilities import ensemble_logits
-from uq_jax.report.segment_findings import ENSEMBLE
+from uq_jax.report.segment.findings import ENSEMBLE
 
 # A split's logits are kept between readings if all fit in this many values, and else made anew.
 _CACHED_VALUES = 2**27

@@ -15,7 +15,7 @@ from uq_jax.evaluation.shift import fit_run, score_run
 from uq_jax.io.cache import Groups, cached, fingerprint
 from uq_jax.io.predictions import MemberLogits, Model
 from uq_jax.io.user_predictions import Members
-from uq_jax.report.shift_outcome import SCORES, Assessed
+from uq_jax.report.shift.outcome import SCORES, Assessed
 from uq_jax.studies.scoring import Options, member_orders
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, set_name
 

@@ -15,8 +15,6 @@ from uq_jax.errors import InputError
 from uq_jax.io import predictions
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import fit_ensemble
-from uq_jax.studies.distill_rows import count_parameters
-from uq_jax.studies.distill_teachers import MakeModel
 from uq_jax.studies.finished_comparison import (
     check_same_data,
     check_same_network,
@@ -25,7 +23,7 @@ from uq_jax.studies.finished_comparison import (
 )
 from uq_jax.studies.shift.subject import Predict, Subject
 from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
-from uq_jax.training.network import Arrays
+from uq_jax.training.network import Arrays, MakeModel
 from uq_jax.training.trainer import REFERENCE
 
 _TTA = "_tta"
@@ -115,7 +113,7 @@ def _subject(
 
     def start() -> Predict:
         # A draw can cost a pass over the training set, so members are kept if they all fit.
-        total = 4 * count_parameters(trainer) * size * len(ensembles)
+        total = 4 * trainer.network.num_parameters * size * len(ensembles)
 
         @functools.lru_cache(None if total <= MAX_BYTES_IN_MEMORY else 0)
         def draw(repeat: int, member: int) -> Any:
@@ -127,7 +125,7 @@ def _subject(
 
     sections = ("seed", "train.", "fingerprint.", f"method.{method.name}.")
     record = {key: value for key, value in stored.items() if key.startswith(sections)}
-    parameters = count_parameters(trainer)
+    parameters = trainer.network.num_parameters
     return Subject(
         name, name, parameters, record | {"tta": tta}, start, len(ensembles), size, model.chain
     )

@@ -3,20 +3,18 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-
-from flax import nnx
 
 from uq_jax import models
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError
 from uq_jax.methods.ensemble import check_methods
 from uq_jax.models import ModelConfig
-from uq_jax.studies.distill_rows import count_parameters
 from uq_jax.studies.shift.subject import Predict, Subject, family_of
 from uq_jax.training import DeviceConfig, Network, Recipe, Trainer
+from uq_jax.training.network import MakeModel
 from uq_jax.training.workdir import model_fingerprint
 
 
@@ -32,7 +30,7 @@ class Candidate:
     """
 
     name: str
-    model: ModelConfig | Callable[[nnx.Rngs], nnx.Module]
+    model: ModelConfig | MakeModel
     recipe: Recipe | None = None
     family: str = ""
 
@@ -118,7 +116,7 @@ def trained_subject(
     if isinstance(candidate.model, ModelConfig):
         record["model"] = candidate.model
     family = candidate.family or family_of(candidate.name)
-    return Subject(candidate.name, family, count_parameters(trainer), record, start, num_seeds)
+    return Subject(candidate.name, family, trainer.network.num_parameters, record, start, num_seeds)
 
 
 def _as_candidate(network: str | Candidate) -> Candidate:

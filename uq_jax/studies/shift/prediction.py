@@ -34,10 +34,7 @@ def predict_all(subjects: Sequence[Subject], images: Images, workdir: Path) -> N
 
 def stored_model(workdir: Path, subject: Subject, name: str) -> Model:
     """The runs and members that were asked for, as far as they are stored."""
-    try:
-        runs = predictions.load_model(workdir, name, subject.name).runs
-    except (FileNotFoundError, ValueError, EOFError):
-        runs = []  # Missing or cut off. Either way the checkpoints give it back.
+    runs = predictions.load_if_whole(workdir, name, subject.name).runs
     runs = [run[: subject.members] for run in runs[: subject.repeats]]
     return Model(subject.name, runs, subject.chain)
 

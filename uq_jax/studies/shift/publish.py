@@ -10,8 +10,8 @@ import numpy as np
 from uq_jax.errors import InputError
 from uq_jax.evaluation.resamples import make_resamples
 from uq_jax.io.results import write_csv
-from uq_jax.report.shift import write_report
-from uq_jax.report.shift_outcome import Outcome
+from uq_jax.report.shift.outcome import Outcome
+from uq_jax.report.shift.sections import write_report
 from uq_jax.studies.shift.assessment import Read, Scorer
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.layout import Layout

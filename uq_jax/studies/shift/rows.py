@@ -10,11 +10,9 @@ import pandas as pd
 from uq_jax.evaluation.resamples import bounded
 from uq_jax.evaluation.shift import ABSTAINED_SHARES, COST_RATIOS
 from uq_jax.evaluation.strangers import DETECTORS
-from uq_jax.io.results import BOOTSTRAP, NOISE, SPREAD, results_table
-from uq_jax.report.shift_outcome import SCORES, Outcome
+from uq_jax.io.results import BOOTSTRAP, NOISE, SPREAD, Row, measured, results_table
+from uq_jax.report.shift.outcome import SCORES, Outcome
 from uq_jax.studies.shift.layout import CALIBRATION, OOD
-
-Row = dict[str, Any]
 
 _OWN_COLUMNS = {
     "family": object,
@@ -58,7 +56,7 @@ def _fit_rows(outcome: Outcome, name: str) -> Iterator[Row]:
     fitted = {"split": CALIBRATION}
     if not np.isnan(model.parameters):
         yield {"metric": "parameters", "value": model.parameters}
-    yield fitted | _row("temperature", *bounded(model.fit["temperature"]))
+    yield fitted | _row("temperature", bounded(model.fit["temperature"]))
     yield fitted | {"metric": "converged", "value": model.fit["converged"].item()}
     yield from (fitted | row for row in _spread_over_runs("temperature", model.runs, 0))
 
@@ -70,14 +68,14 @@ def _severity_rows(outcome: Outcome, name: str) -> Iterator[Row]:
         rows = [{"metric": "zero_probability_rows", "value": scores["zero_probability_rows"]}]
         for metric in SCORES:
             if metric != "cll":
-                rows.append(_row(metric, *bounded(scores[metric])))
+                rows.append(_row(metric, bounded(scores[metric])))
             rows += _spread_over_runs(metric, model.runs, level)
         rows += _along("cll", bounded(scores["cll"]), "size", range(1, model.size + 1))
         if outcome.reference is not None:
             rows += _along("dee", outcome.dee(name, level), "size", range(1, model.size + 1))
         for prefix in ("", "calibrated_"):
             floor, cost = f"{prefix}ece_noise_floor", f"{prefix}selective_cost"
-            rows.append(_row(floor, *bounded(scores[floor])))
+            rows.append(_row(floor, bounded(scores[floor])))
             rows += _along(cost, bounded(scores[cost]), "cost_ratio", COST_RATIOS)
         rows += _along("kept_errors", bounded(scores["kept_errors"]), "abstained", ABSTAINED_SHARES)
         place = {"corruption": "mean" if level else "none", "severity": severity}
@@ -99,7 +97,7 @@ def _detection_rows(outcome: Outcome, name: str) -> Iterator[Row]:
             continue
         place = {"split": OOD + outcome.strangers[stranger], "size": size}
         place["detector"] = DETECTORS[detector]
-        yield place | _row("ood_auroc", *bounded(ood["ood_auroc"][at]))
+        yield place | _row("ood_auroc", bounded(ood["ood_auroc"][at]))
         for metric in ("ood_aupr", "ood_fpr_at_95_tpr"):
             yield place | {"metric": metric, "value": ood[metric][at]}
 
@@ -113,14 +111,13 @@ def _spread_over_runs(metric: str, runs: Any, level: int) -> list[Row]:
 
 def _along(metric: str, interval: Any, column: str, values: Any) -> list[Row]:
     return [
-        _row(metric, *bounds) | {column: value}
+        _row(metric, bounds) | {column: value}
         for value, *bounds in zip(values, *interval, strict=True)
     ]
 
 
-def _row(metric: str, value: Any, lower: Any, upper: Any) -> Row:
-    bounds = {"value": float(value), "lower": float(lower), "upper": float(upper)}
-    return {"metric": metric, **bounds, "interval": _kind(metric)}
+def _row(metric: str, interval: Any) -> Row:
+    return measured(metric, interval, _kind(metric))
 
 
 def _kind(metric: str) -> str:

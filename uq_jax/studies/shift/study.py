@@ -3,18 +3,17 @@
 import contextlib
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from uq_jax.data import Dataset, load
+from uq_jax.data import Dataset
 from uq_jax.data.sources import load_test
 from uq_jax.data.views import without_classes
 from uq_jax.errors import InputError
 from uq_jax.io import predictions
-from uq_jax.io.workdir import open_workdir
 from uq_jax.models.pretrained import describe
 from uq_jax.report.wording import counted
-from uq_jax.studies.distill_teachers import MakeModel
+from uq_jax.studies.preparation import announce, data_of, describe_data
 from uq_jax.studies.shift import saved
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.ensembles import ensemble_subjects
@@ -26,9 +25,9 @@ from uq_jax.studies.shift.pretrained import pretrained_subject
 from uq_jax.studies.shift.publish import Entrant, check_names, publish
 from uq_jax.studies.shift.subject import Subject
 from uq_jax.training import hosts
-from uq_jax.training.devices import describe_devices
+from uq_jax.training.network import MakeModel
 from uq_jax.training.trainer import REFERENCE
-from uq_jax.training.workdir import data_fingerprint
+from uq_jax.training.workdir import data_fingerprint, open_shared_workdir
 
 # These may change between runs. What is stored of a model or a foreign set has its own record.
 _FREE = (
@@ -75,9 +74,7 @@ def run(
     subjects, images, data = _prepare(config, data, make_member, workdir)
     check_names([subject.name for subject in subjects], config.pair)
     images.check()
-    about = _describe(config, subjects, images, data)
-    if hosts.is_first():
-        print("\n".join(f"{label}: {text}" for label, text in about.items()), flush=True)
+    about = announce(_describe(config, subjects, images, data))
 
     with _open(workdir, config, subjects, images, data):
         predict_all(subjects, images, workdir)
@@ -119,9 +116,7 @@ def _prepare(
         subjects = [pretrained_subject(name, test, class_names) for name in config.pretrained]
         return subjects, Images(config, source, test, len(class_names), resize), None
 
-    whole = load(source) if own_data is None else own_data
-    if not isinstance(whole, Dataset) or len(whole.test) == 0:
-        raise InputError("shift needs a test set. Make data with from_arrays(train, test).")
+    whole = data_of(source, own_data)
     data = without_classes(whole, config.held_out_classes)
     settings = config.num_seeds, config.seed, config.devices, workdir
     subjects = [trained_subject(candidate, data, *settings) for candidate in candidates]
@@ -135,10 +130,9 @@ def _prepare(
     return subjects, Images(config, source, whole.test, whole.num_classes), data
 
 
-@contextlib.contextmanager
 def _open(
     workdir: Path, config: Config, subjects: list[Subject], images: Images, data: Dataset | None
-) -> Iterator[None]:
+) -> contextlib.AbstractContextManager[None]:
     """A model or a foreign set may change until something of it is stored."""
     fields = vars(config) | {
         "data": images.data,
@@ -154,12 +148,7 @@ def _open(
     stored |= {path.name for path in workdir.glob("predictions/*")}
     unused = [f"model.{subject.name}" for subject in subjects if subject.name not in stored]
     unused += [f"stranger.{name}" for name in images.layout.strangers if OOD + name not in stored]
-    opened = open_workdir(
-        workdir, "shift", fields, free=[*_FREE, *unused], device=describe_devices()
-    )
-    with contextlib.ExitStack() as stack:
-        hosts.on_first(lambda: stack.enter_context(opened))
-        yield
+    return open_shared_workdir(workdir, "shift", fields, [*_FREE, *unused])
 
 
 def _describe(
@@ -167,9 +156,7 @@ def _describe(
 ) -> dict[str, str]:
     layout, sizes = images.layout, f"{len(images.test):,} test images"
     about = {
-        "Data": f"{data.name}, {len(data.train):,} training and {len(data.test):,} test images"
-        if data
-        else f"{images.data.name}, {sizes}",
+        "Data": describe_data(data) if data else f"{images.data.name}, {sizes}",
         "Models": "; ".join(f"{s.name}, {s.parameters:,} parameters" for s in subjects),
     }
     if any("model" in subject.record for subject in subjects):
@@ -180,4 +167,4 @@ def _describe(
     if layout.corruptions:
         origin = f"read from {config.published}" if config.published else "made here"
         about["Corrupted sets"] = f"{len(layout.pairs)}, {origin}"
-    return about | {"Device": describe_devices()}
+    return about

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from uq_jax.data.scenes import SceneSet
 from uq_jax.metrics.binning import Bins
-from uq_jax.report import segment_figures as figures
-from uq_jax.report import segment_findings as findings
 from uq_jax.report.page import Block, Cell, Table, write_page
-from uq_jax.report.segment_findings import ECE, NLL, Entry, Outcome, cell_of
-from uq_jax.report.segment_pictures import Picture, scenes
+from uq_jax.report.segment import figures, findings
+from uq_jax.report.segment.findings import ECE, NLL, Entry, Outcome, cell_of
+from uq_jax.report.segment.pictures import Picture, scenes
+from uq_jax.report.wording import with_verdict
 
 _HEADINGS = {
     "pooled_miou": Cell("mIoU", "% ↑"),
@@ -30,9 +30,9 @@ _SYNTHETIC_NOTE = (
 _TABLE_NOTE = (
     "Every calibrator was fitted on the validation images alone. ECE per image is the mean of each "
     "image's own, as the papers give it. All else pools the pixels, which lets opposite errors "
-    "cancel in ECE. Small figures are 95% bootstrap intervals over images, with the network and the "
-    "fits taken as given; a pooled ECE's shows its spread, and is no confidence interval. Frames of "
-    "one video are not independent, and their intervals are too narrow."
+    "cancel in ECE. Small figures are 95% bootstrap intervals over images, with the network and "
+    "the fits taken as given; a pooled ECE's shows its spread, and is no confidence interval. "
+    "Frames of one video are not independent, and their intervals are too narrow."
 )
 _MEANINGS = {
     "meta_cal": "meta_cal makes the pixels that it rejects uniform, which costs accuracy.",
@@ -104,16 +104,14 @@ def _differences(outcome: Outcome) -> list[Block]:
     if len(outcome.entries) < 2:
         return []
     blocks: list[Block] = [figures.changes(outcome)]
-    metrics, words = (ECE, NLL, "pooled_brier"), {-1: "better", 0: "cannot tell", 1: "worse"}
+    metrics = ECE, NLL, "pooled_brier"
     entries = {n: e for n, e in outcome.entries.items() if n not in ("none", "temperature")}
     if not entries or "temperature" not in outcome.entries:
         return blocks
 
     def cell(entry: Entry, split: str, metric: str) -> Cell:
-        text, bounds = cell_of(metric, outcome.gap(entry, split, metric, "temperature"), "+")
-        return Cell(
-            f"{text} {words[outcome.direction(entry, split, metric, 'temperature')]}", bounds
-        )
+        change = cell_of(metric, outcome.gap(entry, split, metric, "temperature"), "+")
+        return with_verdict(change, -outcome.direction(entry, split, metric, "temperature"))
 
     for split in outcome.splits:
         rows = [[Cell(n), *(cell(e, split, m) for m in metrics)] for n, e in entries.items()]

@@ -1,25 +1,22 @@
-"""The main study: train ensembles by several methods, score every size and write the report."""
+"""The comparison of ensembles, from a config to the work directory."""
 
 import dataclasses
-import functools
 import os
-from collections.abc import Callable
 from dataclasses import field
 from pathlib import Path
 
-from flax import nnx
-
 from uq_jax import models
-from uq_jax.data import DataConfig, Dataset, load
+from uq_jax.data import DataConfig, Dataset
 from uq_jax.errors import InputError
-from uq_jax.io import predictions
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import check_methods
 from uq_jax.methods.single import Single
-from uq_jax.studies import compare_estimate, scoring
-from uq_jax.studies.compare_predictions import Entry, predict_and_store, splits_of
+from uq_jax.studies import scoring
+from uq_jax.studies.compare import estimate
+from uq_jax.studies.member_logits import Entry, predict_and_store, save_labels
+from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.training import DeviceConfig, Recipe, Trainer, hosts
-from uq_jax.training.devices import describe_devices
+from uq_jax.training.network import MakeModel
 from uq_jax.training.recipe import require_counts
 from uq_jax.training.trainer import REFERENCE
 from uq_jax.training.workdir import open_training_workdir
@@ -68,7 +65,7 @@ def run(
     workdir: str | os.PathLike[str],
     *,
     dry_run: bool = False,
-    make_model: Callable[[nnx.Rngs], nnx.Module] | None = None,
+    make_model: MakeModel | None = None,
     data: Dataset | None = None,
 ) -> None:
     """Runs the study, or what `workdir` still lacks of it.
@@ -87,34 +84,38 @@ def run(
     )
     config.report.check()
     methods = _find_methods(config)
-    trainer = _make_trainer(config, make_model, data, None if dry_run else workdir)
-    entries = _entries(config, methods, trainer.data)
+    config.train.check()
+    replaced = {"method": True, "model": make_model is not None, "data": data is not None}
+    data = data_of(config.data, data)
+    make_model, network = network_of(config.model, data, make_model)
+    store = None if dry_run else workdir
+    trainer = Trainer(
+        make_model, data, config.train, seed=config.seed, devices=config.devices, workdir=store
+    )
+    entries = _entries(config, methods, data)
     check_methods(trainer, [entry.method for entry in entries])
-    about = _describe(config, trainer, config.model.name if make_model is None else "your own")
-    if hosts.is_first():
-        print("\n".join(f"{label}: {text}" for label, text in about.items()), flush=True)
+    about = announce(_describe(config, trainer, network))
     if dry_run:
-        estimate = compare_estimate.estimate(trainer, entries)
-        hosts.on_first(lambda: print(compare_estimate.as_text(estimate, workdir)))
+        needs = estimate.estimate(trainer, entries)
+        hosts.on_first(lambda: print(estimate.as_text(needs, workdir)))
         return
 
-    replaced = {"method": True, "model": make_model is not None, "data": data is not None}
     fields = {name: value for name, value in vars(config).items() if not replaced.get(name)}
     fields["methods"] = [method.name for method in methods]
     settings = {entry.method.name: entry.method for entry in entries}
     with open_training_workdir(workdir, "compare", trainer, settings, fields, _FREE):
-        hosts.on_first(lambda: _save_labels(workdir, trainer.data))
+        save_labels(workdir, data)
         scored = [model for e in entries for model in predict_and_store(trainer, e, workdir)]
         if hosts.is_first():
             scoring.publish(
                 workdir,
                 scored,
-                trainer.data.test.labels,
+                data.test.labels,
                 config.report,
-                title=f"Ensembles on {trainer.data.name}",
+                title=f"Ensembles on {data.name}",
                 about=about,
                 reference=REFERENCE,
-                class_names=trainer.data.class_names,
+                class_names=data.class_names,
             )
 
 
@@ -127,25 +128,6 @@ def _find_methods(config: Config) -> list[Method]:
         if names.count(name) > 1:
             raise InputError(f"methods has {name} twice. Give each method its own name.")
     return [config.method.find(REFERENCE), *(m for m in methods if m.name != REFERENCE)]
-
-
-def _make_trainer(
-    config: Config,
-    make_model: Callable[[nnx.Rngs], nnx.Module] | None,
-    data: Dataset | None,
-    workdir: Path | None,
-) -> Trainer:
-    config.train.check()
-    if data is None:
-        data = load(config.data)
-    if not isinstance(data, Dataset) or len(data.test) == 0:
-        raise InputError("compare needs a test set. Make data with from_arrays(train, test).")
-    if make_model is None:
-        shapes = data.input_shape, data.num_classes
-        make_model = functools.partial(models.build, config.model, *shapes)
-    return Trainer(
-        make_model, data, config.train, seed=config.seed, devices=config.devices, workdir=workdir
-    )
 
 
 def _entries(config: Config, methods: list[Method], data: Dataset) -> list[Entry]:
@@ -167,19 +149,11 @@ def _entries(config: Config, methods: list[Method], data: Dataset) -> list[Entry
 
 def _describe(config: Config, trainer: Trainer, network: str) -> dict[str, str]:
     data, recipe = trainer.data, trainer.recipe
-    parameters = sum(leaf.size for leaf in trainer.network.shapes.params.values())
     about = {
-        "Data": f"{data.name}, {len(data.train):,} training, {len(data.validation):,} validation "
-        f"and {len(data.test):,} test examples",
-        "Network": f"{network}, {parameters:,} parameters",
+        "Data": describe_data(data),
+        "Network": f"{network}, {trainer.network.num_parameters:,} parameters",
         "Training": f"{recipe.epochs} epochs, batch size {trainer.batch_size}, seed {config.seed}",
-        "Device": describe_devices(),
     }
     if config.tta and data.augment is None:
         about["Test-time augmentation"] = "left out, since the data has no augmentation"
     return about
-
-
-def _save_labels(workdir: Path, data: Dataset) -> None:
-    for name, split in splits_of(data).items():
-        predictions.save_labels(workdir, name, split.labels)

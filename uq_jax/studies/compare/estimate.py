@@ -9,7 +9,7 @@ import psutil
 
 from uq_jax.methods import Ensemble
 from uq_jax.methods.ensemble import fit_ensemble
-from uq_jax.studies.compare_predictions import Entry, splits_of
+from uq_jax.studies.member_logits import Entry, splits_of
 from uq_jax.training import Trainer
 from uq_jax.training.progress import progress_bar
 from uq_jax.training.rehearsal import Rehearsal

@@ -15,10 +15,10 @@ from uq_jax.evaluation.catalogue import Request
 from uq_jax.evaluation.curve import example_curve, score_model
 from uq_jax.evaluation.splits import make_orders
 from uq_jax.io import predictions
+from uq_jax.io.results import Row, measured
 from uq_jax.metrics.probabilities import ensemble_logits
-from uq_jax.report.distill_findings import ENSEMBLE, SCRATCH, TEACHER
-from uq_jax.studies.distill_arms import Arm
-from uq_jax.training import Trainer
+from uq_jax.report.distill.findings import ENSEMBLE, SCRATCH, TEACHER
+from uq_jax.studies.distill.arms import Arm
 
 SEEDS = "95% t interval over seeds"
 _EXAMPLES = "95% t interval over examples"
@@ -49,7 +49,7 @@ class Scorer:
             self._test[ENSEMBLE] = self._scores([ensemble_logits(teachers)], "test")
         self._test |= {arm.name: self._students(arm, "test") for arm in arms}
 
-    def rows(self, teacher_parameters: int, student_parameters: int) -> Iterator[dict[str, Any]]:
+    def rows(self, teacher_parameters: int, student_parameters: int) -> Iterator[Row]:
         for name, size in ((TEACHER, 1), (ENSEMBLE, self._num_teachers)):
             if name in self._test:
                 yield from _score_rows(name, self._test[name], size=size)
@@ -125,25 +125,17 @@ class Scorer:
         return {metric: costs[metric] for metric in costs if is_known or "train" not in metric}
 
 
-def row(model: str, metric: str, value: Any, kind: str = "", **columns: Any) -> dict[str, Any]:
+def row(model: str, metric: str, value: Any, kind: str = "", **columns: Any) -> Row:
     """`value` is a number, or with `kind` an `Interval` of that kind."""
-    value, *bounds = map(float, value if kind else [value])
-    made = {"model": model, "size": 1, "metric": metric, "value": value} | columns
-    if bounds and not np.isnan(bounds).any():
-        made |= {"lower": bounds[0], "upper": bounds[1], "interval": kind}
-    return made
+    return {"model": model, "size": 1} | measured(metric, value, kind) | columns
 
 
-def columns_of(arm: Arm) -> dict[str, Any]:
+def columns_of(arm: Arm) -> Row:
     teaching = arm.teaching
     return {"family": arm.family, "gamma": teaching.gamma, "logit_raise": teaching.logit_raise}
 
 
-def count_parameters(trainer: Trainer) -> int:
-    return sum(leaf.size for leaf in trainer.network.shapes.params.values())
-
-
-def _score_rows(name: str, scores: _Scores, **columns: Any) -> Iterator[dict[str, Any]]:
+def _score_rows(name: str, scores: _Scores, **columns: Any) -> Iterator[Row]:
     for metric, values in scores.by_example.items():
         yield row(name, metric, over_seeds_and_examples(values), _kind(len(values)), **columns)
     for metric, values in scores.overall.items():

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from uq_jax.plots.style import COLOURS, GUIDE, as_text, labelled_axes, series_style
-from uq_jax.report.distill_findings import SCRATCH, TEACHER, Outcome
+from uq_jax.plots.style import COLOURS, as_text, labelled_axes, series_style
+from uq_jax.report.distill.findings import SCRATCH, TEACHER, Outcome
+from uq_jax.report.drawings import draw_changes, draw_intervals
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, panels
 
@@ -26,16 +27,10 @@ class Embedding(NamedTuple):
 def gains(outcome: Outcome) -> Figure:
     names = [name for name in outcome.arms if name != SCRATCH]
     figure, axes = panels(1, 2, (4.8, 0.9 + 0.28 * len(names)), sharey=True)
+    passed_over = [name not in outcome.chosen.values() for name in names]
     for ax, (metric, (label, unit)) in zip(axes.flat, _GAINS.items(), strict=True):
-        labelled_axes(ax, label, "").axvline(0, **GUIDE)
-        ax.locator_params("x", nbins=6)
-        for place, name in enumerate(names):
-            value, lower, upper = unit * np.array(outcome.gain(name, SCRATCH, metric))
-            face = COLOURS[0] if name in outcome.chosen.values() else "white"
-            ax.hlines(place, lower, upper, color=COLOURS[0])
-            ax.plot(value, place, "o", color=COLOURS[0], markerfacecolor=face)
-    axes[0, 0].set_yticks(range(len(names)), names)
-    axes[0, 0].set_ylim(len(names) - 0.5, -0.5)
+        intervals = unit * np.array([outcome.gain(name, SCRATCH, metric) for name in names])
+        draw_changes(ax, label, names, intervals, passed_over)
     caption = (
         "Each arm's gain over the scratch student on the test set, with its paired 95% interval. "
         "Hollow points are settings that the validation set did not choose."
@@ -106,11 +101,10 @@ def _by_gamma(scores: Mapping[float, Mapping[str, Any]], shares: Mapping[str, st
     figure, axes = panels(1, len(shares) + len(groupings), (2.9, 2.8))
 
     def draw(ax: Axes, metric: str, label: str, unit: int, style: dict[str, Any]) -> None:
-        value, lower, upper = unit * np.array([scores[gamma][metric] for gamma in gammas]).T
+        interval = unit * np.array([scores[gamma][metric] for gamma in gammas]).T
         places = np.arange(len(gammas))
         labelled_axes(ax, "γ", label).set_xticks(places, [f"{gamma:g}" for gamma in gammas])
-        ax.plot(places, value, markersize=4, **style)
-        ax.vlines(places, lower, upper, color=style["color"], alpha=0.4)
+        draw_intervals(ax, places, interval, **style)
 
     for ax, (metric, label) in zip(axes.flat, shares.items(), strict=False):
         draw(ax, metric, label, 100, {"color": "0.2", "marker": "o"})

@@ -7,7 +7,7 @@ import numpy as np
 
 from uq_jax.evaluation.resamples import bounded
 from uq_jax.evaluation.shift import COST_RATIOS
-from uq_jax.report.shift_outcome import Outcome, sign
+from uq_jax.report.shift.outcome import Outcome
 from uq_jax.report.wording import in_words, listing, number, number_cell
 
 
@@ -21,7 +21,8 @@ def headline(outcome: Outcome) -> str:
             sentences.append(f"{text}is right on {accuracy}%.")
             continue
         lead = outcome.difference(best, others[0], "cll", level)
-        verdict = "ahead of" if sign(lead) else "but the examples cannot tell it from"
+        is_clear = outcome.verdict(best, others[0], "cll", level)
+        verdict = "ahead of" if is_clear else "but the examples cannot tell it from"
         sentences.append(
             f"{text}has the best CLL and is right on {accuracy}%, {verdict} {others[0]}: "
             f"{in_words(number_cell('cll', lead, '+'))}."
@@ -47,7 +48,7 @@ def selective_winners(outcome: Outcome) -> str:
     sentences = []
     stages = {"selective_cost": "raw", "calibrated_selective_cost": "scaled"}
     for (level, title), (metric, stage) in itertools.product(outcome.ends.items(), stages.items()):
-        signs = sign(outcome.difference(first, second, metric, level))
+        signs = outcome.verdict(first, second, metric, level)
         wins = [
             f"{name} costs less at {_ranges(signs == side)}"
             for name, side in ((first, -1), (second, 1))

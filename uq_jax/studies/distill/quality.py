@@ -11,13 +11,12 @@ from uq_jax.distillation import Teacher, Teaching
 from uq_jax.distillation.quality import QualityConfig, measure, observe
 from uq_jax.distillation.seeds import over_seeds
 from uq_jax.distillation.superclasses import known_superclasses
-from uq_jax.report.distill_figures import Embedding
-from uq_jax.report.distill_findings import TARGETS
-from uq_jax.studies.distill_arms import Arm
-from uq_jax.studies.distill_rows import SEEDS, columns_of, row
-from uq_jax.studies.distill_teachers import MakeModel
+from uq_jax.report.distill.figures import Embedding
+from uq_jax.report.distill.findings import TARGETS
+from uq_jax.studies.distill.arms import Arm
+from uq_jax.studies.distill.rows import SEEDS, columns_of, row
 from uq_jax.training import Trainer, Weights
-from uq_jax.training.network import Arrays
+from uq_jax.training.network import Arrays, MakeModel
 from uq_jax.training.progress import progress_bar
 
 

@@ -3,15 +3,15 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from uq_jax.evaluation.resamples import bounded
 from uq_jax.plots.style import GUIDE, as_text, labelled_axes, series_style
-from uq_jax.report import figures
+from uq_jax.report import drawings
+from uq_jax.report.drawings import draw_intervals
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, panels
-from uq_jax.report.shift_outcome import Outcome
+from uq_jax.report.shift.outcome import Outcome
 
 STAGES = {"": "raw", "calibrated_": "after temperature scaling"}
 _LINES = ("-", "--", ":", "-.")
@@ -105,7 +105,7 @@ def reliability(outcome: Outcome) -> Figure:
         "Points below the diagonal are overconfident. Bins are averaged over runs and corruptions, "
         "and their 95% Wilson intervals are those of one set."
     )
-    return figures.reliability(diagrams, caption, len(names))
+    return drawings.reliability(diagrams, caption, len(names))
 
 
 def sweeps(outcome: Outcome) -> Figure:
@@ -125,12 +125,6 @@ def sweeps(outcome: Outcome) -> Figure:
     add_legend(figure, styles)
     caption = "Error and ECE on clean images, as one setting of a network changes, with 95% bars."
     return Figure("sweeps", figure, caption)
-
-
-def draw_intervals(ax: Axes, places: Any, interval: Any, **style: Any) -> None:
-    value, lower, upper = interval
-    ax.plot(places, value, markersize=4, linewidth=1.2, **style)
-    ax.vlines(places, lower, upper, color=style["color"], linewidth=1)
 
 
 def _family_styles(outcome: Outcome) -> dict[str, dict[str, Any]]:

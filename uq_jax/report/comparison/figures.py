@@ -6,8 +6,8 @@ from matplotlib.ticker import MaxNLocator
 from uq_jax import plots
 from uq_jax.evaluation.comparison import Comparison
 from uq_jax.evaluation.diagnostics import SWEPT_BINS, SWEPT_THRESHOLDS, as_bins
-from uq_jax.metrics import Bins
-from uq_jax.plots.style import as_text, labelled_axes
+from uq_jax.plots.style import labelled_axes
+from uq_jax.report.drawings import reliability
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, method_of, method_styles, panels
 
@@ -47,23 +47,6 @@ def dee(comparison: Comparison) -> Figure:
         "with 95% bands. Nothing is extrapolated beyond the largest of them."
     )
     return Figure("dee", figure, caption)
-
-
-def reliability(diagrams: dict[str, tuple[Bins, str]], caption: str, columns: int) -> Figure:
-    """A reliability diagram over a confidence histogram, for each title's bins and colour."""
-    rows = -(-len(diagrams) // columns)
-    figure, axes = panels(2 * rows, columns, (2.6, 1.6), height_ratios=[3, 1] * rows)
-    for ax in axes.flat:
-        ax.set_visible(False)
-    for index, (title, (bins, colour)) in enumerate(diagrams.items()):
-        row, column = divmod(index, columns)
-        above, below = axes[2 * row : 2 * row + 2, column]
-        plots.reliability_diagram(bins, color=colour, ax=above)
-        above.set(visible=True, xlabel="", xticks=[], yticks=[0, 0.5, 1])
-        above.set_title(as_text(title), fontsize="medium")
-        plots.confidence_histogram(bins, color=colour, ax=below)
-        below.set(visible=True, ylabel="Share", ylim=(0, 1), xticks=[0, 0.5, 1], yticks=[0, 1])
-    return Figure("reliability", figure, caption)
 
 
 def reliability_of_models(comparison: Comparison) -> Figure:

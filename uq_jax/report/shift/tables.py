@@ -7,8 +7,8 @@ import numpy as np
 from uq_jax.evaluation.resamples import bounded
 from uq_jax.evaluation.strangers import DETECTORS
 from uq_jax.report.page import Cell, Table
-from uq_jax.report.shift_outcome import Outcome, sign
-from uq_jax.report.wording import HEADINGS, dee_cell, number, number_cell
+from uq_jax.report.shift.outcome import Outcome
+from uq_jax.report.wording import HEADINGS, dee_cell, number, number_cell, with_verdict
 
 _SCALED_ECE = Cell("ECE", "scaled % ↓")
 _HEADINGS = HEADINGS | {"calibrated_ece": _SCALED_ECE, "calibrated_nll": Cell("NLL", "scaled ↓")}
@@ -42,10 +42,9 @@ def difference_table(outcome: Outcome, pairs: Sequence[tuple[str, str]]) -> Tabl
     ]
 
     def cell(pair: tuple[str, str], level: int, metric: str) -> Cell:
-        difference = outcome.difference(*pair, metric, level)
-        text, bounds = number_cell(metric, difference, "+")
-        verdict = {1: " better", 0: " cannot tell", -1: " worse"}[int(sign(difference))]
-        return Cell(text + verdict * (not metric.endswith("ece")), bounds)
+        change = number_cell(metric, outcome.difference(*pair, metric, level), "+")
+        verdict = outcome.verdict(*pair, metric, level)
+        return change if metric.endswith("ece") else with_verdict(change, verdict)
 
     rows = [
         [Cell(pair[0], f"less {pair[1]}"), *(cell(pair, *column) for column in columns)]

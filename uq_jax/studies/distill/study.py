@@ -1,4 +1,4 @@
-"""The distillation study: teach students in several ways, and compare them over paired seeds."""
+"""The distillation study, from a config to the work directory."""
 
 import dataclasses
 import os
@@ -7,35 +7,30 @@ from pathlib import Path
 
 import pandas as pd
 
-from uq_jax.data import DataConfig, Dataset, load
+from uq_jax.data import DataConfig, Dataset
 from uq_jax.distillation import Distillation, Teacher
 from uq_jax.distillation.quality import QualityConfig
-from uq_jax.errors import InputError
-from uq_jax.io import predictions
 from uq_jax.io.results import results_table, write_csv
 from uq_jax.methods import Method
 from uq_jax.methods.ensemble import check_methods, fit_ensemble
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models import ModelConfig
-from uq_jax.report.distill import write_report
+from uq_jax.report.distill.sections import write_report
 from uq_jax.report.wording import counted
-from uq_jax.studies.compare_predictions import Entry, predict_and_store, splits_of
-from uq_jax.studies.distill_arms import WAYS, Arm, Ways, make_arms
-from uq_jax.studies.distill_quality import Examiner
-from uq_jax.studies.distill_rows import Scorer, count_parameters
-from uq_jax.studies.distill_teachers import (
-    MakeModel,
+from uq_jax.studies.distill.arms import WAYS, Arm, Ways, make_arms
+from uq_jax.studies.distill.quality import Examiner
+from uq_jax.studies.distill.rows import Scorer
+from uq_jax.studies.distill.teachers import (
     TeacherConfig,
     Teachers,
     find_teachers,
-    network_of,
 )
+from uq_jax.studies.member_logits import Entry, predict_and_store, save_labels
+from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.training import DeviceConfig, Recipe, Trainer, Weights, hosts
-from uq_jax.training.devices import describe_devices
+from uq_jax.training.network import MakeModel
 from uq_jax.training.recipe import require_counts
 from uq_jax.training.workdir import open_training_workdir
-
-__all__ = ["Arm", "Config", "QualityConfig", "TeacherConfig", "Ways", "run"]
 
 # These may change between runs. What is stored of an arm or a teacher has its own record.
 _FREE = ("arms", "ways", "teacher", "num_seeds", "quality", "num_bins", "devices", "data.data_dir")
@@ -97,7 +92,7 @@ def run(
     num_teachers = 1 if config.teacher.weights else config.teacher.num_members
     arms = make_arms(config.arms, config.ways, num_teachers)
     replaced = {"data": data is not None, "student": make_student is not None}
-    data = _checked(load(config.data) if data is None else data)
+    data = data_of(config.data, data)
     config.quality.check(data.num_classes)
 
     teachers = find_teachers(config.teacher, data, make_teacher)
@@ -109,14 +104,13 @@ def run(
     check_methods(of_teachers, [])
     check_methods(of_students, [_method(arm, untrained) for arm in arms])
     about = _describe(config, teachers, of_teachers, student_name, of_students, num_teachers)
-    if hosts.is_first():
-        print("\n".join(f"{label}: {text}" for label, text in about.items()), flush=True)
+    about = announce(about)
 
     fields = {name: value for name, value in vars(config).items() if not replaced.get(name)}
     fields |= {"arms": [arm.name for arm in arms], "teachers": teachers.record()}
     settings = {arm.name: arm for arm in arms}
     with open_training_workdir(workdir, "distill", of_students, settings, fields, _FREE):
-        hosts.on_first(lambda: _save_labels(workdir, data))
+        save_labels(workdir, data)
         teacher = untrained.with_members(_train(of_teachers, teachers, num_teachers, workdir))
         examiner = Examiner(of_students, make_student, config.quality, config.num_bins)
         examiner.examine_targets(teacher, arms)
@@ -124,16 +118,10 @@ def run(
             students = _train(of_students, _method(arm, teacher), config.num_seeds, workdir)
             examiner.examine_students(arm, students)
         if hosts.is_first():
-            parameters = count_parameters(of_teachers), count_parameters(of_students)
+            parameters = of_teachers.network.num_parameters, of_students.network.num_parameters
             scorer = Scorer(workdir, arms, config.num_seeds, num_teachers, config.num_bins)
             results = results_table([*scorer.rows(*parameters), *examiner.rows])
             _publish(workdir, results, scorer.differences(), examiner, data, about)
-
-
-def _checked(data: Dataset) -> Dataset:
-    if not isinstance(data, Dataset) or len(data.test) == 0:
-        raise InputError("distill needs a test set. Make data with from_arrays(train, test).")
-    return data
 
 
 def _method(arm: Arm, teacher: Teacher) -> Distillation:
@@ -146,11 +134,6 @@ def _train(trainer: Trainer, method: Method, count: int, workdir: Path) -> list[
     ensemble = fit_ensemble(trainer, method, count)
     predict_and_store(trainer, Entry(method, count, 1, {method.name: 0}), workdir)
     return [ensemble.weights(index) for index in range(count)]
-
-
-def _save_labels(workdir: Path, data: Dataset) -> None:
-    for name, split in splits_of(data).items():
-        predictions.save_labels(workdir, name, split.labels)
 
 
 def _publish(
@@ -183,13 +166,11 @@ def _describe(
         origin = f"trained for {counted(teachers.recipe.epochs, 'epoch')}"
         origin += " by an earlier comparison" * bool(teachers.loaded)
     return {
-        "Data": f"{data.name}, {len(data.train):,} training, {len(data.validation):,} validation "
-        f"and {len(data.test):,} test examples",
-        "Teacher": f"{teachers.network_name}, {count_parameters(of_teachers):,} "
+        "Data": describe_data(data),
+        "Teacher": f"{teachers.network_name}, {of_teachers.network.num_parameters:,} "
         f"parameters; {counted(num_teachers, 'network')}, {origin}",
-        "Student": f"{student}, {count_parameters(of_students):,} parameters",
+        "Student": f"{student}, {of_students.network.num_parameters:,} parameters",
         "Training": f"{counted(config.train.epochs, 'epoch')}, "
         f"batch size {of_students.batch_size}, {counted(config.num_seeds, 'student')} in each arm, "
         f"seed {config.seed}",
-        "Device": describe_devices(),
     }

@@ -1,4 +1,4 @@
-"""Compares calibrators by cross-validation, saves one, and applies it to new predictions."""
+"""The choice of a calibrator, from a config to the work directory."""
 
 import dataclasses
 import functools
@@ -17,13 +17,13 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation.selection import FITTERS, NONE, Groups, bounded_scores, judge, out_of_fold
 from uq_jax.io.cache import cached, fingerprint
 from uq_jax.io.calibrators import read_calibrator, write_calibrator
-from uq_jax.io.results import BOOTSTRAP, NOISE, SPREAD, results_table, write_csv
+from uq_jax.io.results import BOOTSTRAP, NOISE, SPREAD, Row, measured, results_table, write_csv
 from uq_jax.io.workdir import open_workdir
 from uq_jax.metrics import Bins
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.report.calibration import write_report
-from uq_jax.studies.calibrate_apply import Origin, mean_logits, read_new, write_probs
+from uq_jax.studies.calibrate.apply import Origin, mean_logits, read_new, write_probs
 from uq_jax.studies.user_inputs import Inputs, chance_warnings, read_test, read_validation
 
 _FREE = ("calibrator", "apply", "apply_as", "num_folds", "num_bins")
@@ -169,7 +169,7 @@ def _best(judged: dict[str, Groups]) -> str:
     return next(kind for kind in nll if nll[kind] <= np.nanmin(list(nll.values())) * (1 + 1e-6))
 
 
-def _rows(test: Inputs, judged: dict[str, dict[str, Groups]], chosen: str) -> Iterator[dict]:
+def _rows(test: Inputs, judged: dict[str, dict[str, Groups]], chosen: str) -> Iterator[Row]:
     model = test.models[0]
     for split, of_split in judged.items():
         baselines = {NONE: of_split[NONE], "chosen": of_split[chosen]}
@@ -181,15 +181,8 @@ def _rows(test: Inputs, judged: dict[str, dict[str, Groups]], chosen: str) -> It
                 "calibrator": kind,
             }
             for metric, numbers in (bounded_scores(groups, baselines) | groups["overall"]).items():
-                numbers = dict(
-                    zip(("value", "lower", "upper"), np.atleast_1d(numbers), strict=False)
-                )
                 method = {"ece": SPREAD, "ece_noise_floor": NOISE}.get(metric, BOOTSTRAP)
-                yield (
-                    row
-                    | numbers
-                    | {"metric": metric, "interval": method if "lower" in numbers else ""}
-                )
+                yield row | measured(metric, numbers, method)
 
 
 def _describe(config: Config, test: Inputs, validation: Inputs | None) -> dict[str, str]:

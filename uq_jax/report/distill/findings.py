@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from uq_jax.evaluation.bootstrap import sign
 from uq_jax.report.page import Cell
 from uq_jax.report.tables import Bounded, at_full_size
 from uq_jax.report.wording import dee_cell, in_words, listing, number_cell
@@ -48,8 +49,7 @@ class Outcome:
 
     def verdict(self, name: str, baseline: str, metric: str) -> int:
         """For accuracy or CLL: 1 if better than the baseline, -1 if worse, 0 if nobody can tell."""
-        _, lower, upper = self.gain(name, baseline, metric)
-        return int(lower > 0) - int(upper < 0)
+        return int(sign(self.gain(name, baseline, metric)))
 
 
 def headline(outcome: Outcome) -> str:

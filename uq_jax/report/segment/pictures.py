@@ -52,8 +52,8 @@ def picture_of(
 
 def scenes(pictures: Sequence[Picture], class_names: Sequence[str]) -> Figure:
     titles = list(pictures[0].maps)
-    ratio = np.mean([np.divide(*picture.maps["Truth"].shape) for picture in pictures])
-    figure, axes = panels(len(pictures), len(titles), (1.75, 1.7 * np.clip(ratio, 0.4, 1.5)))
+    ratio = float(np.mean([np.divide(*picture.maps["Truth"].shape) for picture in pictures]))
+    figure, axes = panels(len(pictures), len(titles), (1.75, 1.7 * min(max(ratio, 0.4), 1.5)))
     palette = _palette(len(class_names))
     looks = _looks(pictures, palette)
     for column, title in zip(axes.T, titles, strict=True):
@@ -63,9 +63,11 @@ def scenes(pictures: Sequence[Picture], class_names: Sequence[str]) -> Figure:
             for ax, picture in zip(column, pictures, strict=True)
         ]
         if title in ("Confidence", *_MAPS.values()):
-            bar = figure.colorbar(drawn[0], ax=column, location="bottom", pad=0.01, aspect=12)
+            below = column[-1].inset_axes((0.08, -0.14, 0.84, 0.07))
+            bar = figure.colorbar(drawn[0], below, orientation="horizontal")
             if title != "Confidence":
-                bar.set_ticks(ticks := [bar.vmin, 1, bar.vmax], labels=[f"{t:.2g}" for t in ticks])
+                low, high = drawn[0].get_clim()
+                bar.set_ticks(ticks := [low, 1, high], labels=[f"{t:.2g}" for t in ticks])
                 bar.ax.xaxis.set_minor_formatter(NullFormatter())
     for ax in axes.flat:
         ax.set(xticks=[], yticks=[])
@@ -76,7 +78,7 @@ def scenes(pictures: Sequence[Picture], class_names: Sequence[str]) -> Figure:
         [np.ma.compressed(p.maps[t]) for p in pictures for t in ("Truth", "Prediction")]
     )
     counts = np.bincount(shown)
-    classes = sorted(np.argsort(-counts)[: min(_MAX_LEGEND, np.count_nonzero(counts))])
+    classes = sorted(np.argsort(-counts)[: min(_MAX_LEGEND, np.count_nonzero(counts))].tolist())
     entries = [(as_text(class_names[c][:24]), palette[c]) for c in classes] + [("void", "white")]
     handles = [Patch(facecolor=colour, edgecolor="0.6") for _, colour in entries]
     columns = len(titles)

@@ -10,10 +10,11 @@ from uq_jax import plots
 from uq_jax.evaluation.bootstrap import Interval
 from uq_jax.evaluation.shift import ABSTAINED_SHARES, COST_RATIOS
 from uq_jax.plots.style import GUIDE, as_text, labelled_axes, series_style
+from uq_jax.report.drawings import draw_intervals
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, method_styles, panels
-from uq_jax.report.shift_figures import STAGES, draw_intervals, network_styles
-from uq_jax.report.shift_outcome import Outcome, sign
+from uq_jax.report.shift.figures import STAGES, network_styles
+from uq_jax.report.shift.outcome import Outcome
 
 _AXES = {
     "accuracy": ("Accuracy, %", 100),
@@ -30,7 +31,7 @@ def contact_sheet(
     pictures: Mapping[str, Sequence[np.ndarray]], severities: Sequence[int]
 ) -> Figure:
     figure, axes = panels(len(severities), len(pictures), (0.8, 0.8))
-    figure.set_size_inches(figure.get_size_inches() + 0.4)
+    figure.set_size_inches(*figure.get_size_inches() + 0.4)
     for column, (name, images) in zip(axes.T, pictures.items(), strict=True):
         column[0].set_title(name.replace("_", "\n"), fontsize="x-small")
         for ax, image in zip(column, images, strict=True):
@@ -142,7 +143,8 @@ def _cost_grid(ax: Axes, outcome: Outcome, level: int) -> None:
     lead = 200 * (first - second) / np.maximum(first + second, 1e-12)
     reach = max(np.abs(lead).max(), 1)
     image = ax.imshow(lead, "RdBu_r", vmin=-reach, vmax=reach, origin="lower", aspect="auto")
-    unsure = sign(outcome.difference(*outcome.pair, "kept_errors", level)) == 0
+    first_name, second_name = outcome.pair
+    unsure = outcome.verdict(first_name, second_name, "kept_errors", level) == 0
     ax.plot(*np.nonzero(np.broadcast_to(unsure, lead.T.shape)), ".", color="0.4", markersize=2)
     labelled_axes(ax, "Cost of an error / cost of abstaining", "Share abstained, %")
     ax.set_xticks(range(1, len(ratios), 2), [f"{ratio:g}" for ratio in ratios[1::2]])

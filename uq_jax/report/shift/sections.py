@@ -6,18 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from uq_jax.data.corruptions import DEPARTURES
-from uq_jax.report import shift_curves as curves
-from uq_jax.report import shift_figures as figures
-from uq_jax.report import shift_findings as findings
-from uq_jax.report import shift_tables as tables
 from uq_jax.report.page import Block, write_page
-from uq_jax.report.shift_outcome import Outcome
+from uq_jax.report.shift import curves, figures, findings, tables
+from uq_jax.report.shift.outcome import Outcome
 
 _TABLE_NOTE = (
-    "Models are in order of clean CLL, the log-likelihood at the temperature T. “At” a severity is the "
-    "mean over the corruptions there. Small figures are 95% paired bootstrap intervals over the "
-    "scored examples, and take the trained networks and T as given. ECE is biased, by a different "
-    "amount for each model, so its bounds are only its spread and give no verdict."
+    "Models are in order of clean CLL, the log-likelihood at the temperature T. “At” a severity "
+    "is the mean over the corruptions there. Small figures are 95% paired bootstrap intervals over "
+    "the scored examples, and take the trained networks and T as given. ECE is biased, by a "
+    "different amount for each model, so its bounds are only its spread and give no verdict."
 )
 _OUR_CORRUPTIONS = (
     "These corruptions are made here, at the strengths for small images. Numbers for publication "

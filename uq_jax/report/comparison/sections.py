@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from uq_jax.evaluation.comparison import Comparison
-from uq_jax.report import classes, figures, findings, tables
+from uq_jax.report.comparison import classes, figures, findings, tables
 from uq_jax.report.page import Block, write_page
+from uq_jax.report.tables import at_full_size
 
 _TABLE_NOTE = (
     "Each model at its full size, ranked by calibrated log-likelihood (CLL). Small figures are 95% "
@@ -39,7 +40,7 @@ def write_report(
     about: Mapping[str, str],
 ) -> str:
     """Writes the page and its figures, and returns its table and finding for the terminal."""
-    scores = tables.at_full_size(results)
+    scores = at_full_size(results)
     table, finding = tables.main_table(scores, comparison), findings.headline(comparison)
     several = len(comparison.models) > 1
     growing = any(model.size > 1 for model in comparison.models.values())

@@ -1,14 +1,11 @@
 """Where a study's teachers come from: its own training, a `compare` run, or a file."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 import jax
-from flax import nnx
 
 from uq_jax import models
 from uq_jax.data import Dataset
@@ -16,21 +13,20 @@ from uq_jax.distillation import Teacher
 from uq_jax.distillation.teacher import fingerprint
 from uq_jax.errors import InputError
 from uq_jax.methods import Members, Method
-from uq_jax.report.distill_findings import TEACHER
+from uq_jax.report.distill.findings import TEACHER
 from uq_jax.studies.finished_comparison import (
     check_same_data,
     check_same_network,
     read_config,
     section,
 )
+from uq_jax.studies.preparation import network_of
 from uq_jax.training import Cost, Network, Recipe, Trainer, Weights
 from uq_jax.training.checkpoints import DiskStore
-from uq_jax.training.network import fill_leaves
+from uq_jax.training.network import MakeModel, fill_leaves
 from uq_jax.training.recipe import require_counts
 from uq_jax.training.trainer import REFERENCE
 from uq_jax.training.workdir import model_fingerprint
-
-MakeModel = Callable[[nnx.Rngs], nnx.Module]
 
 
 @dataclasses.dataclass
@@ -101,16 +97,6 @@ def find_teachers(config: TeacherConfig, data: Dataset, make_model: MakeModel | 
     model = network.build(network.init(key), key)
     models.load_weights(model, config.weights)
     return Teachers(make_model, name, None, [(Teacher.from_model(model).members[0], Cost())])
-
-
-def network_of(
-    config: models.ModelConfig, data: Dataset, own: MakeModel | None
-) -> tuple[MakeModel, str]:
-    """How to build a network, and what to call it."""
-    if own is not None:
-        return own, "your own"
-    name = config.name if config.width == 1 else f"{config.name} at width {config.width:g}"
-    return functools.partial(models.build, config, data.input_shape, data.num_classes), name
 
 
 def _from_comparison(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from uq_jax.evaluation.bootstrap import Interval
+from uq_jax.evaluation.bootstrap import Interval, sign
 from uq_jax.evaluation.equivalent import deep_ensemble_equivalent
 from uq_jax.evaluation.resamples import bounded
 from uq_jax.metrics.binning import Bins, width_edges
@@ -119,6 +119,10 @@ class Outcome:
     def difference(self, name: str, baseline: str, metric: str, level: Any) -> Interval:
         return bounded(self.estimate(name, metric)[level] - self.estimate(baseline, metric)[level])
 
+    def verdict(self, name: str, baseline: str, metric: str, level: int) -> np.ndarray:
+        """1 where the model's score is higher beyond doubt, -1 where lower, and otherwise 0."""
+        return sign(self.difference(name, baseline, metric, level), rounding=1e-6)
+
     def of_corruption(self, name: str, metric: str, corruption: str) -> Interval:
         """`[S]`, from the clean set on."""
         if metric == "calibrated_nll":
@@ -137,9 +141,3 @@ class Outcome:
         """Of the size of one set, as the mean over the runs and corruptions."""
         sums: Any = self.models[name].severities[metric][level]
         return Bins(sums[0], sums[1], sums[2], width_edges(sums.shape[-1]))
-
-
-def sign(difference: Interval) -> np.ndarray:
-    """1 or -1 where the interval leaves out 0, and 0 where the examples cannot tell."""
-    rounding = 1e-6  # Copies of one model differ by this, and always in the same direction.
-    return np.int32(difference.lower > rounding) - np.int32(difference.upper < -rounding)

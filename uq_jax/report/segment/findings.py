@@ -1,18 +1,17 @@
 """The results of a segmentation study as look-ups, and what they show in words."""
 
-import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from uq_jax.evaluation.bootstrap import sign
 from uq_jax.report.page import Cell
-from uq_jax.report.tables import Bounded
+from uq_jax.report.tables import MISSING, Bounded
 from uq_jax.report.wording import listing, number_cell
 
 ENSEMBLE = "deep_ensemble"
 ECE, NLL = "image_mean_ece", "pooled_nll"
-_MISSING = (math.nan,) * 3
 
 
 class Entry(NamedTuple):
@@ -54,26 +53,25 @@ class Outcome:
             self.entries[ENSEMBLE] = Entry(ENSEMBLE)
 
     def score(self, entry: Entry, split: str, metric: str, of_class: str = "") -> Bounded:
-        return self._scores.get((*entry, split, metric, of_class), _MISSING)
+        return self._scores.get((*entry, split, metric, of_class), MISSING)
 
     def gap(self, entry: Entry, split: str, metric: str, baseline: str = "none") -> Bounded:
         """`entry` less the main model under the calibrator `baseline`."""
-        return self._gaps.get((*entry, split, metric, baseline), _MISSING)
+        return self._gaps.get((*entry, split, metric, baseline), MISSING)
 
     def direction(self, entry: Entry, split: str, metric: str, baseline: str = "none") -> int:
         """1 if it is higher beyond doubt, -1 if lower, and otherwise 0."""
-        _, lower, upper = self.gap(entry, split, metric, baseline)
-        return int(lower > 0) - int(upper < 0)
+        return int(sign(self.gap(entry, split, metric, baseline)))
 
 
-def _by(table: pd.DataFrame, last: str) -> dict[tuple[str, ...], Bounded]:
+def _by(table: pd.DataFrame, last: str) -> dict[tuple[str, ...], Any]:
     columns = ["model", "calibrator", "split", "metric", last, "value", "lower", "upper"]
     return {row[:-3]: row[-3:] for row in map(tuple, table[columns].to_numpy(object))}
 
 
-def cell_of(metric: str, bounded: Bounded, sign: str = "") -> Cell:
+def cell_of(metric: str, bounded: Bounded, plus: str = "") -> Cell:
     """All but NLL and Brier are in percent."""
-    return number_cell("nll" if metric.endswith(("nll", "brier")) else "ece", bounded, sign)
+    return number_cell("nll" if metric.endswith(("nll", "brier")) else "ece", bounded, plus)
 
 
 def headline(outcome: Outcome) -> str:

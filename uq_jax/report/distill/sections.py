@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from uq_jax.report import distill_figures as figures
-from uq_jax.report import distill_findings as findings
-from uq_jax.report.distill_findings import ENSEMBLE, SCRATCH, TEACHER, Outcome
+from uq_jax.report.distill import figures, findings
+from uq_jax.report.distill.findings import ENSEMBLE, SCRATCH, TEACHER, Outcome
 from uq_jax.report.page import Block, Cell, Table, write_page
 from uq_jax.report.tables import Column, Scores, running_cost, score_column, table_of, training_cost
-from uq_jax.report.wording import HEADINGS, dee_cell, number, number_cell
+from uq_jax.report.wording import HEADINGS, dee_cell, number, number_cell, with_verdict
 
 _TABLE_NOTE = (
     "Means over the seeds, on plain test inputs. Small figures are 95% intervals over seeds and "
@@ -33,7 +32,6 @@ _SILHOUETTE_NOTE = (
     "the inputs of the last dense layer. t-SNE distorts distances, so its silhouette depends on "
     "the sample's size and compares only within this run."
 )
-_VERDICTS = {1: "better", 0: "cannot tell", -1: "worse"}
 
 
 def write_report(
@@ -112,8 +110,7 @@ def _gain_table(outcome: Outcome, title: Cell, pairs: Iterable[tuple[str, str, s
     metrics = "accuracy", "cll"
 
     def cell(*pair: str) -> Cell:
-        text, bounds = outcome.gain_cell(*pair)
-        return Cell(f"{text} {_VERDICTS[outcome.verdict(*pair)]}", bounds)
+        return with_verdict(outcome.gain_cell(*pair), outcome.verdict(*pair))
 
     rows = [[Cell(label), *(cell(*pair, metric) for metric in metrics)] for label, *pair in pairs]
     return Table([title, *(HEADINGS[metric] for metric in metrics)], rows)

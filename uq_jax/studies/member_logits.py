@@ -1,6 +1,7 @@
 """From a method to its stored member logits, computing only what the work directory lacks."""
 
 import dataclasses
+import functools
 import itertools
 import shutil
 import time
@@ -43,6 +44,11 @@ def splits_of(data: Dataset) -> dict[str, Split]:
     return {"test": data.test, "validation": data.validation}
 
 
+def save_labels(workdir: Path, data: Dataset) -> None:
+    for name, split in splits_of(data).items():
+        hosts.on_first(functools.partial(predictions.save_labels, workdir, name, split.labels))
+
+
 def predict_and_store(trainer: Trainer, entry: Entry, workdir: Path) -> list[Model]:
     """Returns each variant's predictions on the test set, of just the size that was asked for."""
     pending = workdir / "checkpoints" / entry.method.name / "pending_logits"
@@ -72,11 +78,7 @@ class _Output:
     ) -> None:
         self.name, self.split_name, self.split = name, split_name, split
         self._entry, self._workdir, self._pending = entry, workdir, pending
-        try:
-            self._stored = predictions.load_model(workdir, split_name, name)
-        except (FileNotFoundError, ValueError, EOFError):
-            # Missing or cut off. Either way the checkpoints give it back.
-            self._stored = Model(name, [])
+        self._stored = predictions.load_if_whole(workdir, split_name, name)
 
     def is_finished(self) -> bool:
         last = self._entry.num_members - 1

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from uq_jax.metrics.binning import Bins
-from uq_jax.plots.style import COLOURS, GUIDE, as_text, labelled_axes, series_style
+from uq_jax.plots.style import GUIDE, as_text, labelled_axes, series_style
+from uq_jax.report.drawings import draw_changes, draw_intervals
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, panels
-from uq_jax.report.segment_findings import ECE, NLL, Entry, Outcome
+from uq_jax.report.segment.findings import ECE, NLL, Entry, Outcome
 
 FACTORS = {
     "capacity": "Network",
@@ -30,15 +31,9 @@ def changes(outcome: Outcome) -> Figure:
     figure, axes = panels(len(outcome.splits), len(_CHANGES), size, sharey=True)
     for row, split in zip(axes, outcome.splits, strict=True):
         for ax, (metric, (label, unit)) in zip(row, _CHANGES.items(), strict=True):
-            labelled_axes(ax, label, "").axvline(0, **GUIDE)
-            ax.locator_params("x", nbins=5)
             gaps = unit * np.array([outcome.gap(one, split, metric) for one in entries.values()])
-            value, lower, upper = np.ma.masked_invalid(gaps).T
-            ax.hlines(range(len(entries)), lower, upper, color=COLOURS[0])
-            ax.plot(value, range(len(entries)), "o", color=COLOURS[0], markersize=4)
+            draw_changes(ax, label, list(entries), gaps)
         row[0].set_ylabel(as_text(split), fontweight="bold")
-    axes[0, 0].set_yticks(range(len(entries)), list(entries))
-    axes[0, 0].set_ylim(len(entries) - 0.5, -0.5)
     caption = (
         "Each calibrator less the uncalibrated network, with its paired 95% interval over images. "
         "Left of the dotted line is better."
@@ -56,9 +51,7 @@ def sweeps(outcome: Outcome) -> Figure:
             labelled_axes(ax, FACTORS[factor], label).label_outer()
             for split, style in styles.items():
                 bounded = [outcome.score(Entry(name), split, metric) for name in models.values()]
-                value, lower, upper = 100 * np.array(bounded).T
-                ax.plot(places, value, markersize=4, **style)
-                ax.vlines(places, lower, upper, color=style["color"], alpha=0.4)
+                draw_intervals(ax, places, 100 * np.array(bounded).T, **style)
         column[-1].set_xticks(places, [name.removeprefix("segformer_") for name in models])
     add_legend(figure, styles)
     caption = (

@@ -10,7 +10,7 @@ import numpy as np
 
 from uq_jax.distillation import Teaching
 from uq_jax.errors import InputError
-from uq_jax.report.distill_findings import ENSEMBLE, SCRATCH, TEACHER
+from uq_jax.report.distill.findings import ENSEMBLE, SCRATCH, TEACHER
 from uq_jax.training import Recipe
 
 WAYS = (

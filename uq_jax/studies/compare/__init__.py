@@ -1,0 +1,5 @@
+"""The main study: train ensembles by several methods, score every size and write the report."""
+
+from uq_jax.studies.compare.study import Config, run
+
+__all__ = ["Config", "run"]
