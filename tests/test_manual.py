@@ -1,8 +1,6 @@
-import json
 import re
 
 import pytest
-from matplotlib import pyplot
 
 from tests.manual import ROOT, code_blocks
 
@@ -14,20 +12,6 @@ PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob(
 def test_a_pages_code_runs_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(code_blocks(page)), {"__name__": __name__})
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("notebook", sorted(ROOT.glob("colabs/*.ipynb")), ids=lambda x: x.name)
-def test_a_notebook_runs_after_its_set_up_and_draws(notebook, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    pyplot.close("all")
-    cells = json.loads(notebook.read_text())["cells"]
-    set_up, *code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
-
-    exec("\n".join(code), {"__name__": __name__})
-
-    assert "%pip install" in set_up
-    assert pyplot.get_fignums() and all(ax.has_data() for ax in pyplot.gcf().axes)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -24,6 +24,8 @@ from .evaluation.splits import make_orders as make_orders
 from .evaluation.splits import make_splits as make_splits
 from .io.calibrators import load_calibrator as load_calibrator
 from .io.calibrators import save_calibrator as save_calibrator
+from .io.results import load_results as load_results
 from .methods import train_ensemble as train_ensemble
 from .metrics.probabilities import ensemble_logits as ensemble_logits
 from .metrics.probabilities import from_probs as from_probs
+from .report.frames import as_table as as_table

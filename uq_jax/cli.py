@@ -4,12 +4,13 @@ import dataclasses
 import importlib
 import inspect
 import sys
-import typing
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from absl import flags
 
+from uq_jax.config_flags import define_fields
 from uq_jax.errors import InputError
 
 USAGE = """\
@@ -50,12 +51,7 @@ _RUN_FLAGS = {
     "chain": (flags.DEFINE_multi_string, [], "A saved ensemble whose members keep their order."),
 }
 
-_PARSERS = {
-    bool: flags.BooleanParser(),
-    int: flags.IntegerParser(),
-    float: flags.FloatParser(),
-    str: flags.ArgumentParser(),
-}
+_ABSL_ON_REPEATING = ";\n    repeat this option to specify a list of values"
 
 # Runs a study once its flags are parsed, given the arguments that follow no flag.
 Job = Callable[[list[str]], None]
@@ -97,10 +93,7 @@ def _run_command(command: str, arguments: list[str], defaults: Any) -> None:
         choices = ", ".join([*_TRAINING_STUDIES, *_FILE_STUDIES])
         raise InputError(f"{command!r} is no command. Choose from {choices}.")
     if {"--help", "-h"} & set(arguments):
-        lines = (
-            f"  --{name}{_shown_default(values[name])}  {values[name].help}" for name in values
-        )
-        print(f"The flags of uq-jax {command}:", *map(str.rstrip, lines), sep="\n")
+        print(f"The flags of uq-jax {command}:", *(_help(values[n]) for n in values), sep="\n")
         return
     positional = values([command, *arguments])[1:]
     if positional and command != "report":
@@ -117,14 +110,17 @@ def _run_command(command: str, arguments: list[str], defaults: Any) -> None:
     job(positional)
 
 
-def _shown_default(flag: flags.Flag) -> str:
-    return "" if flag.default in (None, [], "") else f"={flag.default_as_str}".replace("'", "")
+def _help(flag: flags.Flag) -> str:
+    default = "" if flag.default in (None, [], (), "") else f"={flag.default_as_str}"
+    text = flag.help.replace(_ABSL_ON_REPEATING, " Repeatable.")
+    lines = textwrap.wrap(" ".join(text.split()), 94)
+    return "\n      ".join([f"  --{flag.name}{default}".replace("'", ""), *lines])
 
 
 def _training_study(command: str, defaults: Any, values: flags.FlagValues) -> Job:
     study = importlib.import_module(f"uq_jax.studies.{command}")
     config = defaults or study.Config()
-    fields = dict(_define_fields(config, "config", values))
+    fields = dict(define_fields(config, "config", values))
     options = [name for name in inspect.signature(study.run).parameters if name in _RUN_FLAGS]
     for name in options:
         define, default, text = _RUN_FLAGS[name]
@@ -141,53 +137,9 @@ def _training_study(command: str, defaults: Any, values: flags.FlagValues) -> Jo
     return job
 
 
-def _define_fields(
-    section: Any, prefix: str, values: flags.FlagValues
-) -> Iterator[tuple[str, Any]]:
-    """A flag for each field of nested dataclasses. Yields its name, and the one that holds it."""
-    hints = typing.get_type_hints(type(section))
-    for field in dataclasses.fields(section):
-        name, value = f"{prefix}.{field.name}", getattr(section, field.name)
-        if dataclasses.is_dataclass(value):
-            yield from _define_fields(value, name, values)
-        elif (parser := _parser_for(hints[field.name])) is not None:
-            if isinstance(parser, flags.BooleanParser):
-                flags.DEFINE_bool(name, value, " ", flag_values=values)
-            else:
-                flags.DEFINE(parser, name, value, " ", values, _Serializer())
-            yield name, section
-
-
-def _parser_for(hint: Any) -> flags.ArgumentParser | None:
-    if typing.get_origin(hint) is tuple:
-        item = _parser_for(typing.get_args(hint)[0])
-        return item and _TupleParser(item)
-    if options := typing.get_args(hint):  # A union: the first kind that text can be.
-        return next(filter(None, map(_parser_for, options)), None)
-    return _PARSERS.get(hint)
-
-
-class _TupleParser(flags.ArgumentParser):
-    """Takes `a,b`, and Python's `('a', 'b')`."""
-
-    def __init__(self, item: flags.ArgumentParser) -> None:
-        self.item = item
-
-    def parse(self, argument: Any) -> tuple[Any, ...]:
-        if not isinstance(argument, str):
-            return tuple(argument)
-        items = (item.strip(" '\"") for item in argument.strip("()[]").split(","))
-        return tuple(self.item.parse(item) for item in items if item)
-
-
-class _Serializer(flags.ArgumentSerializer):
-    def serialize(self, value: Any) -> str:
-        return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-
-
 def _evaluate(values: flags.FlagValues) -> Job:
     for name, text in _DATA_FLAGS.items():
-        flags.DEFINE_multi_string(name, [], f"{text} Repeat it for each model.", flag_values=values)
+        flags.DEFINE_multi_string(name, [], text, flag_values=values)
     _define_labels(values)
     flags.DEFINE_multi_string(
         "chain", [], "A model whose members keep their order.", flag_values=values

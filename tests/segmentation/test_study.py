@@ -20,7 +20,7 @@ from tests.models import numpy_networks
 from tests.segmentation import folders
 from uq_jax import cli
 from uq_jax.data.scene_folders import inspect_folder, label_scenes
-from uq_jax.io.results import read_results
+from uq_jax.io.results import load_results
 from uq_jax.segmentation.saved import SavedConfig, open_saved
 from uq_jax.studies import segment
 from uq_jax.studies.segment import scores, study
@@ -58,9 +58,9 @@ def no_page(monkeypatch):
 
 
 def values(workdir):
-    results = read_results(workdir)
+    results = load_results(workdir)
     keys = ["model", "calibrator", "split", "metric"]
-    return results[results["class"] == ""].set_index(keys).sort_index()["value"]
+    return results[results["class"].isna()].set_index(keys).sort_index()["value"]
 
 
 def pixels(split, logits_of=folders.logits):

@@ -13,7 +13,7 @@ from tests.evaluation.test_real_predictions import tolerance
 from tests.manual import code_blocks
 from uq_jax import cli
 from uq_jax.evaluation.selection import FITTERS
-from uq_jax.io.results import read_results
+from uq_jax.io.results import load_results
 
 # One shape throughout, so that the fits are compiled once.
 MEMBERS, ALL_LABELS = reference.problem(members=2, examples=1000, classes=3, scale=2)
@@ -27,7 +27,7 @@ def calibrate(flags, workdir="run"):
 
 
 def values(workdir, metric, split="test"):
-    rows = read_results(workdir).query("metric == @metric and split == @split")
+    rows = load_results(workdir).query("metric == @metric and split == @split")
     return rows.set_index("calibrator")["value"]
 
 

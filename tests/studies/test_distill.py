@@ -12,7 +12,7 @@ from experiments import distill_cifar100, distill_fashion_mnist
 from tests.training import toy
 from uq_jax import cli
 from uq_jax.distillation import Teaching
-from uq_jax.io.results import read_results
+from uq_jax.io.results import load_results
 from uq_jax.studies import compare, distill, scoring
 from uq_jax.studies.distill.arms import make_arms
 from uq_jax.training import Recipe, loop
@@ -66,7 +66,7 @@ def no_page(monkeypatch):
 
 
 def test_the_tables_follow_from_the_stored_predictions(study):
-    values = read_results(study).set_index(["model", "split", "metric"])["value"]
+    values = load_results(study).set_index(["model", "split", "metric"])["value"]
     gains = pd.read_csv(study / "differences.csv").set_index(["model", "baseline", "metric"])
     labels = stored(study, "test", "labels")
     right = {
@@ -90,7 +90,7 @@ def test_the_tables_follow_from_the_stored_predictions(study):
 
 
 def test_what_reads_the_label_is_never_a_test_score(study):
-    results = read_results(study)
+    results = load_results(study)
     targets = results[results["model"].str.startswith("targets")]
     accuracy = targets[targets["metric"] == "target_accuracy"].set_index("model")["value"]
 
@@ -115,7 +115,7 @@ def test_gamma_is_chosen_on_validation_alone(study, tmp_path, no_training, no_pa
 
     run(tiny(arms=("oracle",)), tmp_path)
 
-    chosen = read_results(tmp_path).query(
+    chosen = load_results(tmp_path).query(
         "metric == 'chosen' and family == 'oracle' and value == 1"
     )
     assert chosen["model"].tolist() == [best]

@@ -13,7 +13,7 @@ from tests import reference
 from tests.evaluation.test_real_predictions import tolerance
 from uq_jax import cli
 from uq_jax.io import predictions
-from uq_jax.io.results import read_results
+from uq_jax.io.results import load_results
 from uq_jax.io.workdir import open_workdir
 from uq_jax.studies import scoring
 
@@ -34,7 +34,7 @@ def evaluate(workdir, *flags):
 
 
 def curves(workdir):
-    results = read_results(workdir)
+    results = load_results(workdir)
     return {key: rows["value"].to_numpy() for key, rows in results.groupby(["model", "metric"])}
 
 
@@ -82,7 +82,7 @@ def test_the_table_holds_the_float64_scores(run):
 
 
 def test_an_interval_has_the_width_of_the_standard_error(run):
-    rows = read_results(run).set_index(["model", "metric", "size"])
+    rows = load_results(run).set_index(["model", "metric", "size"])
     value, lower, upper = rows.loc[("deep", "accuracy", 3), ["value", "lower", "upper"]]
 
     assert (upper - lower) / 2 == pytest.approx(1.96 * np.sqrt(value * (1 - value) / 400), rel=0.15)
@@ -103,7 +103,7 @@ def test_names_stay_text(run):
     for table in ("results.csv", "differences.csv", "class_reliability.csv"):
         cells = pd.read_csv(run / table).select_dtypes(exclude="number").to_numpy()
         assert f"'{FORMULA}" in cells and FORMULA not in cells
-    assert set(read_results(run)["model"]) == {"deep", MARKUP, FORMULA}
+    assert set(load_results(run)["model"]) == {"deep", MARKUP, FORMULA}
 
 
 def test_class_reliability_counts_what_was_said_and_what_was(run):

@@ -1,12 +1,11 @@
 """Post-hoc calibrators: `fit_x(logits, labels)` gives a pytree that maps logits to logits."""
 
+from uq_jax.calibrators import local, selective  # noqa: F401  So that their kinds can be loaded.
 from uq_jax.calibrators.affine import fit_dirichlet, fit_vector
 from uq_jax.calibrators.base import Calibrator
-from uq_jax.calibrators.local import fit_local_temperature
 from uq_jax.calibrators.meta import fit_meta_cal
 from uq_jax.calibrators.mixture import fit_ensemble_temperature
 from uq_jax.calibrators.one_vs_rest import fit_histogram, fit_isotonic
-from uq_jax.calibrators.selective import fit_selective
 from uq_jax.calibrators.temperature import fit_temperature
 
 __all__ = [
@@ -15,9 +14,7 @@ __all__ = [
     "fit_ensemble_temperature",
     "fit_histogram",
     "fit_isotonic",
-    "fit_local_temperature",
     "fit_meta_cal",
-    "fit_selective",
     "fit_temperature",
     "fit_vector",
 ]

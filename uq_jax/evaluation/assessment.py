@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from concurrent import futures
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jax import Array
 
 from uq_jax.evaluation.bootstrap import resampled_means
 from uq_jax.evaluation.catalogue import DEFAULT_METRICS, OF_MEMBERS, Request
-from uq_jax.evaluation.diagnostics import diagrams, final_scores, sweeps
+from uq_jax.evaluation.diagnostics import diagrams, final_scores, run_once, sweeps
 from uq_jax.evaluation.growth import Scores, Task, empty_ensemble, grow
 
 # The probability at which the command line scores a label that the model ruled out.
@@ -22,7 +23,7 @@ _METRICS = (*DEFAULT_METRICS, "converged", "zero_probability", "predictive_entro
 _RESAMPLED = ("accuracy", "nll", "brier", "cll", "calibrated_brier")
 
 _grow = jax.jit(grow, static_argnames="request", donate_argnames="ensemble")
-_resampled_means = jax.jit(functools.partial(resampled_means, num_resamples=RESAMPLES, key=None))
+_resampled_means = run_once(functools.partial(resampled_means, num_resamples=RESAMPLES, key=None))
 
 
 class Assessment(NamedTuple):
@@ -57,11 +58,13 @@ def assess(
     """Scores `runs`, each of whose `[i]` gives member i's logits, in each of `orders` `[O, M]`."""
     request = Request(_METRICS, _RESAMPLED, num_bins, FLOOR)
     total, finals, last_clls, drawn = None, [], [], {}
+    compiled = _compile_ahead(runs[0].shape, task, request)
     for members in runs:
-        for index, order in enumerate(orders):
+        for index, order in enumerate(orders, 1):
             scores, full_size = _grow_in_order(members, order, task, request, on_member)
             total = scores if total is None else jax.tree.map(np.add, total, scores)
-            if index == 0:  # The full ensemble is the same in every order.
+            if index == len(orders):  # The full ensemble is the same in every order.
+                futures.wait(compiled)
                 overall, ranked = jax.device_get(final_scores(*full_size, num_bins))
                 finals.append((overall, ranked, jax.device_get(sweeps(*full_size[:2], num_bins))))
                 last_clls.append(scores.overall["cll"][-1])
@@ -70,11 +73,27 @@ def assess(
 
     curve, by_example = jax.tree.map(lambda sums: sums / (len(runs) * len(orders)), total)
     final, ranked, swept = jax.tree.map(lambda *values: np.mean(values, axis=0), *finals)
-    final["tace"] = swept.pop("tace")
+    final |= {name: swept.pop(name) for name in ("ace", "tace")}
     if len(runs) > 1:
         final["cll_sd_over_repeats"] = np.std(last_clls, ddof=1)
     by_example |= {name: values[None] for name, values in ranked.items()}
     return Assessment(curve, final, _bootstrap(by_example, task.where), drawn | swept)
+
+
+def _compile_ahead(shape: tuple[int, ...], task: Task, request: Request) -> list[futures.Future]:
+    """Compiling takes longer than scoring does, so it starts on other threads at once."""
+    logits, bins = jax.ShapeDtypeStruct(shape[1:], jnp.float32), request.num_bins
+    empty = jax.eval_shape(lambda: empty_ensemble(logits.shape, request))
+
+    def with_held_out(function: Any) -> None:
+        held_out = _grow.eval_shape(empty, logits, task, request)[2]
+        function.lower(logits, task, held_out, bins).compile()
+
+    threads = futures.ThreadPoolExecutor(1)
+    jobs = [threads.submit(with_held_out, function) for function in (final_scores, diagrams)]
+    jobs.append(threads.submit(lambda: sweeps.lower(logits, task, bins).compile()))
+    threads.shutdown(wait=False)
+    return jobs
 
 
 def _grow_in_order(

@@ -12,7 +12,7 @@ from uq_jax import calibrators
 from uq_jax.calibrators.base import Calibrator, Identity
 from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.bootstrap import interval
-from uq_jax.evaluation.diagnostics import ece_noise
+from uq_jax.evaluation.diagnostics import ece_draws, spread_and_floor
 from uq_jax.metrics.binning import bin_sums, expected_error
 from uq_jax.metrics.outcomes import as_outcomes, floored, predict
 
@@ -47,7 +47,8 @@ def judge(calibrated: Array, raw: Array, labels: Array, num_bins: int) -> Groups
     """Scores `by_example`, `overall` scores with any bounds, and the `bins` of a diagram."""
     outcomes, where = as_outcomes(calibrated, labels, None)
     bins = bin_sums(outcomes.confidence, outcomes.correct, where, num_bins, "width")
-    spread, floor = ece_noise(jax.tree.map(lambda values: values[None], outcomes), where, num_bins)
+    draws = ece_draws(jax.tree.map(lambda values: values[None], outcomes), where, num_bins)
+    spread, floor = spread_and_floor(draws[..., 0])
     by_example = {
         "accuracy": outcomes.correct,
         "nll": -floored(outcomes.log_likelihood, FLOOR),

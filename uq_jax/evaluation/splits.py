@@ -35,6 +35,7 @@ def make_orders(key: Array, num_members: int, repeats: int = 20) -> Array:
     return permutations[group, (jnp.arange(num_members) + shift) % num_members]
 
 
+@functools.partial(jax.jit, static_argnames="repeats")
 def default_splits(where: Array, repeats: int = DEFAULT_REPEATS) -> Array:
     """Fixed random halves of the kept examples: a coin parts each pair of neighbours.
 

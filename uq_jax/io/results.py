@@ -1,5 +1,6 @@
 """The results table, which every study writes: one row for each number."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from uq_jax.io.atomic import atomic_path
 COLUMNS = ("model", "size", "split", "calibrator", "metric", "value", "lower", "upper", "interval")
 _DEFAULTS = {"split": "test", "calibrator": "none"}
 _NUMBERS = ("size", "value", "lower", "upper")
+# Users choose these, and one may look like a number.
+_NAMES = ("model", "split", "family", "corruption", "class", "run")
 
 BOOTSTRAP = "95% paired bootstrap over examples"
 SPREAD = "95% of bootstrap resamples; not a confidence interval"
@@ -49,11 +52,12 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
         table.to_csv(partial, index=False, float_format="%.8g")
 
 
-def read_results(workdir: Path) -> pd.DataFrame:
-    path = workdir / "results.csv"
+def load_results(workdir: str | os.PathLike[str]) -> pd.DataFrame:
+    """A study's `results.csv`: a row for each number. `as_table` lays a selection of them out."""
+    path = Path(workdir).expanduser() / "results.csv"
     try:
-        empty = {name: [""] for name in _NUMBERS}
-        table = pd.read_csv(path, dtype={"model": str}, keep_default_na=False, na_values=empty)
+        names = dict.fromkeys(_NAMES, str)
+        table = pd.read_csv(path, dtype=names, keep_default_na=False, na_values="")
         table = table.astype(dict.fromkeys(_NUMBERS, float) | {"size": int})
     except (OSError, ValueError, KeyError):
         raise InputError(f"{path} is missing or damaged. Run its study to the end first.") from None

@@ -32,8 +32,22 @@ def rank_quickly(score: Array, flag: Array, where: Array) -> Ranking:
 
     The flag takes that bit's place, because one array sorts several times faster than two.
     """
-    packed = lax.sort(sort_keys(score, where) & ~1 | (flag & where), is_stable=False)
+    packed = _sort(sort_keys(score, where) & ~1 | (flag & where))
     return group_ties(packed >> 1, packed & 1, where)
+
+
+@jax.custom_batching.custom_vmap
+def _sort(keys: Array) -> Array:
+    return lax.sort(keys, is_stable=False)
+
+
+@_sort.def_vmap
+def _sort_rows(size: int, _: object, keys: Array) -> tuple[Array, bool]:
+    """A CPU gives one sort one thread, however many rows it has, but runs several at once."""
+    parts = (
+        jnp.array_split(keys, min(max(size, 1), 8)) if jax.default_backend() == "cpu" else [keys]
+    )
+    return jnp.concatenate([lax.sort(part, is_stable=False) for part in parts]), True
 
 
 def sort_keys(score: Array, where: Array) -> Array:

@@ -15,6 +15,8 @@ from uq_jax.io.workdir import open_workdir
 from uq_jax.studies import scoring
 from uq_jax.studies.user_inputs import Inputs, chance_warnings, read_test, read_validation
 
+__all__ = ["Config", "run"]
+
 
 @dataclasses.dataclass
 class Config:

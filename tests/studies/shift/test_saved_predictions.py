@@ -13,7 +13,7 @@ import uq_jax as uq
 from tests import reference
 from uq_jax import cli
 from uq_jax.data.arrays import hold_out
-from uq_jax.io.results import read_results
+from uq_jax.io.results import load_results
 from uq_jax.studies.shift import assessment, publish
 
 SIZES = {"net_small": 1, "net_large": 1, "deep": 3, "cheap": 2}
@@ -63,7 +63,7 @@ def study(saved, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(study):
-    return read_results(study).astype({"severity": str})
+    return load_results(study)
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def no_page(monkeypatch):
 
 
 def rows(results, model, metric, corruption, severity):
-    wanted = [model, metric, corruption, str(severity)]
+    wanted = [model, metric, corruption, severity]
     return results[(results[["model", "metric", "corruption", "severity"]] == wanted).all(axis=1)]
 
 
@@ -200,7 +200,7 @@ def test_selective_costs_are_means_over_the_corruptions(results):
 
         want = [
             np.mean([reference.selective_cost(each, LABELS[SCORED], ratio) for each in sets])
-            for ratio in got.cost_ratio.astype(float)
+            for ratio in got.cost_ratio
         ]
         np.testing.assert_allclose(got.value, want, rtol=1e-5)
 
@@ -215,7 +215,7 @@ def test_no_corrupted_copy_of_a_fitted_example_is_scored(saved, results, tmp_pat
     shift(tmp_path, tmp_path / "run", models=["net_small"])
 
     before = results.query("model == 'net_small' and metric != 'dee'")
-    np.testing.assert_array_equal(read_results(tmp_path / "run").value, before.value)
+    np.testing.assert_array_equal(load_results(tmp_path / "run").value, before.value)
     assert set(LABELS[FITTED]) == {0, 1, 2}  # Although the examples are sorted by class.
 
 

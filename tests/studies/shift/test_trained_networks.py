@@ -15,7 +15,7 @@ from tests import reference
 from tests.models import numpy_networks, test_pretrained
 from tests.training import toy
 from uq_jax.data.arrays import hold_out
-from uq_jax.io.results import read_results
+from uq_jax.io.results import load_results
 from uq_jax.studies import compare, scoring, shift
 from uq_jax.studies.shift import prediction, publish, study
 from uq_jax.studies.shift.images import Images
@@ -184,7 +184,7 @@ def test_a_comparisons_ensembles_are_only_read(tmp_path, monkeypatch):
     for name in ("deep_ensemble", "snapshots"):
         want = stored(tmp_path / "compare", "test", name)[:, SCORED]
         np.testing.assert_allclose(stored(tmp_path / "run", "test", name), want, atol=1e-5)
-    dees = read_results(tmp_path / "run").query("metric == 'dee' and size == 3")
+    dees = load_results(tmp_path / "run").query("metric == 'dee' and size == 3")
     assert set(dees.model) == set(methods) and len(dees) == 3 * 3
     assert "Ensembles under shift" in (tmp_path / "run/report.html").read_text()
 
@@ -219,7 +219,7 @@ def test_a_tiny_variant_of_imagenet_scores_a_plain_forward_pass(tmp_path, no_pag
     shift.run(config, tmp_path / "run")
 
     scored = hold_out(40, 0.2)[0]
-    nll = read_results(tmp_path / "run").query("metric == 'nll' and corruption != 'mean'").value
+    nll = load_results(tmp_path / "run").query("metric == 'nll' and corruption != 'mean'").value
     want = [reference.nll(logits[scored], labels[scored]) for logits in (clean, *[foggy] * 5)]
     np.testing.assert_allclose(nll, want, atol=1e-4)
 
@@ -236,7 +236,7 @@ def test_a_tiny_variant_of_cifar100_draws_its_sweep(tmp_path):
 
     shift.run(config, tmp_path / "run")
 
-    assert set(read_results(tmp_path / "run").model) == {"resnet8@0.125", "resnet8@0.125_no_bn"}
+    assert set(load_results(tmp_path / "run").model) == {"resnet8@0.125", "resnet8@0.125_no_bn"}
     assert (tmp_path / "run/figures/sweeps.png").exists()
 
 

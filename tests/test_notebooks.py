@@ -1,0 +1,42 @@
+import nbclient
+import nbformat
+import pytest
+
+from tests.manual import ROOT
+
+# Each follows the notebook's cell of parameters.
+SMALLER = {
+    "calibration": "",
+    "distillation": "EPOCHS, SEEDS, GAMMAS, TSNE_EXAMPLES = 1, 2, (0.1,), 50",
+    "ensembles": "MEMBERS, EPOCHS = 2, 2",
+    "pitfalls": "EPOCHS = {'short': 1, 'long': 2}",
+    "segmentation": "SCENES, EPOCHS, CALIBRATORS = (16, 4, 4), 2, ('temperature', 'selective')",
+    "shift": "NETWORKS, CORRUPTIONS, SEVERITIES, EPOCHS = NETWORKS[1:], ('fog',), (5,), 1",
+}
+NOTEBOOKS = sorted(ROOT.glob("colabs/*.ipynb"))
+
+
+def tagged(notebook, tag):
+    return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
+
+
+def test_all_notebooks_have_one_set_up_and_no_stored_output():
+    notebooks = [nbformat.read(path, as_version=4) for path in NOTEBOOKS]
+
+    assert [path.stem for path in NOTEBOOKS] == list(SMALLER)
+    assert len({tagged(notebook, "setup")[0].source for notebook in notebooks}) == 1
+    assert not any(cell.get("outputs") for notebook in notebooks for cell in notebook.cells)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_shows_pictures_and_tables(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    for cell in tagged(notebook, "parameters"):
+        cell.source += f"\n{SMALLER[path.stem]}"
+
+    # The set-up cell installs the package, which needs the network.
+    nbclient.execute(notebook, cwd=tmp_path, skip_cells_with_tag="setup", timeout=600)
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert {"image/png", "text/html"} <= {kind for each in outputs for kind in each.get("data", ())}
