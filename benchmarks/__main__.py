@@ -17,7 +17,7 @@ PARTS = {
     "scaling": curve.scaling,
     "temperature": single_scores.temperature_beside_probmetrics,
     "ece": single_scores.ece_beside_torchmetrics,
-    "agreement": agreement.with_netcal,
+    "agreement": agreement.with_peers,
 }
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _LAST = jnp.iinfo(jnp.int32).max
+_MAX_SORTS = 8
 
 
 class Ranking(NamedTuple):
@@ -44,9 +45,8 @@ def _sort(keys: Array) -> Array:
 @_sort.def_vmap
 def _sort_rows(size: int, _: object, keys: Array) -> tuple[Array, bool]:
     """A CPU gives one sort one thread, however many rows it has, but runs several at once."""
-    parts = (
-        jnp.array_split(keys, min(max(size, 1), 8)) if jax.default_backend() == "cpu" else [keys]
-    )
+    count = min(max(size, 1), _MAX_SORTS) if jax.default_backend() == "cpu" else 1
+    parts = jnp.array_split(keys, count)
     return jnp.concatenate([lax.sort(part, is_stable=False) for part in parts]), True
 
 
