@@ -3,7 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test test-slow lint
+LOWEST := $(VENV)-lowest
+
+.PHONY: demo test test-slow test-lowest lint reference
 
 demo: $(READY)
 	$(BIN)/uq-jax compare --workdir=runs/demo
@@ -12,7 +14,14 @@ test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 --dist loadfile -m slow --ignore tests/test_notebooks.py
+
+# The notebooks between them train, score and report with every dependency.
+test-lowest: $(LOWEST)/.ready
+	$(LOWEST)/bin/pytest -n 2 -m "" tests/test_notebooks.py tests/io tests/report
+
+reference: $(READY)
+	$(BIN)/python -m scripts.build_reference build/reference
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -20,8 +29,15 @@ lint: $(READY)
 	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 
-$(READY): requirements.txt pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -r requirements.txt
-	$(BIN)/pip install --quiet --no-deps --editable .
+define install
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	$(@D)/bin/pip install --quiet --no-deps --editable .
 	touch $@
+endef
+
+$(READY): requirements.txt pyproject.toml
+	$(install)
+
+$(LOWEST)/.ready: requirements-lowest.txt pyproject.toml
+	$(install)

@@ -1,6 +1,10 @@
 import re
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from tests.manual import ROOT, code_blocks
 
@@ -23,3 +27,13 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
             assert anchor in anchors, f"{file}#{anchor}"
+
+
+def test_the_lowest_requirements_are_the_lowest_that_the_package_allows():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = (ROOT / "requirements-lowest.txt").read_text().splitlines()
+    pinned = dict(line.split("==") for line in lines if not line.startswith("#"))
+
+    for requirement in map(Requirement, project["dependencies"]):
+        (floor,) = (each.version for each in requirement.specifier if each.operator == ">=")
+        assert Version(pinned[canonicalize_name(requirement.name)]) == Version(floor)

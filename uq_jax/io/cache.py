@@ -33,7 +33,7 @@ def cached(workdir: Path, name: str, compute: Callable[[], Groups]) -> Groups:
         named = compute().items()
         arrays = {f"{group}/{key}": np.asarray(x) for group, xs in named for key, x in xs.items()}
         with atomic_path(path) as partial:
-            np.savez_compressed(partial, allow_pickle=False, **arrays)
+            np.savez_compressed(partial, **arrays)
     groups: Groups = {}
     for key, array in arrays.items():
         group, key = key.split("/")
