@@ -1,4 +1,6 @@
-"""The one exception for a user's mistake."""
+"""The error for a user's mistake, and the checks that every kind of setting shares."""
+
+import math
 
 
 class InputError(ValueError):
@@ -6,3 +8,17 @@ class InputError(ValueError):
 
     The command line prints it as one line, with no traceback.
     """
+
+
+def require_counts(prefix: str = "", **counts: int) -> None:
+    """Refuses, by name, any value that is not a whole number from 1."""
+    for name, count in counts.items():
+        if not hasattr(count, "__index__") or count < 1:
+            raise InputError(f"{prefix}{name}={count} cannot be used. Give a whole number from 1.")
+
+
+def require_from_zero(prefix: str, **values: float) -> None:
+    """Refuses, by name, any value that is negative or not finite."""
+    for name, value in values.items():
+        if not 0 <= value < math.inf:
+            raise InputError(f"{prefix}{name}={value} cannot be used. Give a number from 0.")

@@ -24,7 +24,7 @@ from uq_jax.io.atomic import atomic_path
 _ORDER_FEATURES = ("id", "file_name", "image/filename")
 
 
-def read_tfds(name: str, data_dir: Path, side: Sizing, wanted: Wanted = list) -> Source:
+def read_tfds(name: str, data_dir: Path, side: Sizing, wanted: Wanted) -> Source:
     """Reads a data set by its TFDS name, after preparing it in `data_dir` if need be."""
     builder = find_builder(name, data_dir)
     image_key, label_key = _image_and_label(name, builder.info)

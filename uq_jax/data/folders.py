@@ -9,12 +9,10 @@ from uq_jax.data.splits import Source, Wanted
 from uq_jax.data.streaming import Sizing, stream
 from uq_jax.errors import InputError
 
-_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
-def read_folder(
-    root: Path, side: Sizing, wanted: Wanted = list, has_splits: bool = False
-) -> Source:
+def read_folder(root: Path, side: Sizing, wanted: Wanted, has_splits: bool) -> Source:
     """Reads `root/SPLIT/CLASS/*` if there is a `root/train` or `has_splits`, or `root/CLASS/*`."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Correct the path in data.name.")
@@ -64,6 +62,6 @@ def image_files(folder: Path) -> Iterator[Path]:
     return (
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in _SUFFIXES
+        if path.suffix.lower() in IMAGE_SUFFIXES
         and not any(part[0] == "." for part in path.relative_to(folder).parts)
     )

@@ -8,8 +8,6 @@ from PIL import Image
 
 from uq_jax.errors import InputError
 
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-
 
 def subfolders(folder: Path) -> dict[str, Path]:
     """By their names in lower case."""

@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from uq_jax.data import scene_files as files
+from uq_jax.data.folders import IMAGE_SUFFIXES
 from uq_jax.data.scenes import VOID, Scene, SceneConfig, Scenes, SceneSet
 from uq_jax.data.streaming import decode
 from uq_jax.errors import InputError
@@ -66,7 +67,7 @@ def _split_folders(root: Path, needed: Sequence[str]) -> dict[str, Path]:
         name: path
         for name, path in files.subfolders(root).items()
         # A work directory, or a folder of logits or notes, may lie among the splits.
-        if not (path / "config.json").exists() and files.files_by_name(path, files.IMAGE_SUFFIXES)
+        if not (path / "config.json").exists() and files.files_by_name(path, IMAGE_SUFFIXES)
     }
     if missing := [name for name in needed if name not in folders]:
         raise InputError(
@@ -81,9 +82,9 @@ def _find_pairs(folder: Path, with_images: bool) -> dict[str, tuple[Path | None,
     for part in ("masks", "images")[: 1 + with_images]:
         if part not in parts:
             raise InputError(f"{folder} has no folder {part}. Add it, or move {folder.name} away.")
-    masks, images = files.files_by_name(parts["masks"], files.IMAGE_SUFFIXES), {}
+    masks, images = files.files_by_name(parts["masks"], IMAGE_SUFFIXES), {}
     if with_images:
-        images = files.files_by_name(parts["images"], files.IMAGE_SUFFIXES)
+        images = files.files_by_name(parts["images"], IMAGE_SUFFIXES)
         files.check_partners(masks, images, (parts["masks"], parts["images"]))
     return {name: (images.get(name), mask) for name, mask in masks.items()}
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from uq_jax.calibrators.pixels import VOID
 from uq_jax.data.transforms import Standardise
 from uq_jax.errors import InputError
 
-VOID = 255
 # ImageNet's statistics, which pretrained encoders expect. To other networks any are as good.
 STANDARDISE = Standardise((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.errors import InputError
@@ -65,10 +65,7 @@ def decode(file: Path | IO[bytes], name: str, channels: int, side: Sizing) -> np
     if callable(side):
         return side(image)
     if side is not None:
-        shorter = min(image.size)
-        left, top = ((length - shorter) / 2 for length in image.size)
-        box = (left, top, left + shorter, top + shorter)
-        image = image.resize((side, side), Image.Resampling.BILINEAR, box)
+        image = ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)
     return np.asarray(image).reshape(image.height, image.width, channels)
 
 

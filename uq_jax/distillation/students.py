@@ -15,7 +15,7 @@ from uq_jax.distillation.teacher import Teacher, logits_and_maps
 from uq_jax.distillation.teaching import Teaching
 from uq_jax.errors import InputError
 from uq_jax.methods import Members, Method
-from uq_jax.training import Batch, Cost, Network, Plan, Recipe, Trainer, Weights
+from uq_jax.training import Batch, Network, Plan, Recipe, Trainer, Weights
 from uq_jax.training.network import Arrays
 from uq_jax.training.plan import batch_accuracy
 
@@ -74,11 +74,7 @@ class Distillation(Method):
             return self._with_adapter(trainer, weights, key("adapter", index))
 
         runs = trainer.train(self.plan(trainer), range(num_members), start)
-        costs = [run.cost() for run in runs]
-        return Members(
-            draw=lambda index, key: runs[index].weights(),
-            cost=lambda count: sum(costs[:count], Cost()),
-        )
+        return Members.from_runs(runs)
 
     def _with_adapter(self, trainer: Trainer, weights: Weights, key: Array) -> Weights:
         """Hints train a layer from the student's channels to the teacher's, with the student."""

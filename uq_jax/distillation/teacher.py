@@ -1,12 +1,10 @@
 """Trained networks that teach."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import Array
 
@@ -15,7 +13,8 @@ from uq_jax.distillation.teaching import Teaching
 from uq_jax.errors import InputError
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.training import Batch, Network, Weights
-from uq_jax.training.network import MakeModel, named_leaves
+from uq_jax.training.network import MakeModel, weights_of
+from uq_jax.training.workdir import weights_fingerprint
 
 
 class Targets(NamedTuple):
@@ -48,9 +47,7 @@ class Teacher:
     def from_model(cls, model: nnx.Module) -> Self:
         """A teacher with a module's present weights."""
         model = nnx.clone(model)
-        _, params, _, stats = nnx.split(model, nnx.Param, nnx.RngState, ...)
-        weights = Weights(named_leaves(params), named_leaves(stats))
-        return cls(lambda _: nnx.clone(model), [weights])
+        return cls(lambda _: nnx.clone(model), [weights_of(model)])
 
     def with_members(self, members: Sequence[Weights]) -> Self:
         """Other weights in the same network, so that what is compiled for it serves again."""
@@ -87,14 +84,7 @@ class Teacher:
 
     def __repr__(self) -> str:
         """A work directory records this, and so refuses to resume with another teacher."""
-        return f"Teacher({', '.join(map(fingerprint, self.members))})"
-
-
-def fingerprint(weights: Weights) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(weights):
-        digest.update(np.asarray(leaf).tobytes())
-    return digest.hexdigest()[:16]
+        return f"Teacher({', '.join(map(weights_fingerprint, self.members))})"
 
 
 def logits_and_maps(model: Any, inputs: Array, with_maps: bool) -> tuple[Array, list[Array]]:

@@ -1,9 +1,8 @@
 """The terms of a student's loss."""
 
 import dataclasses
-import math
 
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_from_zero
 
 
 @dataclasses.dataclass
@@ -41,9 +40,7 @@ class Teaching:
         return bool(self.response_weight or self.needs_maps)
 
     def check(self, prefix: str = "") -> None:
-        for field, value in vars(self).items():
-            if not 0 <= value < math.inf:
-                raise InputError(f"{prefix}{field}={value} cannot be used. Give a number from 0.")
+        require_from_zero(prefix, **vars(self))
         if self.temperature == 0:
             raise InputError(f"{prefix}temperature=0 cannot be used. Give a number above 0.")
         if self.label_smoothing >= 1:

@@ -90,6 +90,7 @@ def _compile_ahead(shape: tuple[int, ...], task: Task, request: Request) -> list
         function.lower(logits, task, held_out, bins).compile()
 
     threads = futures.ThreadPoolExecutor(1)
+    jobs: list[futures.Future]
     jobs = [threads.submit(with_held_out, function) for function in (final_scores, diagrams)]
     jobs.append(threads.submit(lambda: sweeps.lower(logits, task, bins).compile()))
     threads.shutdown(wait=False)

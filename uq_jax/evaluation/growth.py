@@ -3,9 +3,12 @@
 The state has one member's size, so memory does not grow with the ensemble.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from uq_jax.evaluation import catalogue
@@ -59,7 +62,7 @@ def grow(
     ensemble: Ensemble, member: Array, task: Task, request: Request
 ) -> tuple[Ensemble, Scores, HeldOut | None]:
     """Adds a member's logits `[N, C]`, and scores the larger ensemble."""
-    logits = map_rows(lambda old, new: log_add(old, log_softmax(new)), ensemble.logits, member)
+    logits = _add_member(ensemble.logits, member)
     scores, held_out = score_logits(logits, task, request, ensemble.beta)
     beta = ensemble.beta if held_out is None else held_out.next_start
     size, diversity = ensemble.size + 1, ensemble.diversity
@@ -107,3 +110,16 @@ def _add_to_diversity(diversity: Diversity, member: Array, earlier: Array) -> Di
         diversity.votes.at[jnp.arange(len(member)), prediction].add(1),
         diversity.differing_pairs + differing,
     )
+
+
+def grown(members: Any, order: Iterable[int]) -> Iterator[Array]:
+    """The logits `[N, C]` of the ensemble, as each member of `order` joins it."""
+    logits = jnp.full(members.shape[1:], -jnp.inf, jnp.float32)
+    for index in order:
+        # Waiting for each size keeps the members from queueing up in memory.
+        yield (logits := _add_member(logits, np.asarray(members[index])).block_until_ready())
+
+
+@jax.jit
+def _add_member(logits: Array, member: Array) -> Array:
+    return map_rows(lambda old, new: log_add(old, log_softmax(new)), logits, member)

@@ -4,7 +4,6 @@ Scores with error bars are estimates, as in `resamples`.
 """
 
 import functools
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -15,13 +14,11 @@ from jax import Array
 from uq_jax.calibrators import fit_temperature
 from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.bootstrap import map_draws, resample_rows
+from uq_jax.evaluation.growth import grown
 from uq_jax.evaluation.resamples import Resamples
 from uq_jax.metrics import accuracy, ece
 from uq_jax.metrics.binning import bin_sums
-from uq_jax.metrics.blocks import map_rows
-from uq_jax.metrics.exponential import log_add
 from uq_jax.metrics.outcomes import floored, row_outcomes, split_at_label, split_at_prediction
-from uq_jax.metrics.probabilities import log_softmax
 from uq_jax.metrics.selective import example_costs, kept_errors
 
 COST_RATIOS = (1.5, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100)
@@ -29,14 +26,6 @@ ABSTAINED_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 DIAGRAM_BINS = 15
 
 _TEMPERATURE_DRAWS = 200
-
-
-def grown(members: Any, order: Iterable[int]) -> Iterator[Array]:
-    """The logits `[N, C]` of the ensemble, as each member of `order` joins it."""
-    logits = jnp.full(members.shape[1:], -jnp.inf, jnp.float32)
-    for index in order:
-        # Waiting for each size keeps the members from queueing up in memory.
-        yield (logits := _add_member(logits, np.asarray(members[index])).block_until_ready())
 
 
 def fit_run(
@@ -74,11 +63,6 @@ def score_run(
 
 
 _means = jax.jit(Resamples.means)
-
-
-@jax.jit
-def _add_member(logits: Array, member: Array) -> Array:
-    return map_rows(lambda old, new: log_add(old, log_softmax(new)), logits, member)
 
 
 @jax.jit

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from uq_jax.evaluation.growth import grown
 from uq_jax.evaluation.resamples import Resamples, make_resamples
-from uq_jax.evaluation.shift import grown
 from uq_jax.metrics import ood_aupr, ood_fpr_at_95_tpr
 from uq_jax.metrics.outcomes import row_outcomes, split_at_prediction
 from uq_jax.metrics.uncertainty import row_entropy
@@ -41,7 +41,7 @@ def detection(
         for inside, outside in zip(familiar, strange, strict=True)
     ]
 
-    def mean(function: Any) -> np.ndarray:
+    def mean(function: Any) -> Any:
         return np.mean([[function(*pair) for pair in run] for run in pairs], 0, dtype=np.float32)
 
     def of_both(score: Any) -> np.ndarray:

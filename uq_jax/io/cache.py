@@ -26,6 +26,7 @@ def fingerprint(inputs: Iterable[Any]) -> str:
 def cached(workdir: Path, name: str, compute: Callable[[], Groups]) -> Groups:
     """Named groups of named arrays, from `cache/` if they are there and whole."""
     path = workdir / "cache" / f"{name}.npz"
+    arrays: dict[str, Any]
     try:
         with np.load(path) as stored:
             arrays = dict(stored)

@@ -11,6 +11,7 @@ import numpy as np
 
 from uq_jax.errors import InputError
 from uq_jax.io.column_names import is_by_product_name, is_id_name, is_label_name, split_prefix
+from uq_jax.io.score_checks import SUM_TOLERANCE
 from uq_jax.io.tables import Column, select_columns
 
 _NAME_THEM = "Name the classes' columns, as in PATH:cat,dog or PATH:logit_* or PATH:2,3,4."
@@ -147,7 +148,7 @@ def _whole_among_fractions(columns: list[Column]) -> list[Column]:
 
 def _sum_to_one(columns: list[Column]) -> bool:
     total = np.sum([column.numbers for column in columns], axis=0)
-    return len(columns) > 1 and not (np.abs(total - 1) > 1e-2).any()
+    return len(columns) > 1 and not (np.abs(total - 1) > SUM_TOLERANCE).any()
 
 
 def _suffixes(columns: list[Column]) -> list[str] | None:

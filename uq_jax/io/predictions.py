@@ -1,14 +1,19 @@
 """Member logits in a work directory: the seam between training and scoring."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from uq_jax.io.atomic import atomic_path, write_text
+
+# The model that the deep ensemble equivalent is counted in.
+REFERENCE = "deep_ensemble"
 
 # Anything with `.shape` whose `[i]` is member i's logits `[N, C]`, in memory or on disk.
 MemberLogits = Any
@@ -55,6 +60,17 @@ def save_model(workdir: Path, split: str, model: Model) -> None:
         "costs": {name: [float(cost) for cost in costs] for name, costs in model.costs.items()},
     }
     write_text(folder / f"{model.name}.json", json.dumps(description))
+
+
+@contextlib.contextmanager
+def joined(
+    members: Iterable[np.ndarray], shape: tuple[int, int, int], folder: Path
+) -> Iterator[list[MemberLogits]]:
+    """Float32 members as runs of `[repeats, M, N]`, through a file: they may not fit in memory."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        file.writelines(logits.tobytes() for logits in members)
+        file.flush()
+        yield list(np.memmap(file, np.float32, "r").reshape(*shape, -1))
 
 
 def stored_names(workdir: Path, split: str) -> list[str]:

@@ -12,6 +12,7 @@ from uq_jax.errors import InputError
 from uq_jax.io.atomic import atomic_path
 
 COLUMNS = ("model", "size", "split", "calibrator", "metric", "value", "lower", "upper", "interval")
+DIFFERENCE_COLUMNS = ("model", "baseline", "metric", "value", "lower", "upper", "interval")
 _DEFAULTS = {"split": "test", "calibrator": "none"}
 _NUMBERS = ("size", "value", "lower", "upper")
 # Users choose these, and one may look like a number.
@@ -56,7 +57,7 @@ def load_results(workdir: str | os.PathLike[str]) -> pd.DataFrame:
     """A study's `results.csv`: a row for each number. `as_table` lays a selection of them out."""
     path = Path(workdir).expanduser() / "results.csv"
     try:
-        names = dict.fromkeys(_NAMES, str)
+        names: Any = dict.fromkeys(_NAMES, str)
         table = pd.read_csv(path, dtype=names, keep_default_na=False, na_values="")
         table = table.astype(dict.fromkeys(_NUMBERS, float) | {"size": int})
     except (OSError, ValueError, KeyError):

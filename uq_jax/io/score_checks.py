@@ -4,7 +4,7 @@ import numpy as np
 
 from uq_jax.errors import InputError
 
-_SUM_TOLERANCE = 1e-2
+SUM_TOLERANCE = 1e-2
 
 
 def check_scores(scores: np.ndarray, *, probs: bool, flag: str) -> None:
@@ -74,7 +74,7 @@ def _is_probability(scores: np.ndarray) -> np.ndarray:
     if scores.shape[1] > 1:
         excess = np.abs(excess)
     # The slack lets three rounded thirds, 0.99, pass.
-    return (scores.min(axis=1) >= 0) & (excess <= _SUM_TOLERANCE + 1e-6)
+    return (scores.min(axis=1) >= 0) & (excess <= SUM_TOLERANCE + 1e-6)
 
 
 def _refuse_rows(is_wrong: np.ndarray | np.bool, problem: str) -> None:

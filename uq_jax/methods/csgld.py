@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.method import Members, Method
-from uq_jax.methods.sampling import normal_like, require_from_zero
+from uq_jax.methods.sampling import normal_like
 from uq_jax.training import Plan, Recipe, Trainer
-from uq_jax.training.recipe import cyclic_cosine, require_counts
+from uq_jax.training.recipe import cyclic_cosine
 
 # Adam's rate says nothing about the rate that suits plain gradient steps.
 _RATE_AFTER_ADAM = 0.1

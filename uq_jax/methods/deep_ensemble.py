@@ -2,9 +2,9 @@
 
 import dataclasses
 
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.methods.method import Members, Method
-from uq_jax.training import Cost, Trainer
-from uq_jax.training.trainer import REFERENCE
+from uq_jax.training import Trainer
 
 
 @dataclasses.dataclass
@@ -19,8 +19,4 @@ class DeepEnsemble(Method):
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
         runs = trainer.train(trainer.ordinary_plan(), range(num_members))
-        costs = [run.cost() for run in runs]
-        return Members(
-            draw=lambda index, key: runs[index].weights(),
-            cost=lambda count: sum(costs[:count], Cost()),
-        )
+        return Members.from_runs(runs)

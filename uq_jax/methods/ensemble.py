@@ -11,12 +11,11 @@ import numpy as np
 
 from uq_jax.data import Dataset, Split, from_arrays
 from uq_jax.data.dataset import ArraySplit
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts
 from uq_jax.methods.catalogue import Catalogue
 from uq_jax.methods.method import FromTrained, Members, Method
 from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
 from uq_jax.training.network import MakeModel
-from uq_jax.training.recipe import require_counts
 from uq_jax.training.workdir import open_training_workdir
 
 
@@ -134,6 +133,14 @@ def fit_ensemble(trainer: Trainer, method: Method, num_members: int, repeat: int
 
 def check_methods(trainer: Trainer, methods: list[Method]) -> None:
     """Refuses, before any training, a model that does not suit the data or a method."""
+    check_network(trainer)
+    for method in methods:
+        if isinstance(method, FromTrained) and method.pretrain is not None:
+            method.pretrain.check(f"{method.name}.pretrain.")
+        method.check(trainer.named(method.name))
+
+
+def check_network(trainer: Trainer) -> None:
     network, data = trainer.network, trainer.data
     inputs = jax.ShapeDtypeStruct((2, *data.input_shape), np.float32)
     try:
@@ -149,7 +156,3 @@ def check_methods(trainer: Trainer, methods: list[Method]) -> None:
             f"need logits {(2, data.num_classes)}. Change its last layer, or list "
             "every class in from_arrays(class_names=)."
         )
-    for method in methods:
-        if isinstance(method, FromTrained) and method.pretrain is not None:
-            method.pretrain.check(f"{method.name}.pretrain.")
-        method.check(trainer.named(method.name))

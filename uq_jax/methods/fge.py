@@ -5,11 +5,9 @@ import dataclasses
 import jax.numpy as jnp
 import optax
 
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.sampling import require_from_zero
 from uq_jax.training import Plan, Trainer
-from uq_jax.training.recipe import require_counts
 
 
 @dataclasses.dataclass
@@ -50,7 +48,7 @@ class FGE(FromTrained):
             raise InputError(f"{prefix}min_learning_rate={low} is above the rate {high}. Lower it.")
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
-        start, recipe = self.start(trainer, repeat), self.pretrain or trainer.recipe
+        start, recipe = self.start(trainer, repeat), self.start_recipe(trainer)
         batch_size = min(recipe.batch_size, len(trainer.data.train))
         cycle_steps = self.cycle_epochs * trainer.steps_per_epoch(batch_size)
         optimizer = recipe.make_optimizer(_triangle(*self._rates(trainer), cycle_steps))
@@ -60,7 +58,7 @@ class FGE(FromTrained):
         return Members.from_snapshots(run, minima, before=start.cost())
 
     def _rates(self, trainer: Trainer) -> tuple[float, float]:
-        high = self.learning_rate or (self.pretrain or trainer.recipe).learning_rate / 2
+        high = self.learning_rate or self.start_recipe(trainer).learning_rate / 2
         return high, self.min_learning_rate or high / 100
 
 

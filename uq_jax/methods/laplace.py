@@ -12,10 +12,10 @@ from absl import logging
 from flax import nnx
 from scipy import linalg
 
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_from_zero
 from uq_jax.methods.layer_hooks import array_name, hook_output
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.sampling import prior_precision, require_from_zero, validation_log_likelihood
+from uq_jax.methods.sampling import prior_precision, validation_log_likelihood
 from uq_jax.training import Batch, Network, Trainer, Weights
 from uq_jax.training.network import Arrays
 
@@ -44,13 +44,13 @@ class Laplace(FromTrained):
 
     def check(self, trainer: Trainer) -> None:
         require_from_zero(f"{self.name}.", scale=self.scale)
-        prior_precision(trainer, self.pretrain or trainer.recipe)
+        prior_precision(trainer, self.start_recipe(trainer))
         _last_layer(trainer)
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
         run, path = self.start(trainer, repeat), _last_layer(trainer)
         weights = run.weights()
-        precision = prior_precision(trainer, self.pretrain or trainer.recipe)
+        precision = prior_precision(trainer, self.start_recipe(trainer))
 
         def fit_and_tune() -> Arrays:
             roots = _covariance_roots(trainer, weights, path, precision)

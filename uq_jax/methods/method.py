@@ -27,6 +27,15 @@ class Members:
     forward: Forward = Network.logits
 
     @classmethod
+    def from_runs(cls, runs: Sequence[Run]) -> "Members":
+        """Member i is the end of run i."""
+        costs = [run.cost() for run in runs]
+        return cls(
+            draw=lambda index, key: runs[index].weights(),
+            cost=lambda count: sum(costs[:count], Cost()),
+        )
+
+    @classmethod
     def from_snapshots(
         cls, run: Run, epochs: Sequence[int], before: Cost | None = None
     ) -> "Members":
@@ -73,6 +82,10 @@ class FromTrained(Method):
     repeated = True
 
     pretrain: Recipe | None = dataclasses.field(default=None, kw_only=True)
+
+    def start_recipe(self, trainer: Trainer) -> Recipe:
+        """How the network that it starts from is trained."""
+        return self.pretrain or trainer.recipe
 
     def start(self, trainer: Trainer, repeat: int) -> Run:
         return trainer.pretrained(repeat, self.pretrain)

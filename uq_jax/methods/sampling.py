@@ -40,10 +40,3 @@ def validation_log_likelihood(trainer: Trainer, member_logits: list[np.ndarray])
     of_labels = [special.log_softmax(logits, axis=-1)[rows, labels] for logits in member_logits]
     score = float(np.mean(special.logsumexp(of_labels, axis=0)) - math.log(len(of_labels)))
     return -math.inf if math.isnan(score) else score
-
-
-def require_from_zero(prefix: str, **values: float) -> None:
-    """Refuses, by name, any value that is negative or not finite."""
-    for name, value in values.items():
-        if not 0 <= value < math.inf:
-            raise InputError(f"{prefix}{name}={value} cannot be used. Give a number from 0.")

@@ -2,9 +2,10 @@
 
 import dataclasses
 
+from uq_jax.errors import require_counts
 from uq_jax.methods.method import Members, Method
 from uq_jax.training import Plan, Recipe, Trainer
-from uq_jax.training.recipe import cyclic_cosine, require_counts
+from uq_jax.training.recipe import cyclic_cosine
 
 
 @dataclasses.dataclass

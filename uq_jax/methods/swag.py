@@ -10,13 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from absl import logging
 
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.batch_statistics import refresh_batch_norm
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.sampling import normal_like, require_from_zero, validation_log_likelihood
+from uq_jax.methods.sampling import normal_like, validation_log_likelihood
 from uq_jax.training import Cost, Network, Plan, Run, Summary, Trainer, Weights
 from uq_jax.training.network import Arrays
-from uq_jax.training.recipe import require_counts
 
 _SHARES_OF_RECIPE_RATE = (0.1, 0.3, 1.0)
 _TUNING_MEMBERS = 4
@@ -76,7 +75,7 @@ class SWAG(FromTrained):
         return Members(lambda index, key: sample(key), lambda count: cost)
 
     def _collect(self, trainer: Trainer, rate: float, repeat: int) -> Run:
-        start, recipe = self.start(trainer, repeat), self.pretrain or trainer.recipe
+        start, recipe = self.start(trainer, repeat), self.start_recipe(trainer)
         no_moments = functools.partial(_no_moments, min(self.rank, self.epochs))
         plan = Plan(
             self.epochs,
@@ -89,7 +88,7 @@ class SWAG(FromTrained):
 
     def _tune(self, trainer: Trainer) -> tuple[float, Cost]:
         """The best rate in the first repeat, which serves all, and what the search added."""
-        peak = (self.pretrain or trainer.recipe).learning_rate
+        peak = self.start_recipe(trainer).learning_rate
         rates = list(self.learning_rates) or [share * peak for share in _SHARES_OF_RECIPE_RATE]
         if len(rates) == 1:
             return rates[0], Cost()

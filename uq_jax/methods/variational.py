@@ -12,13 +12,13 @@ import numpy as np
 import optax
 from flax import nnx
 
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.layer_hooks import array_name, hook_output
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.sampling import normal_like, prior_precision, require_from_zero
+from uq_jax.methods.sampling import normal_like, prior_precision
 from uq_jax.training import Batch, Network, Plan, Trainer, Weights
 from uq_jax.training.network import Arrays
-from uq_jax.training.recipe import linear_decay, require_counts
+from uq_jax.training.recipe import linear_decay
 
 _LOG_SIGMA = "_log_sigma"
 
@@ -62,7 +62,7 @@ class Variational(FromTrained):
         )
         if not math.isfinite(self.initial_log_sigma):
             raise InputError(f"{prefix}initial_log_sigma must be finite, such as -5.")
-        prior_precision(trainer, self.pretrain or trainer.recipe)
+        prior_precision(trainer, self.start_recipe(trainer))
         if not _kernel_names(trainer.network):
             raise InputError(
                 f"{self.name} needs an nnx.Linear or an nnx.Conv, and the model has neither. "
@@ -90,7 +90,7 @@ class Variational(FromTrained):
         return Members(draw, lambda count: cost)
 
     def _plan(self, trainer: Trainer) -> Plan:
-        recipe = self.pretrain or trainer.recipe
+        recipe = self.start_recipe(trainer)
         batch_size = min(recipe.batch_size, len(trainer.data.train))
         rate = self.learning_rate or recipe.learning_rate / 100
         half = math.ceil(self.epochs * trainer.steps_per_epoch(batch_size) / 2)

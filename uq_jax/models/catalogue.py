@@ -118,5 +118,3 @@ def _check(config: ModelConfig, input_shape: tuple[int, ...]) -> None:
         raise InputError(f"model.width={config.width} is no size. Use a number above 0.")
     if config.dropout is not None and not 0 <= config.dropout < 1:
         raise InputError(f"model.dropout={config.dropout} is no rate. Use one from 0 to under 1.")
-    if config.dtype not in ("float32", "bfloat16"):
-        raise InputError(f"model.dtype={config.dtype!r} is unknown. Use float32 or bfloat16.")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import jax
 from flax import nnx
-from jax.typing import DTypeLike
 
+from uq_jax.errors import InputError
 from uq_jax.models import cpu_convolution
 
 Layer = Callable[[jax.Array], jax.Array]
@@ -25,10 +25,14 @@ class Layers:
     """
 
     rngs: nnx.Rngs
-    dtype: DTypeLike
+    dtype: str
     width: float
     dropout_rate: float
     use_batch_norm: bool = True
+
+    def __post_init__(self) -> None:
+        if self.dtype not in ("float32", "bfloat16"):
+            raise InputError(f"model.dtype={self.dtype!r} is unknown. Use float32 or bfloat16.")
 
     def scaled(self, channels: int) -> int:
         return max(1, round(channels * self.width))

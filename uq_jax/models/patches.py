@@ -46,9 +46,12 @@ class MLP(nnx.Module):
         self.dropout = layers.dropout()
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = self.fc1(x)
-        # The exact GELU, which published weights need. JAX's own calls the slower erfc.
-        return self.dropout(self.fc2(x * (1 + jax.lax.erf(x * math.sqrt(0.5))) / 2))
+        return self.dropout(self.fc2(gelu(self.fc1(x))))
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    """The exact one, which published weights need. JAX's own calls the slower erfc."""
+    return x * (1 + jax.lax.erf(x * math.sqrt(0.5))) / 2
 
 
 def layer_norm(layers: Layers, width: int, epsilon: float = 1e-6) -> nnx.LayerNorm:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from uq_jax.models.layers import Layers
-from uq_jax.models.patches import layer_norm
+from uq_jax.models.patches import gelu, layer_norm
 from uq_jax.models.resizing import resize
 
 # The side of the squares that each stage merges into one key.
@@ -88,8 +87,7 @@ class _MixMLP(nnx.Module):
         )
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = self.dwconv(self.dense1(x))
-        return self.dense2(x * (1 + jax.lax.erf(x * math.sqrt(0.5))) / 2)
+        return self.dense2(gelu(self.dwconv(self.dense1(x))))
 
 
 def _depthwise(maps: jax.Array, kernel: jax.Array, *_window: Any, **_defaults: Any) -> jax.Array:

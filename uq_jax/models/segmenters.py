@@ -48,8 +48,6 @@ def build_segmenter(config: SegmenterConfig, num_classes: int, rngs: nnx.Rngs) -
         >>> model.classifier.out_features
         11
     """
-    if config.dtype not in ("float32", "bfloat16"):
-        raise InputError(f"model.dtype={config.dtype!r} is unknown. Use float32 or bfloat16.")
     if config.decoder_width < 0:
         raise InputError(f"model.decoder_width={config.decoder_width} is negative. Use 0 or more.")
     layers = Layers(rngs, config.dtype, width=1, dropout_rate=0)

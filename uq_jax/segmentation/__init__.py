@@ -1,6 +1,6 @@
 """Scores, calibrators and inference for networks that label every pixel.
 
-The parts load on first use, so scoring saved logits never imports Flax.
+The parts load on first use, so the scores and calibrators never import Flax.
 """
 
 from typing import TYPE_CHECKING

@@ -1,9 +1,8 @@
 """Logits or probabilities that another framework saved, in one file for each image."""
 
-import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from uq_jax.data import scene_files as files
 from uq_jax.data.scene_folders import Inventory, Pair
 from uq_jax.errors import InputError
 from uq_jax.io.arrays import ARRAY_SUFFIXES, StoredArray, open_arrays
+from uq_jax.io.locations import blaming
 from uq_jax.io.score_checks import are_probabilities, as_logits
 from uq_jax.models.resizing import resize_on_host
 
@@ -63,7 +63,7 @@ def open_saved(root: Path, inventory: Inventory, config: SavedConfig, probs: boo
     digest = hashlib.sha256(f"{layout} {probs}".encode())
     for path in masks:
         scores = _read(path, layout)
-        with _naming(path):
+        with blaming(str(path)):
             _check(scores.reshape(-1, channels), probs)
         digest.update(scores.tobytes())
     return SavedScores(paths, layout, probs, max(channels, 2), digest.hexdigest())
@@ -133,7 +133,7 @@ def _is_reduction(size: Sequence[int], mask: Sequence[int]) -> bool:
 
 
 def _open(path: Path) -> StoredArray:
-    with _naming(path):
+    with blaming(str(path)):
         arrays = open_arrays(path)
         names = [name for name in arrays if len(arrays) == 1 or name in ("logits", "probs")]
         if len(names) != 1:
@@ -148,7 +148,7 @@ def _open(path: Path) -> StoredArray:
 
 def _read(path: Path, layout: str) -> np.ndarray:
     stored = _open(path)
-    with _naming(path):
+    with blaming(str(path)):
         array = stored.read()
     if array.ndim == 2:
         return array[..., None]
@@ -167,11 +167,3 @@ def _check(scores: np.ndarray, probs: bool) -> None:
         raise InputError("these are probabilities. Pass the folder as --probs.")
     if probs and not distributions:
         raise InputError("these are not probabilities. If they are logits, pass them as --logits.")
-
-
-@contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, OSError) as error:
-        raise InputError(f"{path}: {error}") from None

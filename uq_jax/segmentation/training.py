@@ -34,6 +34,6 @@ def pixel_cross_entropy(
 
 
 def as_dataset(scenes: SceneSet, side: int, augmentation: Augmentation) -> Dataset:
-    """What `Trainer` needs to train on crops. Whole scenes are predicted by `Segmenter`."""
+    """What `Trainer` needs to train on crops. Whole scenes are predicted by `predict_image`."""
     crops: Any = Crops(scenes.splits["train"], side, augmentation)
     return Dataset(scenes.name, crops, crops, crops, scenes.class_names, STANDARDISE, None)

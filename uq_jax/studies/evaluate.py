@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import field
 
@@ -11,9 +10,10 @@ import numpy as np
 from uq_jax.errors import InputError
 from uq_jax.io.arrays import choose_array, open_arrays
 from uq_jax.io.locations import blaming, is_table, locate
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.io.workdir import open_workdir
 from uq_jax.studies import scoring
-from uq_jax.studies.user_inputs import Inputs, chance_warnings, read_test, read_validation
+from uq_jax.studies.user_inputs import Inputs, read_test, read_validation, warn_of_chance
 
 __all__ = ["Config", "run"]
 
@@ -64,11 +64,7 @@ def run(config: Config, workdir: str | os.PathLike[str]) -> None:
         dataclasses.replace(model, chain=model.chain or model.name in config.chain)
         for model in test.models
     ]
-    warnings = chance_warnings(test) + (
-        chance_warnings(validation, "validation ") if validation else []
-    )
-    for warning in warnings:
-        print(warning, file=sys.stderr)
+    warnings = warn_of_chance(test, validation)
 
     _, examples, classes = models[0].runs[0].shape
     about = {"Data": f"{examples:,} examples of {classes:,} classes"}
@@ -100,7 +96,7 @@ def _find_reference(config: Config, test: Inputs) -> str | None:
         if name is not None and name not in names:
             raise InputError(f"{flag}={name} is not among the models: {', '.join(names)}.")
     stored = [source.model.name for source in test.sources if source.stored]
-    return config.reference or ("deep_ensemble" if "deep_ensemble" in stored else None)
+    return config.reference or (REFERENCE if REFERENCE in stored else None)
 
 
 def _read_splits(spec: str, examples: int) -> np.ndarray:

@@ -104,23 +104,21 @@ class _Output:
         hosts.on_first(write)
 
     def finish(self, costs: Mapping[str, list[float]]) -> None:
-        """Joins the members through a file, since together they may not fit in memory."""
         shape = self._entry.repeats, self._entry.num_members
         seconds = np.zeros((*shape, len(_TIMES)))
-        joined = self._pending / f"{self.name}.{self.split_name}"
-        joined.parent.mkdir(parents=True, exist_ok=True)
-        with joined.open("wb") as file:
-            for repeat, index in np.ndindex(shape):
-                member = self.member(repeat, index)
-                assert member is not None
-                file.write(member[0].tobytes())
-                seconds[repeat, index] = member[1]
-        runs = np.memmap(joined, np.float32, "r").reshape(*shape, len(self.split), -1)
-        totals = seconds.mean(axis=0).cumsum(axis=0).T.tolist()
-        costs = {**costs, **dict(zip(_TIMES, totals, strict=True))}
-        model = Model(self.name, list(runs), self._entry.method.chain, costs)
-        predictions.save_model(self._workdir, self.split_name, model)
-        joined.unlink()
+
+        def read(place: tuple[int, ...]) -> np.ndarray:
+            member = self.member(*place)
+            assert member is not None
+            logits, seconds[place] = member
+            return logits
+
+        members = map(read, np.ndindex(shape))
+        with predictions.joined(members, (*shape, len(self.split)), self._workdir) as runs:
+            totals = seconds.mean(axis=0).cumsum(axis=0).T.tolist()
+            costs = {**costs, **dict(zip(_TIMES, totals, strict=True))}
+            model = Model(self.name, runs, self._entry.method.chain, costs)
+            predictions.save_model(self._workdir, self.split_name, model)
 
     def model(self) -> Model:
         stored = predictions.load_model(self._workdir, self.split_name, self.name)

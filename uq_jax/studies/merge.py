@@ -9,6 +9,7 @@ import pandas as pd
 
 from uq_jax.errors import InputError
 from uq_jax.io.atomic import write_text
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.io.results import load_results, write_csv
 from uq_jax.io.workdir import open_workdir, read_record
 from uq_jax.report import merged
@@ -21,7 +22,7 @@ def run(directories: Sequence[str | os.PathLike[str]], workdir: str | os.PathLik
         raise InputError("Name each run to merge once: uq-jax report DIR... --workdir=DIR.")
     configs = [_read_config(path) for path in paths]
     runs = {
-        name: merged.Run(load_results(path), config.get("reference", "deep_ensemble"))
+        name: merged.Run(load_results(path), config.get("reference", REFERENCE))
         for name, path, config in zip(_names(paths, configs), paths, configs, strict=True)
     }
     with open_workdir(workdir, "report", {"runs": paths}, free=("runs",)) as path:

@@ -18,7 +18,7 @@ from uq_jax.evaluation.growth import Task
 from uq_jax.evaluation.held_out import CrossValidation, Validation
 from uq_jax.evaluation.splits import as_splits, default_splits, make_orders
 from uq_jax.io.cache import cached, fingerprint
-from uq_jax.io.predictions import MemberLogits, Model
+from uq_jax.io.predictions import REFERENCE, MemberLogits, Model
 from uq_jax.io.results import write_csv
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.report.comparison.classes import class_table
@@ -135,9 +135,9 @@ def _joined(test: Model, validation: Model) -> Model:
 def _with_single_network(models: Sequence[Model]) -> list[Model]:
     """`single`: the networks of `single_tta` without it, so that their luck cancels."""
     named = {model.name: model for model in models}
-    if "single" in named or not {"deep_ensemble", "single_tta"} <= named.keys():
+    if "single" in named or not {REFERENCE, "single_tta"} <= named.keys():
         return list(models)
-    ensemble, repeats = named["deep_ensemble"], len(named["single_tta"].runs)
+    ensemble, repeats = named[REFERENCE], len(named["single_tta"].runs)
     if not ensemble.costs or not named["single_tta"].costs:  # Then `compare` did not make them.
         return list(models)
     runs = [

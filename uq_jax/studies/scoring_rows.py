@@ -9,7 +9,7 @@ import pandas as pd
 
 from uq_jax.evaluation.comparison import VERDICT_METRICS, Comparison
 from uq_jax.io.predictions import Model
-from uq_jax.io.results import BOOTSTRAP, NOISE, SPREAD, results_table
+from uq_jax.io.results import BOOTSTRAP, DIFFERENCE_COLUMNS, NOISE, SPREAD, results_table
 
 
 def result_rows(comparison: Comparison, models: Sequence[Model], examples: int) -> pd.DataFrame:
@@ -31,8 +31,7 @@ def difference_rows(comparison: Comparison) -> pd.DataFrame:
         for name, baseline in itertools.combinations(comparison.ranked(), 2)
         for metric in VERDICT_METRICS
     ]
-    columns = ["model", "baseline", "metric", "value", "lower", "upper", "interval"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=[*DIFFERENCE_COLUMNS])
 
 
 def _model_rows(comparison: Comparison, model: Model, examples: int) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """The models and labels that a command's flags name, checked against each other."""
 
 import dataclasses
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from uq_jax.errors import InputError
 from uq_jax.io import predictions
 from uq_jax.io.locations import Location, blaming, locate
-from uq_jax.io.predictions import Model
+from uq_jax.io.predictions import REFERENCE, Model
 from uq_jax.io.user_labels import read_labels
 from uq_jax.io.user_predictions import Members, Predictions, check_same_row_order, read_predictions
 from uq_jax.io.workdir import read_record
@@ -72,7 +73,15 @@ def read_validation(
     return Inputs(sources, _common_labels(sources, labels, "--val_labels"))
 
 
-def chance_warnings(inputs: Inputs, split: str = "") -> list[str]:
+def warn_of_chance(test: Inputs, validation: Inputs | None = None) -> list[str]:
+    """Prints the warnings, and returns them for the report."""
+    warnings = _at_chance(test, "") + (_at_chance(validation, "validation ") if validation else [])
+    for warning in warnings:
+        print(warning, file=sys.stderr)
+    return warnings
+
+
+def _at_chance(inputs: Inputs, split: str) -> list[str]:
     """Names the models whose first member does no better than with its rows shuffled."""
     warnings, labels = [], inputs.labels
     for model in inputs.models:
@@ -144,7 +153,7 @@ def _find_stored(location: Location, split: str) -> tuple[Path, dict[str, str]]:
     if not names:
         raise InputError(f"it has no {split} predictions. Run compare there to the end first.")
     prefix = "" if location.name == path.name else f"{location.name}/"
-    names.sort(key=lambda name: not name.startswith("deep_ensemble"))
+    names.sort(key=lambda name: not name.startswith(REFERENCE))
     return workdir, {name: prefix + name for name in names}
 
 

@@ -77,8 +77,12 @@ class Network:
         }
 
     def _init(self, key: jax.Array) -> Weights:
-        _, params, _, stats = _split(self._make_model(nnx.Rngs(key)))
-        return Weights(named_leaves(params), named_leaves(stats))
+        return weights_of(self._make_model(nnx.Rngs(key)))
+
+
+def weights_of(model: nnx.Module) -> Weights:
+    _, params, _, stats = _split(model)
+    return Weights(named_leaves(params), named_leaves(stats))
 
 
 def named_leaves(tree: Any) -> Arrays:

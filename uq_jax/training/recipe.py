@@ -1,14 +1,13 @@
 """How an ordinary network is trained."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts, require_from_zero
 
 _CHOICES = {
     "optimizer": ("sgd", "adam", "adamw"),
@@ -50,9 +49,8 @@ class Recipe:
                     f"{prefix}{field}={value!r} is unknown. Use {' or '.join(choices)}."
                 )
         require_counts(prefix, epochs=self.epochs, batch_size=self.batch_size)
-        for field in ("learning_rate", "warmup_epochs", "momentum", "weight_decay"):
-            if not 0 <= (value := getattr(self, field)) < math.inf:
-                raise InputError(f"{prefix}{field}={value} cannot be used. Give a number from 0.")
+        numbers = "learning_rate", "warmup_epochs", "momentum", "weight_decay"
+        require_from_zero(prefix, **{field: getattr(self, field) for field in numbers})
 
     def learning_rates(self, steps_per_epoch: int) -> optax.Schedule:
         """The rate at each step."""
@@ -100,10 +98,3 @@ def cyclic_cosine(peak: float, cycle_steps: int) -> optax.Schedule:
     """Falls from `peak` towards 0 along half a cosine, and starts again every `cycle_steps`."""
     cycle = optax.cosine_decay_schedule(peak, cycle_steps)
     return lambda step: cycle(jnp.mod(step, cycle_steps))
-
-
-def require_counts(prefix: str = "", **counts: int) -> None:
-    """Refuses, by name, any value that is not a whole number from 1."""
-    for name, count in counts.items():
-        if not hasattr(count, "__index__") or count < 1:
-            raise InputError(f"{prefix}{name}={count} cannot be used. Give a whole number from 1.")

@@ -3,13 +3,14 @@
 import copy
 import dataclasses
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from uq_jax.data import Split
+from uq_jax.data.views import View
 from uq_jax.training.checkpoints import MemoryStore
 from uq_jax.training.devices import memory_needed
 from uq_jax.training.network import Weights
@@ -75,8 +76,8 @@ class Rehearsal(Trainer):
     def predict(
         self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: int = 0
     ) -> np.ndarray:
-        head = _Head(split, _BATCHES * self.batch_size)
-        super().predict(forward, weights, _Head(split, 1), key, augmentations)
+        head = _head(split, _BATCHES * self.batch_size)
+        super().predict(forward, weights, _head(split, 1), key, augmentations)
         began = time.monotonic()
         logits = super().predict(forward, weights, head, key, augmentations)
         self.ledger.skipped_seconds += (time.monotonic() - began) * (len(split) / len(head) - 1)
@@ -86,7 +87,7 @@ class Rehearsal(Trainer):
         self, plan: Plan, indices: list[int], start: Callable[[int], Weights] | None
     ) -> Run:
         brief = copy.copy(self)
-        head = _Head(self.data.train, _BATCHES * plan.batch_size)
+        head = _head(self.data.train, _BATCHES * plan.batch_size)
         brief.data = dataclasses.replace(self.data, train=head)
         summary = plan.summary and dataclasses.replace(plan.summary, epochs=(1, 2))
         two_epochs = dataclasses.replace(plan, epochs=2, snapshots=(1,), summary=summary)
@@ -117,23 +118,6 @@ class _AnyEpoch(Run):
         return super()._step(None)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Head:
-    """The first examples of a split."""
-
-    split: Split
-    size: int
-
-    @property
-    def labels(self) -> np.ndarray:
-        return self.split.labels[: self.size]
-
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        return self.split.input_shape
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def batches(self, index_batches: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        return self.split.batches(index_batches)
+def _head(split: Split, size: int) -> View:
+    rows = np.arange(min(size, len(split)))
+    return View(split, rows, split.labels[rows])

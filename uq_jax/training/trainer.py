@@ -12,7 +12,8 @@ import numpy as np
 from flax import nnx
 
 from uq_jax.data import Dataset, Split
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.training import devices as placement
 from uq_jax.training import randomness
 from uq_jax.training.checkpoints import DiskStore, MemoryStore, Store
@@ -22,11 +23,10 @@ from uq_jax.training.network import Arrays, MakeModel, Network, Weights
 from uq_jax.training.plan import Batch, Plan
 from uq_jax.training.prediction import Forward, Predictor
 from uq_jax.training.progress import progress_bar
-from uq_jax.training.recipe import Recipe, require_counts
+from uq_jax.training.recipe import Recipe
 from uq_jax.training.runs import Cost, Run, State
 from uq_jax.training.step import GroupStep, initial_state
 
-REFERENCE = "deep_ensemble"
 # The rest of a device's memory is left for batches in flight and for fragmentation.
 _MEMORY_SHARE = 0.7
 

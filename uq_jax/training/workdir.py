@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from flax import nnx
 
@@ -13,7 +14,7 @@ from uq_jax.data import Dataset, Split
 from uq_jax.io.workdir import flatten, open_workdir
 from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
-from uq_jax.training.network import Network, named_leaves
+from uq_jax.training.network import Network, Weights, named_leaves
 from uq_jax.training.trainer import Trainer
 
 _SAMPLED_INPUTS = 256
@@ -76,7 +77,11 @@ def model_fingerprint(network: Network) -> str:
     """Covers the arrays' names and shapes and the dropout rates, but not the model's code."""
     shapes = sorted((name, leaf.shape) for name, leaf in named_leaves(network.shapes).items())
     rates = sorted((path, float(layer.rate)) for path, layer in network.layers(nnx.Dropout).items())
-    return _digest(repr((shapes, rates)).encode())
+    return _digest([repr((shapes, rates)).encode()])
+
+
+def weights_fingerprint(weights: Weights) -> str:
+    return _digest(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(weights))
 
 
 def data_fingerprint(data: Dataset) -> str:
@@ -84,19 +89,22 @@ def data_fingerprint(data: Dataset) -> str:
     parts = [part for split in (data.train, data.validation, data.test) for part in _sample(split)]
     settings = flatten(data.augment, "augment").values()
     plain = [value if isinstance(value, int | float | None) else "" for value in settings]
-    return _digest(*(np.ascontiguousarray(part).tobytes() for part in parts), repr(plain).encode())
+    return _digest([*(part.tobytes() for part in parts), repr(plain).encode()])
 
 
 def split_fingerprint(split: Split) -> str:
-    return _digest(*(np.ascontiguousarray(part).tobytes() for part in _sample(split)))
+    return _digest(part.tobytes() for part in _sample(split))
 
 
 def _sample(split: Split) -> list[np.ndarray]:
     if len(split) == 0:
         return []
     rows = np.unique(np.arange(_SAMPLED_INPUTS) * len(split) // _SAMPLED_INPUTS)
-    return [split.labels, *split.batches([rows])]
+    return list(map(np.asarray, [split.labels, *split.batches([rows])]))
 
 
-def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+def _digest(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:16]

@@ -30,8 +30,8 @@ def corrupt(
 ) -> jax.Array:
     """Corrupts images as CIFAR-10-C does, with its strengths, which suit small images.
 
-    It works under `jit`, with `name` and `severity` static. `DEPARTURES` names the kinds that
-    differ from the published ones.
+    It works under `jit`, with `name` and `severity` static. Frost, motion blur, snow and the
+    elastic transform differ from the published ones, as `docs/corruptions.md` says.
 
     Args:
         key: A random key.

@@ -4,6 +4,7 @@ import itertools
 
 from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.comparison import Comparison
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.report.page import Cell
 from uq_jax.report.panels import TTA
 from uq_jax.report.wording import counted, dee_cell, in_words, listing, number, number_cell
@@ -108,7 +109,7 @@ def _worth(comparison: Comparison) -> str:
         subject = name if len(sizes) == 1 else f"{name} ({counted(models[name].size, 'member')})"
         parts.append(f"{subject} {in_words(Cell(text, bounds))}")
     opening = f"With {counted(max(sizes), 'member')}" if len(sizes) == 1 else "At full size"
-    yardstick = "" if reference == "deep_ensemble" else f", measured against {reference}"
+    yardstick = "" if reference == REFERENCE else f", measured against {reference}"
     return f"{opening}{yardstick}, {listing(parts)}."
 
 

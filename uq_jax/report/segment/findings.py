@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from uq_jax.evaluation.bootstrap import sign
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.report.page import Cell
 from uq_jax.report.tables import MISSING, Bounded
 from uq_jax.report.wording import listing, number_cell
 
-ENSEMBLE = "deep_ensemble"
 ECE, NLL = "image_mean_ece", "pooled_nll"
 
 
@@ -49,8 +49,8 @@ class Outcome:
         self._gaps = _by(differences, "baseline_calibrator")
         calibrators = dict.fromkeys(results["calibrator"][results["model"] == main])
         self.entries = {name: Entry(main, name) for name in calibrators}
-        if ENSEMBLE in set(results["model"]):
-            self.entries[ENSEMBLE] = Entry(ENSEMBLE)
+        if REFERENCE in set(results["model"]):
+            self.entries[REFERENCE] = Entry(REFERENCE)
 
     def score(self, entry: Entry, split: str, metric: str, of_class: str = "") -> Bounded:
         return self._scores.get((*entry, split, metric, of_class), MISSING)

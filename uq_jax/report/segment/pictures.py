@@ -78,7 +78,9 @@ def scenes(pictures: Sequence[Picture], class_names: Sequence[str]) -> Figure:
         [np.ma.compressed(p.maps[t]) for p in pictures for t in ("Truth", "Prediction")]
     )
     counts = np.bincount(shown)
-    classes = sorted(np.argsort(-counts)[: min(_MAX_LEGEND, np.count_nonzero(counts))].tolist())
+    classes: list[int] = sorted(
+        np.argsort(-counts)[: min(_MAX_LEGEND, np.count_nonzero(counts))].tolist()
+    )
     entries = [(as_text(class_names[c][:24]), palette[c]) for c in classes] + [("void", "white")]
     handles = [Patch(facecolor=colour, edgecolor="0.6") for _, colour in entries]
     columns = len(titles)

@@ -1,5 +1,6 @@
 """New predictions through a fitted calibrator."""
 
+import collections
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,14 +14,13 @@ from jax import Array
 
 from uq_jax.calibrators import Calibrator
 from uq_jax.errors import InputError
+from uq_jax.evaluation.growth import grown
 from uq_jax.io.atomic import atomic_path
 from uq_jax.io.locations import locate
 from uq_jax.io.predictions import MemberLogits
 from uq_jax.io.results import write_csv
 from uq_jax.io.user_predictions import Members, Predictions, read_predictions
-from uq_jax.metrics.exponential import log_add
 from uq_jax.metrics.inputs import check_choice
-from uq_jax.metrics.probabilities import log_softmax
 
 
 class Origin(NamedTuple):
@@ -74,9 +74,7 @@ def mean_logits(members: MemberLogits, normalised: bool) -> Array:
     """An ensemble's log mean probability, with one member in memory at a time."""
     if not normalised:
         return jnp.asarray(members[0], jnp.float32)
-    total = jnp.full(members.shape[1:], -jnp.inf, jnp.float32)
-    for index in range(members.shape[0]):
-        total = _add_member(total, np.asarray(members[index])).block_until_ready()
+    (total,) = collections.deque(grown(members, range(members.shape[0])), maxlen=1)
     return total - np.log(members.shape[0], dtype=np.float32)
 
 
@@ -99,8 +97,3 @@ def write_probs(workdir: Path, calibrator: Calibrator, origin: Origin, new: New)
             table.insert(0, "id", ids, allow_duplicates=True)
         write_csv(path.with_suffix(".csv"), table)
     print(f"Calibrated probabilities: {path}")
-
-
-@jax.jit
-def _add_member(total: Array, member: Array) -> Array:
-    return log_add(total, log_softmax(member))

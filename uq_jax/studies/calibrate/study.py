@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.report.calibration import write_report
 from uq_jax.studies.calibrate.apply import Origin, mean_logits, read_new, write_probs
-from uq_jax.studies.user_inputs import Inputs, chance_warnings, read_test, read_validation
+from uq_jax.studies.user_inputs import Inputs, read_test, read_validation, warn_of_chance
 
 _FREE = ("calibrator", "apply", "apply_as", "num_folds", "num_bins")
 # Beyond this, Dirichlet's C x C matrix takes hours to cross-validate.
@@ -80,11 +79,7 @@ def run(config: Config, workdir: str | os.PathLike[str]) -> None:
     origin = Origin("probs" if config.probs else "logits", normalised, test.like.class_names)
     classes = test.like.members.shape[2]
     new = None if config.apply is None else read_new(config.apply, config.apply_as, origin, classes)
-    notes = chance_warnings(test) + (
-        chance_warnings(validation, "validation ") if validation else []
-    )
-    for warning in notes:
-        print(warning, file=sys.stderr)
+    notes = warn_of_chance(test, validation)
     kinds = list(FITTERS)
     if classes > _MAX_DIRICHLET_CLASSES and config.calibrator != "dirichlet":
         kinds.remove("dirichlet")

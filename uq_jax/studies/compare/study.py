@@ -7,7 +7,8 @@ from pathlib import Path
 
 from uq_jax import models
 from uq_jax.data import DataConfig, Dataset
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import check_methods
 from uq_jax.methods.single import Single
@@ -17,8 +18,6 @@ from uq_jax.studies.member_logits import Entry, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.training import DeviceConfig, Recipe, Trainer, hosts
 from uq_jax.training.network import MakeModel
-from uq_jax.training.recipe import require_counts
-from uq_jax.training.trainer import REFERENCE
 from uq_jax.training.workdir import open_training_workdir
 
 # Nothing stored depends on these, so they may change between runs in one work directory.

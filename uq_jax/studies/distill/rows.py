@@ -15,7 +15,7 @@ from uq_jax.evaluation.catalogue import Request
 from uq_jax.evaluation.curve import example_curve, score_model
 from uq_jax.evaluation.splits import make_orders
 from uq_jax.io import predictions
-from uq_jax.io.results import Row, measured
+from uq_jax.io.results import DIFFERENCE_COLUMNS, Row, measured
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.report.distill.findings import ENSEMBLE, SCRATCH, TEACHER
 from uq_jax.studies.distill.arms import Arm
@@ -87,8 +87,7 @@ class Scorer:
                 )
                 bounded = over_seeds_and_examples(gains)
                 rows.append((name, baseline, metric, *bounded, _kind(len(gains))))
-        columns = ["model", "baseline", "metric", "value", "lower", "upper", "interval"]
-        return pd.DataFrame(rows, columns=columns)
+        return pd.DataFrame(rows, columns=[*DIFFERENCE_COLUMNS])
 
     def _references(self) -> dict[str, np.ndarray]:
         """Held-out log-likelihoods `[sizes, 1 or S, N]` of the two deep ensembles at hand."""

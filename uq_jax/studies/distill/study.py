@@ -10,9 +10,10 @@ import pandas as pd
 from uq_jax.data import DataConfig, Dataset
 from uq_jax.distillation import Distillation, Teacher
 from uq_jax.distillation.quality import QualityConfig
+from uq_jax.errors import require_counts
 from uq_jax.io.results import results_table, write_csv
 from uq_jax.methods import Method
-from uq_jax.methods.ensemble import check_methods, fit_ensemble
+from uq_jax.methods.ensemble import check_methods, check_network, fit_ensemble
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models import ModelConfig
 from uq_jax.report.distill.sections import write_report
@@ -29,7 +30,6 @@ from uq_jax.studies.member_logits import Entry, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.training import DeviceConfig, Recipe, Trainer, Weights, hosts
 from uq_jax.training.network import MakeModel
-from uq_jax.training.recipe import require_counts
 from uq_jax.training.workdir import open_training_workdir
 
 # These may change between runs. What is stored of an arm or a teacher has its own record.
@@ -101,7 +101,7 @@ def run(
     of_students = Trainer(make_student, data, config.train, **shared)
     of_teachers = Trainer(teachers.make_model, data, teachers.recipe, **shared)
     untrained = Teacher(teachers.make_model, [of_teachers.network.shapes] * num_teachers)
-    check_methods(of_teachers, [])
+    check_network(of_teachers)
     check_methods(of_students, [_method(arm, untrained) for arm in arms])
     about = _describe(config, teachers, of_teachers, student_name, of_students, num_teachers)
     about = announce(about)

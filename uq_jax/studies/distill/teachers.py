@@ -9,9 +9,8 @@ import jax
 
 from uq_jax import models
 from uq_jax.data import Dataset
-from uq_jax.distillation import Teacher
-from uq_jax.distillation.teacher import fingerprint
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.methods import Members, Method
 from uq_jax.report.distill.findings import TEACHER
 from uq_jax.studies.finished_comparison import (
@@ -23,10 +22,8 @@ from uq_jax.studies.finished_comparison import (
 from uq_jax.studies.preparation import network_of
 from uq_jax.training import Cost, Network, Recipe, Trainer, Weights
 from uq_jax.training.checkpoints import DiskStore
-from uq_jax.training.network import MakeModel, fill_leaves
-from uq_jax.training.recipe import require_counts
-from uq_jax.training.trainer import REFERENCE
-from uq_jax.training.workdir import model_fingerprint
+from uq_jax.training.network import MakeModel, fill_leaves, weights_of
+from uq_jax.training.workdir import model_fingerprint, weights_fingerprint
 
 
 @dataclasses.dataclass
@@ -67,10 +64,8 @@ class Teachers(Method):
     loaded: list[tuple[Weights, Cost]] = field(default_factory=list)
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
-        members = self.loaded
-        if not members:
-            runs = trainer.train(trainer.ordinary_plan(), range(num_members))
-            members = [(run.weights(), run.cost()) for run in runs]
+        if not (members := self.loaded):
+            return Members.from_runs(trainer.train(trainer.ordinary_plan(), range(num_members)))
         return Members(
             draw=lambda index, key: members[index][0],
             cost=lambda count: sum((cost for _, cost in members[:count]), Cost()),
@@ -82,7 +77,9 @@ class Teachers(Method):
             "origin": "loaded" if self.loaded else "trained",
             "train": self.recipe,
             "fingerprint": model_fingerprint(Network(self.make_model)),
-            "member": {index: fingerprint(each[0]) for index, each in enumerate(self.loaded)},
+            "member": {
+                index: weights_fingerprint(each[0]) for index, each in enumerate(self.loaded)
+            },
         }
 
 
@@ -96,7 +93,7 @@ def find_teachers(config: TeacherConfig, data: Dataset, make_model: MakeModel | 
     key, network = jax.random.key(0), Network(make_model)
     model = network.build(network.init(key), key)
     models.load_weights(model, config.weights)
-    return Teachers(make_model, name, None, [(Teacher.from_model(model).members[0], Cost())])
+    return Teachers(make_model, name, None, [(weights_of(model), Cost())])
 
 
 def _from_comparison(

@@ -6,14 +6,13 @@ from dataclasses import field
 
 from uq_jax.data.crops import Augmentation
 from uq_jax.data.scenes import SceneConfig
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models.segmenters import SegmenterConfig
 from uq_jax.segmentation.inference import Inference
 from uq_jax.segmentation.saved import SavedConfig
 from uq_jax.studies.segment.calibrators import CALIBRATORS
 from uq_jax.training import DeviceConfig, Recipe
-from uq_jax.training.recipe import require_counts
 
 
 @dataclasses.dataclass

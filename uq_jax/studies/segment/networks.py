@@ -20,7 +20,7 @@ from uq_jax.studies.segment.config import Config
 from uq_jax.studies.segment.subjects import Lineup, Subject
 from uq_jax.training import Network, Run, Trainer, Weights
 from uq_jax.training.devices import compiler_options
-from uq_jax.training.network import MakeModel, named_leaves
+from uq_jax.training.network import MakeModel, weights_of
 
 
 class Networks:
@@ -101,8 +101,7 @@ class Networks:
             key = trainer.key("head", index)
             model = trainer.network.build(trainer.network.init(key), key)
             load_segformer(model, path, encoder_only=True)
-            params = named_leaves(nnx.state(model, nnx.Param))
-            return Weights(params, trainer.network.stats_of(model))
+            return weights_of(model)
 
         in_head = {key: not key.startswith("encoder.") for key in trainer.network.shapes.params}
         faster = optax.masked(optax.scale(self._config.head_rate), in_head)

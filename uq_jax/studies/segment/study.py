@@ -13,6 +13,7 @@ from uq_jax.data.scene_folders import inspect_folder, label_scenes
 from uq_jax.data.scenes import SceneSet
 from uq_jax.data.synthetic_scenes import compose_scenes
 from uq_jax.errors import InputError
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.io.results import results_table, write_csv
 from uq_jax.report.segment.findings import Outcome
 from uq_jax.report.segment.pictures import Picture, picture_of
@@ -25,7 +26,7 @@ from uq_jax.studies.segment.calibrators import check_validation, fit_calibrators
 from uq_jax.studies.segment.config import Config
 from uq_jax.studies.segment.networks import Networks
 from uq_jax.studies.segment.scores import Scorer, difference_rows, result_rows
-from uq_jax.studies.segment.subjects import ENSEMBLE, Lineup, Subject, ensemble_of
+from uq_jax.studies.segment.subjects import Lineup, Subject, ensemble_of
 from uq_jax.training import hosts
 from uq_jax.training.workdir import open_shared_workdir
 
@@ -97,7 +98,7 @@ def _open_saved(
     if len({member.digest for member in saved}) < len(saved):
         raise InputError("Two of the saved members are the same. Give each folder once.")
     inventory = {split: inventory[split] for split in first.paths}
-    name = folders[0].name + "_first" * (folders[0].name == ENSEMBLE)
+    name = folders[0].name + "_first" * (folders[0].name == REFERENCE)
     members = [_saved_subject(name, member) for member in saved]
     return label_scenes(inventory, config.data, first.num_classes), Lineup(members, {})
 

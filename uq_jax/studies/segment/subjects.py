@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uq_jax.data.scenes import Scene, SceneSet
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.metrics.probabilities import ensemble_logits
-from uq_jax.report.segment.findings import ENSEMBLE
 
 # A split's logits are kept between readings if all fit in this many values, and else made anew.
 _CACHED_VALUES = 2**27
@@ -56,7 +56,7 @@ def ensemble_of(members: Sequence[Subject]) -> Subject:
 
     facts = {name: sum(member.facts[name] for member in members) for name in members[0].facts}
     identity = " ".join(member.identity for member in members)
-    return Subject(ENSEMBLE, predict, identity, facts, len(members))
+    return Subject(REFERENCE, predict, identity, facts, len(members))
 
 
 def padded(array: np.ndarray, fill: float) -> np.ndarray:

@@ -4,13 +4,12 @@ import dataclasses
 from dataclasses import field
 
 from uq_jax.data import CORRUPTIONS, DataConfig
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, require_counts
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.studies.shift.ensembles import EnsembleConfig
 from uq_jax.studies.shift.networks import Candidate, Sweep
 from uq_jax.training import DeviceConfig, Recipe
-from uq_jax.training.recipe import require_counts
 
 SEVERITIES = (1, 2, 3, 4, 5)
 

@@ -13,6 +13,7 @@ from uq_jax.data import DataConfig, Dataset
 from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.errors import InputError
 from uq_jax.io import predictions
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import fit_ensemble
 from uq_jax.studies.finished_comparison import (
@@ -24,7 +25,6 @@ from uq_jax.studies.finished_comparison import (
 from uq_jax.studies.shift.subject import Predict, Subject
 from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
 from uq_jax.training.network import Arrays, MakeModel
-from uq_jax.training.trainer import REFERENCE
 
 _TTA = "_tta"
 

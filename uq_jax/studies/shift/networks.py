@@ -10,7 +10,7 @@ from typing import Any
 from uq_jax import models
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError
-from uq_jax.methods.ensemble import check_methods
+from uq_jax.methods.ensemble import check_network
 from uq_jax.models import ModelConfig
 from uq_jax.studies.shift.subject import Predict, Subject, family_of
 from uq_jax.training import DeviceConfig, Network, Recipe, Trainer
@@ -103,7 +103,7 @@ def trained_subject(
         trainer = Trainer(
             make_model, data, candidate.recipe, seed=seed, devices=devices, workdir=workdir
         ).named(candidate.name)
-        check_methods(trainer, [])
+        check_network(trainer)
     except InputError as error:
         raise InputError(f"The network {candidate.name}: {error}") from None
 

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -85,21 +84,21 @@ def _describe_set(workdir: Path, name: str, labels: np.ndarray, first: np.ndarra
 
 
 def _store(subject: Subject, predict: Predict, split: Split, workdir: Path, name: str) -> None:
-    """Joins the members through a file, since together they may not fit in memory."""
     stored = stored_model(workdir, subject, name).runs
-    with tempfile.TemporaryFile(dir=workdir) as file:
-        for repeat, member in itertools.product(range(subject.repeats), range(subject.members)):
-            is_stored = repeat < len(stored) and member < len(stored[repeat])
-            logits = stored[repeat][member] if is_stored else predict(repeat, member, split)
-            if not np.isfinite(logits.max(axis=-1)).all():
-                raise InputError(
-                    f"{subject.name} predicts NaN or infinity on {name}. Check it, or leave it out."
-                )
-            file.write(logits.tobytes())
-        file.flush()
-        runs = np.memmap(file, np.float32, "r")
-        runs = runs.reshape(subject.repeats, subject.members, len(split), -1)
-        model = Model(subject.name, list(runs), subject.chain)
+
+    def logits_of(repeat: int, member: int) -> np.ndarray:
+        is_stored = repeat < len(stored) and member < len(stored[repeat])
+        logits = stored[repeat][member] if is_stored else predict(repeat, member, split)
+        if not np.isfinite(logits.max(axis=-1)).all():
+            raise InputError(
+                f"{subject.name} predicts NaN or infinity on {name}. Check it, or leave it out."
+            )
+        return logits
+
+    shape = subject.repeats, subject.members
+    members = itertools.starmap(logits_of, np.ndindex(shape))
+    with predictions.joined(members, (*shape, len(split)), workdir) as runs:
+        model = Model(subject.name, runs, subject.chain)
         hosts.on_first(lambda: predictions.save_model(workdir, name, model))
 
 

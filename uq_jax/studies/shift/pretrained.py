@@ -6,14 +6,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 
 from uq_jax import models
 from uq_jax.data import Dataset, Split
-from uq_jax.distillation.teacher import Teacher, fingerprint
 from uq_jax.errors import InputError
 from uq_jax.studies.shift.subject import Predict, Subject
 from uq_jax.training import Network
+from uq_jax.training.network import weights_of
 from uq_jax.training.prediction import Predictor
+from uq_jax.training.workdir import weights_fingerprint
 
 _BATCH_SIZE = 32
 
@@ -26,7 +28,7 @@ def pretrained_subject(source: str, test: Split, class_names: tuple[str, ...]) -
             f"{source} has {loaded.num_classes} classes, but the data has {len(class_names)}. "
             "Give the data that it classifies, such as data.name=imagenet2012."
         )
-    weights = Teacher.from_model(loaded.model).members[0]
+    weights = weights_of(loaded.model)
     side, standardise = loaded.image_size, loaded.standardise
 
     def preprocess(images: Any) -> jax.Array:
@@ -35,12 +37,13 @@ def pretrained_subject(source: str, test: Split, class_names: tuple[str, ...]) -
         return standardise(jax.image.resize(images.astype(jnp.float32), shape, "linear"))
 
     def start() -> Predict:
-        frozen, key = Teacher.from_model(models.load_pretrained(source).model), jax.random.key(0)
+        model, key = models.load_pretrained(source).model, jax.random.key(0)
+        network, weights = Network(lambda _: nnx.clone(model)), weights_of(model)
         data = Dataset(source, test, test, test, class_names, preprocess, None)
-        predict = Predictor(frozen.network, data, _BATCH_SIZE * jax.device_count())
-        return lambda _, __, split: predict(Network.logits, frozen.members[0], split, key)
+        predict = Predictor(network, data, _BATCH_SIZE * jax.device_count())
+        return lambda _, __, split: predict(Network.logits, weights, split, key)
 
     name = re.sub(r"^[\W_]+|[^\w.+-]", "_", Path(source).expanduser().resolve().name)
     parameters = sum(leaf.size for leaf in weights.params.values())
-    record = {"weights": fingerprint(weights), "input": repr((loaded.resize, standardise))}
+    record = {"weights": weights_fingerprint(weights), "input": repr((loaded.resize, standardise))}
     return Subject(name, loaded.family, parameters, record, start, resize=loaded.resize)

@@ -10,7 +10,15 @@ import pandas as pd
 from uq_jax.evaluation.resamples import bounded
 from uq_jax.evaluation.shift import ABSTAINED_SHARES, COST_RATIOS
 from uq_jax.evaluation.strangers import DETECTORS
-from uq_jax.io.results import BOOTSTRAP, NOISE, SPREAD, Row, measured, results_table
+from uq_jax.io.results import (
+    BOOTSTRAP,
+    DIFFERENCE_COLUMNS,
+    NOISE,
+    SPREAD,
+    Row,
+    measured,
+    results_table,
+)
 from uq_jax.report.shift.outcome import SCORES, Outcome
 from uq_jax.studies.shift.layout import CALIBRATION, OOD
 
@@ -47,8 +55,7 @@ def difference_rows(outcome: Outcome) -> pd.DataFrame:
             strict=True,
         )
     ]
-    columns = ["model", "baseline", "metric", "value", "lower", "upper", "interval", "severity"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=[*DIFFERENCE_COLUMNS, "severity"])
 
 
 def _fit_rows(outcome: Outcome, name: str) -> Iterator[Row]:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +25,7 @@ from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, calibration_rows, set_name
 from uq_jax.studies.shift.publish import Entrant, check_names, publish
 from uq_jax.studies.shift.subject import family_of
-from uq_jax.studies.user_inputs import Inputs, Source, chance_warnings, read_test
+from uq_jax.studies.user_inputs import Inputs, Source, read_test, warn_of_chance
 
 _USED_FIELDS = ("calibration_share", "num_bins", "binning", "pair")
 
@@ -75,8 +74,7 @@ def run(config: Config, flags: Flags, workdir: Path) -> None:
     for model, source in zip(models, clean.sources, strict=True):
         _check_files(model, source, clean)
     scored, fitted = calibration_rows(len(clean.labels), config.calibration_share)
-    for warning in (warnings := chance_warnings(clean)):
-        print(warning, file=sys.stderr)
+    warnings = warn_of_chance(clean)
 
     def read(model: _Saved, name: str) -> Model:
         places = {

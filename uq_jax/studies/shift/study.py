@@ -11,6 +11,7 @@ from uq_jax.data.sources import load_test
 from uq_jax.data.views import without_classes
 from uq_jax.errors import InputError
 from uq_jax.io import predictions
+from uq_jax.io.predictions import REFERENCE
 from uq_jax.models.pretrained import describe
 from uq_jax.report.wording import counted
 from uq_jax.studies.preparation import announce, data_of, describe_data
@@ -26,7 +27,6 @@ from uq_jax.studies.shift.publish import Entrant, check_names, publish
 from uq_jax.studies.shift.subject import Subject
 from uq_jax.training import hosts
 from uq_jax.training.network import MakeModel
-from uq_jax.training.trainer import REFERENCE
 from uq_jax.training.workdir import data_fingerprint, open_shared_workdir
 
 # These may change between runs. What is stored of a model or a foreign set has its own record.
