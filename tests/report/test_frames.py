@@ -41,3 +41,8 @@ def test_stored_results_keep_their_names_and_come_back_side_by_side(tmp_path):
 def test_a_folder_without_results_is_named(tmp_path):
     with pytest.raises(uq.InputError, match="Run its study to the end"):
         uq.load_results(tmp_path)
+
+
+def test_a_score_for_each_class_is_not_read_as_a_curve():
+    table = uq.as_table({"pooled_miou": 0.5, "pooled_class_iou": np.array([0.25, 0.75])})
+    assert table.shape == (1, 3) and table["pooled_class_iou[1]"].item() == 0.75

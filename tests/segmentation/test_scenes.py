@@ -127,3 +127,21 @@ def test_synthetic_scenes_are_the_same_each_time_and_the_shift_keeps_their_masks
     np.testing.assert_array_equal(day.mask, gloom.mask)
     assert gloom.image.mean() < 0.7 * day.image.mean()
     assert set(np.ravel([scene.mask for scene in first.splits["train"]])) == {*range(11), 255}
+
+
+def test_white_is_not_silently_void_in_masks_of_black_and_white(root):
+    for path in root.glob("*/masks/*"):
+        Image.open(path).point(lambda value: 255 * (value > 0)).save(path)
+
+    with pytest.raises(InputError, match="class_values=0,255"):
+        load(root, class_names=("ground", "thing"))
+    mask = load(root, class_values=(0, 255)).splits["val"].read(0).mask
+    np.testing.assert_array_equal(mask, MASK > 0)
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_a_scene_that_is_learnt_from_is_not_scored(root, split):
+    for part in ("images", "masks"):
+        shutil.copy(root / split / part / "s2.png", root / "night" / part / "copy.png")
+    with pytest.raises(InputError, match=f"copy.png and .*{split}/masks/s2.png .* same scene"):
+        load(root)

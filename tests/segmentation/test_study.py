@@ -155,6 +155,7 @@ def test_other_layouts_give_the_same_probabilities(root, tmp_path, change, probs
         (np.zeros((3, 32, 32)), "", "Cut off any padding"),
         (np.full((3, 20, 25), np.nan), "", "s2.npy: it holds NaN"),
         (np.full((3, 20, 25), 1 / 3), "", "Pass the folder as --probs"),
+        (folders.logits("val", 2).transpose(2, 0, 1), "", "belong to the same scene"),
         (np.zeros((20, 25), int), "", "before argmax"),
         (..., "--config.calibrators=platt", "'platt', which is unknown"),
         (..., "--config.data.class_names=a,b", "lists 2 classes, but the model has 3"),
@@ -175,6 +176,18 @@ def test_mistakes_are_refused_before_anything_is_written(
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
+def test_a_true_class_of_probability_0_is_scored_at_the_floor(root, tmp_path, no_page):
+    def rounded(logits):
+        return np.eye(3, dtype=np.float16)[logits.argmax(-1)]
+
+    flag = f"--probs={folders.write_logits(tmp_path / 'net', 0, rounded)}"
+    assert run(root, tmp_path / "run", flag, "--config.calibrators=") == 0
+
+    error = 1 - reference.accuracy(*pixels("test")[1])
+    nll = values(tmp_path / "run")["net", "none", "test", "pooled_nll"]
+    assert nll == pytest.approx(-error * np.log(1e-12), rel=1e-5)
+
+
 @pytest.mark.slow
 def test_training_learns_reports_and_resumes(root, tmp_path, monkeypatch, capsys):
     settings = {"model.name": "unet4", "crop": 16, "train.epochs": 60, "num_members": 2}
@@ -186,7 +199,7 @@ def test_training_learns_reports_and_resumes(root, tmp_path, monkeypatch, capsys
 
     got, page = values(tmp_path), (tmp_path / "report.html").read_text()
     assert got["unet4", "none", "test", "pooled_accuracy"] > 0.6
-    for name in ("temperature", "local_temperature", "selective", "selective_flat"):
+    for name in ("temperature", "local_temperature", "selective", "selective_flat", "meta_cal"):
         assert (
             got["unet4", name, "night", "pooled_miou"]
             == got["unet4", "none", "night", "pooled_miou"]

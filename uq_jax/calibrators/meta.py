@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Calibrator, calibrator, kept_examples
 from uq_jax.calibrators.one_vs_rest import isotonic_knots
-from uq_jax.calibrators.temperature import fit_temperature
+from uq_jax.calibrators.temperature import FLAT, divide_keeping_prediction, fit_temperature
 from uq_jax.errors import InputError
 from uq_jax.metrics.probabilities import divide_logits, log_softmax
 from uq_jax.metrics.uncertainty import entropy
@@ -30,6 +30,17 @@ class MetaCal(Calibrator):
     def _apply(self, logits: Array) -> Array:
         rejected = _entropy(logits) > self.max_entropy
         return jnp.where(rejected[..., None], 0, divide_logits(logits, self.temperature))
+
+
+@calibrator
+class ScaledMetaCal(MetaCal):
+    """Rejected rows get a huge temperature, so they keep their prediction (Wang et al., 2023)."""
+
+    kind = "scaled_meta_cal"
+
+    def _apply(self, logits: Array) -> Array:
+        rejected = (_entropy(logits) > self.max_entropy)[..., None]
+        return divide_keeping_prediction(logits, jnp.where(rejected, FLAT, self.temperature))
 
 
 def fit_meta_cal(

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from uq_jax.calibrators.base import Calibrator, calibrator
 from uq_jax.calibrators.descent import Params, check_budget, descend, mean_and_deviation
 from uq_jax.calibrators.pixels import VOID, Frames, Images, floored_log_probs, read_pixels
-from uq_jax.calibrators.temperature import divide_keeping_prediction, starting_temperature
+from uq_jax.calibrators.temperature import FLAT, divide_keeping_prediction, starting_temperature
 from uq_jax.errors import InputError
 from uq_jax.metrics.binning import bin_sums
 from uq_jax.metrics.blocks import map_rows
@@ -24,7 +24,6 @@ _MOMENT_PIXELS = 20_000
 _ECE_BINS = 15
 # Multiples of the best single temperature, nearest first, so that it wins a tie.
 _MULTIPLES = 2 ** (np.array(sorted([*range(-32, 33), *range(36, 97, 4)], key=abs)) / 16)
-_FLAT = 1e10
 
 
 @calibrator
@@ -172,7 +171,7 @@ def _tune(
     fixed: tuple[float | None, float | None],
 ) -> list[Array]:
     """The best pair on a grid. Each criterion is `|flagged + unflagged|` of sums over the two."""
-    grid = np.append(float(starting_temperature(logits, labels)) * _MULTIPLES, _FLAT)
+    grid = np.append(float(starting_temperature(logits, labels)) * _MULTIPLES, FLAT)
     options = np.array([grid if t is None else np.full_like(grid, t) for t in fixed], np.float32)
     flagged, unflagged = np.asarray(_sums(detector, logits, labels, options)[criterion], float)
     costs = np.abs(flagged[:, None] + unflagged[None]).sum(-1)

@@ -10,6 +10,8 @@ from uq_jax.metrics.inputs import as_examples, compiled
 from uq_jax.metrics.outcomes import split_at_label
 from uq_jax.metrics.probabilities import divide_logits
 
+# At this temperature float32 probabilities are uniform, and only the logits keep their order.
+FLAT = 1e10
 _FLOAT = jnp.finfo(jnp.float32)
 
 

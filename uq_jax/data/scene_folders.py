@@ -18,6 +18,7 @@ from uq_jax.errors import InputError
 
 # Decoded training scenes are kept for the next epoch if all of them fit in this many pixels.
 _CACHED_PIXELS = 2**27
+_TWO_TONES = "For masks of black and white, give --config.data.class_values=0,255."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +41,28 @@ def inspect_folder(root: Path, *, trains: bool = True) -> Inventory:
     folders = _split_folders(root, ("train", "val", "test") if trains else ("val", "test"))
     with_images = trains or any("images" in files.subfolders(path) for path in folders.values())
     found = {name: _find_pairs(path, with_images) for name, path in folders.items()}
-    return {name: _inspect_all(name, paths) for name, paths in found.items()}
+    inventory = {name: _inspect_all(name, paths) for name, paths in found.items()}
+    if with_images:
+        pairs = (pair for split in inventory.values() for pair in split.values())
+        refuse_overlap(inventory, {pair.mask: pair.digest for pair in pairs})
+    return inventory
+
+
+def refuse_overlap(inventory: Inventory, digests: Mapping[Path, bytes]) -> None:
+    """No scene that is learnt from may be scored. `digests` has each one's, by its mask's path."""
+    learnt = {
+        digests[pair.mask]: pair.mask
+        for name in ("train", "val")
+        for pair in inventory.get(name, {}).values()
+        if len(pair.values) > 1  # Blank tiles repeat by chance.
+    }
+    for name in sorted(inventory.keys() - {"train", "val"}):
+        for pair in inventory[name].values():
+            if twin := learnt.get(digests[pair.mask]):
+                raise InputError(
+                    f"{pair.mask} and {twin} belong to the same scene, so it would be scored on "
+                    "what was fitted to it. Give each split its own scenes."
+                )
 
 
 def label_scenes(
@@ -54,6 +76,9 @@ def label_scenes(
     classes[list(values)] = range(len(values))
     for name, split in pairs.items():
         _check_values(split, values, config.void, root / name)
+    present = {value for split in pairs.values() for pair in split for value in pair.values}
+    if len(present & set(values)) < 2:
+        raise InputError(f"The masks in {root} hold only one class beside data.void. {_TWO_TONES}")
     return SceneSet(
         name=root.resolve().name,
         splits={name: _scenes(name, list(inventory[name]), pairs[name], classes) for name in pairs},
@@ -121,8 +146,7 @@ def _class_values(
     count = stated or num_classes or _count_classes(train, config.void)
     if not 2 <= count <= VOID:
         raise InputError(
-            f"{root} has {count} classes beside data.void, and needs 2 to {VOID}. "
-            "For masks of black and white, give --config.data.class_values=0,255."
+            f"{root} has {count} classes beside data.void, and needs 2 to {VOID}. {_TWO_TONES}"
         )
     if not config.class_values and (both := [value for value in config.void if value < count]):
         raise InputError(

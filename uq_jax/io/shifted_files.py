@@ -44,6 +44,8 @@ def find_shifted_files(folder: Path) -> ShiftedFiles:
         parts = sorted(parts, key=lambda part: part[-1].isdecimal())
         name = re.sub(r"[\W_]+", "_", "_".join(parts)).lower()
         stranger, numbered = _STRANGER.fullmatch(name), _CORRUPTED.fullmatch(name)
+        if not stranger and re.search(r"\d[.,]\d+$", parts[-1]):
+            raise InputError(f"{'/'.join(parts)} has a fraction. Number the severities 1, 2, 3.")
         if stranger:
             held = {(stranger[1] or "data", 0): 0}
         elif name in _CLEAN_NAMES or (numbered and int(numbered[2]) == 0):

@@ -29,7 +29,12 @@ def as_table(results: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
         tables = {name: as_table(scores) for name, scores in results.items()}
         table = pd.concat(tables)
         return table.droplevel(1) if len(table) == len(tables) else table
-    columns = {name: pd.Series(_cells(score)) for name, score in results.items()}
+    columns = {}
+    for name, score in results.items():
+        if "_class_" in name:  # A score of pixels, whose axis is the classes and not the sizes.
+            columns |= {f"{name}[{c}]": pd.Series([x]) for c, x in enumerate(_cells(score))}
+        else:
+            columns[name] = pd.Series(_cells(score))
     return pd.DataFrame(columns).rename(index=lambda row: row + 1).rename_axis("size")
 
 

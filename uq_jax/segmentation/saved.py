@@ -41,7 +41,11 @@ class SavedScores:
     layout: str
     probs: bool
     num_classes: int
-    digest: str
+    digests: Mapping[Path, bytes]  # Of each array, by its mask's path.
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join([bytes(self.probs), *self.digests.values()])).hexdigest()
 
     def logits(self, split: str, index: int, size: Sequence[int]) -> np.ndarray:
         """Float32 `[*size, C]`. What was saved is resized bilinearly, be it logits or probs."""
@@ -60,13 +64,13 @@ def open_saved(root: Path, inventory: Inventory, config: SavedConfig, probs: boo
         for path, pair in zip(paths[split], inventory[split].values(), strict=True)
     }
     layout, channels = _settle_layout(masks, config)
-    digest = hashlib.sha256(f"{layout} {probs}".encode())
-    for path in masks:
+    digests = {}
+    for path, pair in masks.items():
         scores = _read(path, layout)
         with blaming(str(path)):
             _check(scores.reshape(-1, channels), probs)
-        digest.update(scores.tobytes())
-    return SavedScores(paths, layout, probs, max(channels, 2), digest.hexdigest())
+        digests[pair.mask] = hashlib.sha256(repr(scores.shape).encode() + scores.tobytes()).digest()
+    return SavedScores(paths, layout, probs, max(channels, 2), digests)
 
 
 def _find(root: Path, inventory: Inventory, kind: str) -> dict[str, list[Path]]:

@@ -219,6 +219,16 @@ def test_no_corrupted_copy_of_a_fitted_example_is_scored(saved, results, tmp_pat
     assert set(LABELS[FITTED]) == {0, 1, 2}  # Although the examples are sorted by class.
 
 
+def test_the_headline_names_the_best_of_all_models(saved, study, results, monkeypatch):
+    pages = []
+    monkeypatch.setattr("uq_jax.report.shift.sections.write_page", lambda *page: pages.append(page))
+
+    shift(saved, study, "--reference=deep", "--chain=cheap")
+
+    assert results.query("metric == 'cll'").sort_values("value").model.iloc[-1] == "deep"
+    assert pages[0][2].startswith("On clean examples, deep has the best CLL")
+
+
 def test_a_second_run_scores_nothing_again(saved, study, monkeypatch, no_page):
     before = (study / "results.csv").read_bytes()
     monkeypatch.setattr(assessment, "score_run", lambda *_: pytest.fail("It was scored again."))
@@ -261,6 +271,7 @@ def _with_other_labels(folder):
         ),
         (lambda f: np.save(f / "snow.npy", logits_of("net_small")), "", "holds all five"),
         (lambda f: np.save(f / "ood.npy", np.ones((5, 4))), "", "ood.npy: its [members, rows"),
+        (lambda f: (f / "fog_4.npy").rename(f / "fog_0.4.npy"), "", "fog_0.4 has a fraction"),
         (_with_other_labels, "", "its labels differ from those of the clean set"),
         (None, "--reference=nobody", "not among the models"),
         (None, "--parameters=net_small=big", "is no size"),

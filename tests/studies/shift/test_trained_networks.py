@@ -155,6 +155,19 @@ def test_mistakes_are_refused_before_any_training(predicted, monkeypatch, change
         shift.run(tiny(**changes), predicted, data=DATA)
 
 
+def test_a_new_name_does_not_free_the_record_of_a_longer_one(tmp_path, no_scores, monkeypatch):
+    old, new = (shift.Candidate(name, toy.CNN) for name in ("net@2.5", "net@2"))
+    (tmp_path / "run").mkdir()
+    monkeypatch.setattr(study, "predict_all", lambda *_: None)
+    monkeypatch.setattr(study, "contact_sheet", lambda *_: {})
+    monkeypatch.setattr(study.predictions, "load_labels", lambda *_: None)
+    shift.run(tiny(networks=(old,)), tmp_path / "run", data=DATA)
+    (tmp_path / "run/checkpoints/net@2.5").mkdir(parents=True)
+
+    with pytest.raises(uq.InputError, match=r"model\.net@2\.5\.train\.epochs"):
+        shift.run(tiny(networks=(old, new), train=Recipe(3, 20)), tmp_path / "run", data=DATA)
+
+
 def test_a_sweep_changes_one_setting_and_trains_no_network_twice():
     sweep = shift.Sweep("resnet8", (8, 14), (0.5, 1), (True, False), (0.1, RECIPE.weight_decay))
 

@@ -102,7 +102,7 @@ def trade_offs(outcome: Outcome, split: str) -> str:
     names = [
         name
         for name, entry in outcome.entries.items()
-        if min(outcome.direction(entry, split, metric) for metric in (ECE, "pooled_ece")) < 0
+        if outcome.direction(entry, split, ECE) < 0
         and max(outcome.direction(entry, split, metric) for metric in (NLL, "pooled_brier")) > 0
     ]
     if not names:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from uq_jax.data.scenes import SceneSet
+from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.metrics.binning import Bins
 from uq_jax.report.page import Block, Cell, Table, write_page
 from uq_jax.report.segment import figures, findings
@@ -32,10 +33,11 @@ _TABLE_NOTE = (
     "image's own, as the papers give it. All else pools the pixels, which lets opposite errors "
     "cancel in ECE. Small figures are 95% bootstrap intervals over images, with the network and "
     "the fits taken as given; a pooled ECE's shows its spread, and is no confidence interval. "
-    "Frames of one video are not independent, and their intervals are too narrow."
+    "Frames of one video are not independent, and their intervals are too narrow. A true "
+    f"class of probability 0 is scored at {FLOOR:g}."
 )
 _MEANINGS = {
-    "meta_cal": "meta_cal makes the pixels that it rejects uniform, which costs accuracy.",
+    "meta_cal": "meta_cal makes the pixels of high entropy all but uniform.",
     "selective": "selective tunes both of its temperatures by NLL.",
     "selective_ece": "selective_ece tunes the flagged pixels' temperature by pooled ECE, and "
     "leaves the rest alone.",

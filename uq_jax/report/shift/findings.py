@@ -12,7 +12,7 @@ from uq_jax.report.wording import in_words, listing, number, number_cell
 
 
 def headline(outcome: Outcome) -> str:
-    names, sentences = outcome.networks, []
+    names, sentences = list(outcome.models), []
     for level, title in outcome.ends.items():
         best, *others = sorted(names, key=lambda n: -outcome.estimate(n, "cll")[level, 0])
         accuracy = number("accuracy", outcome.estimate(best, "accuracy")[level, 0])

@@ -99,7 +99,7 @@ class Outcome:
         """Chosen on the calibration share, so that the comparison is not chosen by its result."""
         if self.chosen_pair or len(self.models) < 2:
             return self.chosen_pair
-        names = self.networks if len(self.networks) > 1 else list(self.models)
+        names = list(self.models)
         accurate = max(names, key=lambda name: self.models[name].fit["accuracy"].item())
         others = (name for name in names if name != accurate)
         return accurate, min(others, key=lambda name: self.models[name].fit["ece"].item())

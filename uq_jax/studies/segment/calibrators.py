@@ -12,6 +12,8 @@ import numpy as np
 from uq_jax import calibrators, segmentation
 from uq_jax.calibrators import Calibrator
 from uq_jax.calibrators.base import Identity
+from uq_jax.calibrators.meta import ScaledMetaCal
+from uq_jax.calibrators.temperature import FLAT
 from uq_jax.data.scenes import SceneSet
 from uq_jax.errors import InputError
 from uq_jax.io.cache import fingerprint
@@ -31,6 +33,10 @@ class _Validation:
     def pixels(self) -> tuple[np.ndarray, np.ndarray]:
         return segmentation.sample_pixels(*self.predictions[:2], seed=self.seed)
 
+    def meta_cal(self) -> Calibrator:
+        # A uniform pixel would read as class 0, and mIoU would depend on the order of the classes.
+        return ScaledMetaCal(**vars(calibrators.fit_meta_cal(*self.pixels, seed=self.seed)))
+
     def local(self) -> Calibrator:
         logits, masks, images = self.predictions
         return segmentation.fit_local_temperature(logits, masks, images=images, seed=self.seed)
@@ -45,13 +51,13 @@ CALIBRATORS: dict[str, Callable[[_Validation], Calibrator]] = {
     "temperature": lambda val: calibrators.fit_temperature(*val.pixels),
     "vector": lambda val: calibrators.fit_vector(*val.pixels),
     "dirichlet": lambda val: calibrators.fit_dirichlet(*val.pixels),
-    "meta_cal": lambda val: calibrators.fit_meta_cal(*val.pixels, seed=val.seed),
+    "meta_cal": _Validation.meta_cal,
     "local_temperature": _Validation.local,
     "selective": lambda val: val.selective("nll"),
     # The two settings of Wang et al., who leave the other pixels alone.
     "selective_ece": lambda val: val.selective("pooled_ece", unflagged_temperature=1),
     "selective_flat": lambda val: val.selective(
-        "nll", flagged_temperature=1e10, unflagged_temperature=1
+        "nll", flagged_temperature=FLAT, unflagged_temperature=1
     ),
 }
 

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from uq_jax.calibrators import Calibrator
-from uq_jax.data.scene_folders import inspect_folder, label_scenes
+from uq_jax.data.scene_folders import inspect_folder, label_scenes, refuse_overlap
 from uq_jax.data.scenes import SceneSet
 from uq_jax.data.synthetic_scenes import compose_scenes
 from uq_jax.errors import InputError
+from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.io.predictions import REFERENCE
 from uq_jax.io.results import results_table, write_csv
 from uq_jax.report.segment.findings import Outcome
@@ -98,6 +99,7 @@ def _open_saved(
     if len({member.digest for member in saved}) < len(saved):
         raise InputError("Two of the saved members are the same. Give each folder once.")
     inventory = {split: inventory[split] for split in first.paths}
+    refuse_overlap(inventory, first.digests)
     name = folders[0].name + "_first" * (folders[0].name == REFERENCE)
     members = [_saved_subject(name, member) for member in saved]
     return label_scenes(inventory, config.data, first.num_classes), Lineup(members, {})
@@ -118,7 +120,10 @@ def _score_and_publish(
     others = [ensemble_of(lineup.members)] if len(lineup.members) > 1 else []
     swept = [one for row in lineup.sweeps.values() for one in row.values() if one is not main]
     empty = PixelAccumulator.init(
-        data.num_classes, num_bins=config.num_bins, boundary_radius=config.boundary_radius
+        data.num_classes,
+        num_bins=config.num_bins,
+        boundary_radius=config.boundary_radius,
+        floor=FLOOR,
     )
     scorer, raw = Scorer(data, empty, workdir), {"none": fitted["none"]}
     rows, gaps, bins = [], [], {}

@@ -146,8 +146,13 @@ def _open(
     stored = {path.name for path in workdir.glob("checkpoints/*")}
     stored |= {*predictions.stored_names(workdir, CALIBRATION)}
     stored |= {path.name for path in workdir.glob("predictions/*")}
-    unused = [f"model.{subject.name}" for subject in subjects if subject.name not in stored]
-    unused += [f"stranger.{name}" for name in images.layout.strangers if OOD + name not in stored]
+
+    def is_unused(name: str) -> bool:
+        # A record is freed with all under its name, and lenet@2.5's lies under lenet@2.
+        return not any(f"{other}.".startswith(f"{name}.") for other in stored)
+
+    unused = [f"model.{subject.name}" for subject in subjects if is_unused(subject.name)]
+    unused += [f"stranger.{name}" for name in images.layout.strangers if is_unused(OOD + name)]
     return open_shared_workdir(workdir, "shift", fields, [*_FREE, *unused])
 
 
