@@ -23,6 +23,8 @@ CORRUPTIONS, SEVERITIES = ("fog", "snow"), range(1, 6)
 
 
 def logits_of(model, corruption="", severity=0):
+    if model == "cheap":
+        return logits_of("deep", corruption, severity)[:2]
     rng = np.random.default_rng([*model.encode(), len(corruption), severity])
     signal = (1.8 - 0.25 * severity) * np.eye(3)[LABELS]
     return 3 * (signal + rng.normal(size=(SIZES[model], 300, 3))).astype(np.float32)
