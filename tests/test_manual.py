@@ -37,3 +37,7 @@ def test_the_lowest_requirements_are_the_lowest_that_the_package_allows():
     for requirement in map(Requirement, project["dependencies"]):
         (floor,) = (each.version for each in requirement.specifier if each.operator == ">=")
         assert Version(pinned[canonicalize_name(requirement.name)]) == Version(floor)
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES[1:] if f"({page})" not in (ROOT / "README.md").read_text()] == []
