@@ -250,6 +250,7 @@ def test_a_tiny_variant_of_ade20k_starts_from_the_encoder_in_its_file(root, tmp_
 @pytest.mark.parametrize(("experiment", "classes"), [(ade20k, 150), (camvid, 11)])
 def test_an_experiments_full_network_maps_its_crops_to_its_classes(experiment, classes):
     config = experiment.config()
+    config.data.folder = "scenes"
     config.check()
     count = len(config.data.class_values or config.data.class_names)
     network = Network(functools.partial(uq.models.build_segmenter, config.model, count))
