@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import visibility
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from uq_jax.data.archives import TIMEOUT_SECONDS
 from uq_jax.data.splits import Source, Wanted

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation.assessment import Assessment, assess

@@ -10,7 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation.selection import FITTERS, NONE, Groups, bounded_scores, judge, out_of_fold
