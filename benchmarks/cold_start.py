@@ -15,6 +15,7 @@ from benchmarks.inputs import cifar100_members
 from benchmarks.timing import seconds
 
 COMMAND = Path(sys.executable).with_name("uq-jax")
+TURNS = 5
 
 
 def run(*command: str | Path) -> float:
@@ -33,7 +34,7 @@ def main() -> None:
                 run(COMMAND, "--help"),
                 run(COMMAND, "evaluate", *files, f"--workdir={folder}/{turn}"),
             )
-            for turn in range(5)
+            for turn in range(TURNS)
         ]
     imports, usage, evaluate = map(statistics.median, zip(*rounds, strict=True))
     times = sorted(each[-1] for each in rounds)

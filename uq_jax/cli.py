@@ -1,6 +1,7 @@
 """The `uq-jax` command: absl flags to a study. Each command imports only what it needs."""
 
 import dataclasses
+import gc
 import importlib
 import inspect
 import sys
@@ -58,7 +59,12 @@ Job = Callable[[list[str]], None]
 
 
 def run() -> None:
-    sys.exit(main(sys.argv[1:]))
+    # Importing and tracing make millions of objects that stay. Searching them for cycles as often
+    # as Python would, and once more on leaving, takes a tenth of a short command's time.
+    gc.set_threshold(100_000)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str], defaults: Any = None) -> int:
