@@ -125,11 +125,11 @@ def test_each_set_and_their_mean_are_scored_at_the_clean_temperature(results, mo
 
 
 def test_curves_and_their_equivalent_at_a_severity(results):
-    deep, cheap = cll_curve("deep", 2), cll_curve("cheap", 2)
+    deep, cheap = cll_curve("deep", 1), cll_curve("cheap", 1)
 
-    np.testing.assert_allclose(rows(results, "deep", "cll", "mean", 2).value, deep, atol=5e-5)
-    np.testing.assert_allclose(rows(results, "cheap", "cll", "mean", 2).value, cheap, atol=5e-5)
-    dee = rows(results, "cheap", "dee", "mean", 2).iloc[-1]
+    np.testing.assert_allclose(rows(results, "deep", "cll", "mean", 1).value, deep, atol=5e-5)
+    np.testing.assert_allclose(rows(results, "cheap", "cll", "mean", 1).value, cheap, atol=5e-5)
+    dee = rows(results, "cheap", "dee", "mean", 1).iloc[-1]
     assert deep[0] < cheap[-1] < deep[-1]
     assert dee.value == pytest.approx(np.interp(cheap[-1], deep, [1, 2, 3]), abs=2e-3)
     assert dee.lower < dee.value < dee.upper
