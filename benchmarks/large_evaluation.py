@@ -6,15 +6,17 @@ It writes 5 GB under FOLDER and removes them again. The yardstick is reading the
 """
 
 import multiprocessing
+import os
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.inputs import synthetic_members
-from benchmarks.timing import peak_megabytes, seconds
-from uq_jax import cli
+from benchmarks.timing import seconds
 
 MEMBERS, EXAMPLES, CLASSES = 50, 50_000, 1_000
 
@@ -37,15 +39,19 @@ def read_bytes(path: Path) -> None:
 
 def main(parent: str) -> None:
     with tempfile.TemporaryDirectory(dir=parent) as scratch:
-        # In a process of its own, so that writing does not count in this one's peak.
+        # In a process of its own, since a child's peak starts from its parent's.
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             pool.apply(write_inputs, [Path(scratch)])
         flags = [f"--{name}={scratch}/{name}.npy" for name in ("logits", "labels")]
         flags += ["--num_orders=1", f"--workdir={scratch}/run"]
-        ours = seconds(lambda: cli.main(["evaluate", *flags]))
+        command = [Path(sys.executable).with_name("uq-jax"), "evaluate", *flags]
+        start = time.perf_counter()
+        _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+        ours = time.perf_counter() - start
+        assert status == 0
         plain = seconds(lambda: read_bytes(Path(scratch) / "logits.npy"))
     print(f"{ours:.0f} s from cold, which is {ours / plain:.0f} plain reads of the file")
-    print(f"Peak resident memory: {peak_megabytes():.0f} MiB")
+    print(f"Peak resident memory: {usage.ru_maxrss / 1024:.0f} MiB")
 
 
 if __name__ == "__main__":

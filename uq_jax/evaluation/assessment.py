@@ -21,6 +21,7 @@ RESAMPLES = 1000
 
 _METRICS = (*DEFAULT_METRICS, "converged", "zero_probability", "predictive_entropy", *OF_MEMBERS)
 _RESAMPLED = ("accuracy", "nll", "brier", "cll", "calibrated_brier")
+_SMALL_MEMBER = 2**23
 
 _grow = jax.jit(grow, static_argnames="request", donate_argnames="ensemble")
 _resampled_means = run_once(functools.partial(resampled_means, num_resamples=RESAMPLES, key=None))
@@ -81,7 +82,12 @@ def assess(
 
 
 def _compile_ahead(shape: tuple[int, ...], task: Task, request: Request) -> list[futures.Future]:
-    """Compiling takes longer than scoring does, so it starts on other threads at once."""
+    """Compiling takes longer than scoring small members, so it starts on another thread at once.
+
+    For large ones that would save little, and the thread's memory would add to the peak.
+    """
+    if shape[1] * shape[2] > _SMALL_MEMBER:
+        return []
     logits, bins = jax.ShapeDtypeStruct(shape[1:], jnp.float32), request.num_bins
     empty = jax.eval_shape(lambda: empty_ensemble(logits.shape, request))
 
