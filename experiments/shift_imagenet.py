@@ -11,7 +11,8 @@ mass. The networks are two sizes of three of their families, with public weights
 checkpoints. timm's ResNets were trained with binary cross-entropy and mixup, which changes their
 calibration.
 
-Run in full: no. Tests run a tiny variant.
+Run in full: no. Tests run a tiny variant. Of these weights, only ResNet-50's and ViT-B's have been
+loaded.
 """
 
 from experiments.launcher import launch
