@@ -10,15 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.data.tiny_sets import inputs
 from uq_jax.data import DataConfig, archives, load
 from uq_jax.errors import InputError
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 needs_debian = pytest.mark.skipif(not DEBIAN.exists(), reason="dataset-fashion-mnist is missing")
-
-
-def inputs(split):
-    return next(split.batches([np.arange(len(split))]))
 
 
 def write_cifar(folder, classes):

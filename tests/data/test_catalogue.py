@@ -1,48 +1,24 @@
 import importlib.util
-import io
 import shutil
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
-from PIL import Image
 
+from tests.data.tiny_sets import PngBuilder, inputs, random_images
 from uq_jax.data import DataConfig, load, sources
 from uq_jax.errors import InputError
 
-SIZES = {"train": 40, "validation": 12, "test": 5}
-IMAGES = {
-    split: np.random.default_rng(size).integers(256, size=(size, 6, 5, 3), dtype=np.uint8)
-    for split, size in SIZES.items()
-}
+IMAGES = random_images({"train": 40, "validation": 12, "test": 5})
 
 
-class TinyImagenetLike(tfds.core.GeneratorBasedBuilder):
+class TinyImagenetLike(PngBuilder):
     """As in ImageNet, the test split has no labels, and file names give the original order."""
 
-    VERSION = tfds.core.Version("1.0.0")
+    IMAGES, CLASSES, ID = IMAGES, ("cat", "dog", "eel"), "file_name"
 
-    def _info(self):
-        features = {
-            "image": tfds.features.Image(encoding_format="png"),
-            "label": tfds.features.ClassLabel(names=["cat", "dog", "eel"]),
-            "file_name": tfds.features.Text(),
-        }
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
-
-    def _split_generators(self, dl_manager):
-        return {split: self._generate_examples(split) for split in SIZES}
-
-    def _generate_examples(self, split):
-        for i, image in enumerate(IMAGES[split]):
-            png = io.BytesIO()
-            Image.fromarray(image).save(png, "png")
-            label = -1 if split == "test" else i % 3
-            yield i, {"image": png.getvalue(), "label": label, "file_name": f"{split}_{i:03}"}
-
-
-def inputs(split):
-    return next(split.batches([np.arange(len(split))]))
+    def label_and_id(self, split, i):
+        return -1 if split == "test" else i % 3, f"{split}_{i:03}"
 
 
 def config(folder, **fields):

@@ -1,44 +1,23 @@
-import io
 import shutil
 
 import numpy as np
 import pytest
-import tensorflow_datasets as tfds
 from PIL import Image
 
+from tests.data.tiny_sets import PngBuilder, inputs, random_images
 from uq_jax.data import DataConfig, load
 from uq_jax.data.sources import load_test
 from uq_jax.errors import InputError
 
 SIZES = {"train": 30, "val": 9, "test": 12}
-IMAGES = {
-    split: np.random.default_rng(size).integers(256, size=(size, 6, 5, 3), dtype=np.uint8)
-    for split, size in SIZES.items()
-}
+IMAGES = random_images(SIZES)
 
 
-class ThreeSplits(tfds.core.GeneratorBasedBuilder):
-    VERSION = tfds.core.Version("1.0.0")
+class ThreeSplits(PngBuilder):
+    IMAGES, CLASSES, ID = IMAGES, ("a", "b", "c"), "id"
 
-    def _info(self):
-        features = {
-            "image": tfds.features.Image(encoding_format="png"),
-            "label": tfds.features.ClassLabel(names=["a", "b", "c"]),
-            "id": tfds.features.Text(),
-        }
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
-
-    def _split_generators(self, dl_manager):
-        return {split: self._generate_examples(split) for split in SIZES}
-
-    def _generate_examples(self, split):
-        for i, image in enumerate(IMAGES[split]):
-            Image.fromarray(image).save(png := io.BytesIO(), "png")
-            yield i, {"image": png.getvalue(), "label": 3 * i // SIZES[split], "id": f"{i:02}"}
-
-
-def inputs(split):
-    return next(split.batches([np.arange(len(split))]))
+    def label_and_id(self, split, i):
+        return 3 * i // SIZES[split], f"{i:02}"
 
 
 def enlarge(image):

@@ -10,6 +10,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.image_classification import cifar10_corrupted
 
+from tests.data.tiny_sets import inputs
 from uq_jax.data import CORRUPTIONS, DataConfig
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.data.published_corruptions import _tfds_name, check_published, open_published
@@ -24,10 +25,6 @@ FILES = {
     name: RNG.integers(256, size=(5 * N, 32, 32, 3), dtype=np.uint8)
     for name in ("glass_blur", "elastic_transform")
 }
-
-
-def inputs(split):
-    return next(split.batches([np.arange(len(split))]))
 
 
 def encoded(image, kind):

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from uq_jax.evaluation.bootstrap import Interval
-from uq_jax.evaluation.comparison import LEVEL
+from uq_jax.evaluation.bootstrap import LEVEL, Interval
 from uq_jax.evaluation.equivalent import deep_ensemble_equivalent
 
 

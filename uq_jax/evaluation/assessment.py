@@ -91,16 +91,16 @@ def _compile_ahead(shape: tuple[int, ...], task: Task, request: Request) -> list
     logits, bins = jax.ShapeDtypeStruct(shape[1:], jnp.float32), request.num_bins
     empty = jax.eval_shape(lambda: empty_ensemble(logits.shape, request))
 
-    def with_held_out(function: Any) -> None:
+    def compile_all() -> None:
         held_out = _grow.eval_shape(empty, logits, task, request)[2]
-        function.lower(logits, task, held_out, bins).compile()
+        for function in (final_scores, diagrams):
+            function.lower(logits, task, held_out, bins).compile()
+        sweeps.lower(logits, task, bins).compile()
 
-    threads = futures.ThreadPoolExecutor(1)
-    jobs: list[futures.Future]
-    jobs = [threads.submit(with_held_out, function) for function in (final_scores, diagrams)]
-    jobs.append(threads.submit(lambda: sweeps.lower(logits, task, bins).compile()))
-    threads.shutdown(wait=False)
-    return jobs
+    thread = futures.ThreadPoolExecutor(1)
+    job = thread.submit(compile_all)
+    thread.shutdown(wait=False)
+    return [job]
 
 
 def _grow_in_order(

@@ -16,6 +16,8 @@ from uq_jax.metrics.calibration import ece
 from uq_jax.metrics.inputs import as_examples, as_mask, average, check_mask, compiled
 from uq_jax.metrics.probabilities import log_softmax
 
+# Of the intervals in reports.
+LEVEL = 0.95
 # Draws are made in batches of about this many numbers, which bounds the memory.
 _BATCH_ELEMENTS = 2**20
 

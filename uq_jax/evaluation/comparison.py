@@ -8,9 +8,8 @@ import jax
 import numpy as np
 
 from uq_jax.evaluation.assessment import Assessment
-from uq_jax.evaluation.bootstrap import Interval, dee_percentiles, percentiles, sign
+from uq_jax.evaluation.bootstrap import LEVEL, Interval, dee_percentiles, percentiles, sign
 
-LEVEL = 0.95
 # The scores that a verdict may rest on, and whether more is better.
 VERDICT_METRICS = {"cll": True, "accuracy": True, "nll": False, "brier": False, "au_arc": True}
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from uq_jax.evaluation import catalogue
-from uq_jax.evaluation.bootstrap import map_draws, percentiles, resample_rows
+from uq_jax.evaluation.bootstrap import LEVEL, map_draws, percentiles, resample_rows
 from uq_jax.evaluation.catalogue import Request, View
 from uq_jax.evaluation.growth import Task
 from uq_jax.evaluation.held_out import HeldOut
@@ -133,5 +133,5 @@ def ece_draws(splits: Outcomes, where: Array, num_bins: int) -> Array:
 
 def spread_and_floor(draws: Array) -> tuple[Array, Array]:
     """Each as a mean and its bounds, from draws `[draws, 2]`."""
-    spread, floor = jnp.stack(percentiles(draws.mean(0), draws, 0.95), axis=1)
+    spread, floor = jnp.stack(percentiles(draws.mean(0), draws, LEVEL), axis=1)
     return spread, floor

@@ -13,8 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from uq_jax.evaluation.assessment import RESAMPLES
-from uq_jax.evaluation.bootstrap import Interval, map_draws, percentile_rank, resample_rows
-from uq_jax.evaluation.comparison import LEVEL
+from uq_jax.evaluation.bootstrap import LEVEL, Interval, map_draws, percentile_rank, resample_rows
 from uq_jax.metrics.binning import assign_bins, bin_sums, expected_error
 from uq_jax.metrics.outcomes import Outcomes
 
@@ -33,6 +32,7 @@ class Resamples(NamedTuple):
     copies: Array
     luck: Array
 
+    @jax.jit
     def means(self, values: Array) -> Array:
         """Estimates `[K, 1 + B]` of the means of `[K, N]` values."""
         mean = values.mean(-1, keepdims=True)

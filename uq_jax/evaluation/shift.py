@@ -59,10 +59,7 @@ def score_run(
         for size, logits in enumerate(grown(members, order)):
             by_size[size] += np.asarray(_log_likelihood(logits, labels, row[size])) / len(orders)
     scores = _scores(logits, labels, temperatures[-1, -1], resamples, num_bins, binning)
-    return scores | {"cll": _means(resamples, by_size.astype(np.float32))}
-
-
-_means = jax.jit(Resamples.means)
+    return scores | {"cll": resamples.means(by_size.astype(np.float32))}
 
 
 @jax.jit

@@ -16,7 +16,7 @@ from uq_jax.metrics.uncertainty import row_entropy
 
 DETECTORS = ("confidence", "entropy", "mutual_information")
 
-_entropy, _means = jax.jit(row_entropy), jax.jit(Resamples.means)
+_entropy = jax.jit(row_entropy)
 
 
 def uncertainties(members: Any) -> np.ndarray:
@@ -47,9 +47,9 @@ def detection(
     def of_both(score: Any) -> np.ndarray:
         return mean(lambda a, b: score(np.append(a, b), np.arange(len(a) + len(b)) >= len(a)))
 
-    of_familiar = _means(resamples, mean(lambda a, b: 1 - _share_below(a, b)))
+    of_familiar = resamples.means(mean(lambda a, b: 1 - _share_below(a, b)))
     others = make_resamples(strange[0].shape[-1], seed=1)
-    of_strange = _means(others, mean(lambda a, b: _share_below(b, a)))
+    of_strange = others.means(mean(lambda a, b: _share_below(b, a)))
     return {
         "ood_auroc": np.clip(of_familiar + of_strange - of_strange[:, :1], 0, 1),
         "ood_aupr": of_both(ood_aupr),

@@ -14,6 +14,8 @@ from uq_jax.io.atomic import atomic_path, write_text
 
 # The model that the deep ensemble equivalent is counted in.
 REFERENCE = "deep_ensemble"
+# Ends the name of a model that predicts with test-time augmentation.
+TTA = "_tta"
 
 # Anything with `.shape` whose `[i]` is member i's logits `[N, C]`, in memory or on disk.
 MemberLogits = Any

@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from uq_jax.io.predictions import TTA
 from uq_jax.plots.style import as_text, series_style
-
-TTA = "_tta"
 
 
 def method_of(name: str) -> str:

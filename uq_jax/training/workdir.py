@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 
 from uq_jax.data import Dataset, Split
+from uq_jax.io.predictions import TTA
 from uq_jax.io.workdir import flatten, open_workdir
 from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
@@ -69,7 +70,7 @@ def _settings(method: Any) -> dict[str, Any]:
 
 
 def _has_stored(path: Path, method: str) -> bool:
-    patterns = [f"checkpoints/{method}", f"predictions/*/{method}", f"predictions/*/{method}_tta"]
+    patterns = [f"checkpoints/{method}", f"predictions/*/{method}", f"predictions/*/{method}{TTA}"]
     return any(any(path.glob(pattern + end)) for pattern in patterns for end in ("", ".npy"))
 
 

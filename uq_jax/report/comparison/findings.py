@@ -4,9 +4,8 @@ import itertools
 
 from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.comparison import Comparison
-from uq_jax.io.predictions import REFERENCE
+from uq_jax.io.predictions import REFERENCE, TTA
 from uq_jax.report.page import Cell
-from uq_jax.report.panels import TTA
 from uq_jax.report.wording import counted, dee_cell, in_words, listing, number, number_cell
 
 _MAX_LISTED = 12

@@ -20,7 +20,7 @@ from uq_jax.report.panels import panels
 _MAPS = {"local_temperature": "Local temperature", "selective": "Selective temperature"}
 _MAX_SIDE = 400
 _MAX_LEGEND = 24
-_ERRORS = {"right": "0.88", "wrong": COLOURS[1]}
+_RIGHT_AND_WRONG = ["0.88", COLOURS[1]]
 
 
 class Picture(NamedTuple):
@@ -108,7 +108,7 @@ def _looks(pictures: Sequence[Picture], palette: list[Any]) -> dict[str, dict[st
         "Truth": of_classes,
         "Prediction": of_classes,
         "Confidence": {"cmap": "viridis", "norm": Normalize(0, 1)},
-        "Errors": {"cmap": ListedColormap(list(_ERRORS.values())), "norm": Normalize(0, 1)},
+        "Errors": {"cmap": ListedColormap(_RIGHT_AND_WRONG), "norm": Normalize(0, 1)},
     }
     for title in set(_MAPS.values()) & set(pictures[0].maps):
         logs = np.concatenate([np.log(picture.maps[title]).ravel() for picture in pictures])

@@ -8,7 +8,6 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 from uq_jax.evaluation.resamples import bounded
 from uq_jax.plots.style import GUIDE, as_text, labelled_axes, series_style
 from uq_jax.report import drawings
-from uq_jax.report.drawings import draw_intervals
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, panels
 from uq_jax.report.shift.outcome import Outcome
@@ -71,7 +70,7 @@ def temperatures(outcome: Outcome) -> Figure:
     for family, names in outcome.families.items():
         places = [models[n].parameters if sized else outcome.networks.index(n) for n in names]
         fitted = bounded([models[name].fit["temperature"] for name in names])
-        draw_intervals(ax, places, fitted, **styles[family])
+        drawings.draw_intervals(ax, places, fitted, **styles[family])
     if sized:
         ax.set_xscale("log")
         ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=EngFormatter(sep=""))
@@ -118,7 +117,7 @@ def sweeps(outcome: Outcome) -> Figure:
         places = [("without", "with")[v] if isinstance(v, bool) else f"{v:g}" for v in names]
         for metric, title in titles.items():
             values = [outcome.interval(name, metric, 0) for name in names.values()]
-            draw_intervals(ax, places, 100 * np.array(values).T, **styles[title])
+            drawings.draw_intervals(ax, places, 100 * np.array(values).T, **styles[title])
         ax.margins(x=0.2)
         ax.label_outer()
     axes[0, 0].set_ylim(bottom=0)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.resamples import bounded
 from uq_jax.evaluation.shift import COST_RATIOS
 from uq_jax.report.shift.outcome import Outcome
@@ -83,7 +84,7 @@ def caveats(outcome: Outcome) -> Iterator[str]:
         name: model.severities["zero_probability_rows"].max() for name, model in models.items()
     }
     if floored := [f"{name} (up to {count:.3g} a set)" for name, count in zeros.items() if count]:
-        yield f"Labels of probability 0 are scored at 1e-12 for {listing(floored)}."
+        yield f"Labels of probability 0 are scored at {FLOOR:g} for {listing(floored)}."
     near_floor = [
         name
         for name, model in models.items()

@@ -8,7 +8,7 @@ from pathlib import Path
 from uq_jax import models
 from uq_jax.data import DataConfig, Dataset
 from uq_jax.errors import InputError, require_counts
-from uq_jax.io.predictions import REFERENCE
+from uq_jax.io.predictions import REFERENCE, TTA
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import check_methods
 from uq_jax.methods.single import Single
@@ -138,7 +138,7 @@ def _entries(config: Config, methods: list[Method], data: Dataset) -> list[Entry
         # Without augmentation a single network's members are copies of each other.
         variants = {} if isinstance(method, Single) else {method.name: 0}
         if augmented:
-            variants[f"{method.name}_tta"] = config.tta_draws
+            variants[method.name + TTA] = config.tta_draws
         if not variants:
             raise InputError("Method single needs tta and augmented data. Leave it out.")
         repeats = min(config.repeats, config.num_members) if method.repeated else 1

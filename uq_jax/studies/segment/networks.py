@@ -27,11 +27,11 @@ class Networks:
     """Every network that `config` calls for. Making this checks them all, and trains none."""
 
     def __init__(self, config: Config, data: SceneSet, workdir: Path) -> None:
-        self._config, main = config, (config.model.name, config.crop)
+        self._config = config
         self._models = list(dict.fromkeys([config.model.name, *config.sweep.models]))
         self._crops = sorted({config.crop, *config.sweep.train_crops})
-        kinds = [main, *((name, main[1]) for name in self._models)]
-        kinds += [(main[0], crop) for crop in self._crops]
+        kinds = [(name, config.crop) for name in self._models]
+        kinds += [(config.model.name, crop) for crop in self._crops]
         self._trainers = {kind: _trainer(config, data, workdir, *kind) for kind in kinds}
         networks = {name: self._trainers[name, config.crop].network for name in self._models}
         self._forwards = {name: _forward(network) for name, network in networks.items()}

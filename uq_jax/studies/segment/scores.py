@@ -93,8 +93,8 @@ def result_rows(
         for metric, bounded in jax.device_get(score_intervals(summaries)).items():
             if "_class_" not in metric:
                 yield own | _bounded(metric, bounded)
-            for label, *parts in zip(class_names, *map(np.ravel, bounded), strict=False):
-                if metric.startswith("pooled_class_"):
+            elif metric.startswith("pooled_class_"):
+                for label, *parts in zip(class_names, *map(np.ravel, bounded), strict=False):
                     yield own | _bounded(metric, parts) | {"class": label}
         if isinstance(fitted[name], SelectiveScaling):
             for metric, bounded in scored.detector.items():

@@ -13,7 +13,7 @@ from uq_jax.data import DataConfig, Dataset
 from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.errors import InputError
 from uq_jax.io import predictions
-from uq_jax.io.predictions import REFERENCE
+from uq_jax.io.predictions import REFERENCE, TTA
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import fit_ensemble
 from uq_jax.studies.finished_comparison import (
@@ -22,11 +22,10 @@ from uq_jax.studies.finished_comparison import (
     read_config,
     section,
 )
+from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.subject import Predict, Subject
 from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
 from uq_jax.training.network import Arrays, MakeModel
-
-_TTA = "_tta"
 
 
 @dataclasses.dataclass
@@ -81,7 +80,7 @@ def ensemble_subjects(
         if "model.name" not in stored:
             raise InputError(f"The ensemble in {path} is of your own network. Give make_member.")
         model = section(stored, "model", models.ModelConfig)
-        make_model = functools.partial(models.build, model, data.input_shape, data.num_classes)
+        make_model, _ = network_of(model, data, None)
     recipe = section(stored, "train", Recipe)
     trainer = _FinishedTrainer(
         make_model, data, recipe, seed=stored["seed"], devices=devices, workdir=path
@@ -91,7 +90,7 @@ def ensemble_subjects(
     finished = predictions.stored_names(path, "test")
     own = {method.name: method for method in config.methods if isinstance(method, Method)}
     listed = [method if isinstance(method, str) else method.name for method in config.methods]
-    listed = listed or [name for name in finished if not name.endswith(_TTA)]
+    listed = listed or [name for name in finished if not name.endswith(TTA)]
     subjects = []
     for name in dict.fromkeys([REFERENCE, *listed]):
         if name not in finished:
@@ -99,7 +98,7 @@ def ensemble_subjects(
                 f"{path} has no finished {name}, only {', '.join(finished) or 'nothing'}. "
                 "Run compare there to the end, or change ensembles.methods."
             )
-        method = own.get(name.removesuffix(_TTA)) or _stored_method(name.removesuffix(_TTA), stored)
+        method = own.get(name.removesuffix(TTA)) or _stored_method(name.removesuffix(TTA), stored)
         subjects.append(_subject(name, method, trainer, path, stored))
     return subjects
 
@@ -108,7 +107,7 @@ def _subject(
     name: str, method: Method, trainer: Trainer, path: Path, stored: Mapping[str, Any]
 ) -> Subject:
     model = predictions.load_model(path, "test", name)
-    size, tta = model.num_members, stored["tta_draws"] * name.endswith(_TTA)
+    size, tta = model.num_members, stored["tta_draws"] * name.endswith(TTA)
     ensembles = [fit_ensemble(trainer, method, size, repeat) for repeat in range(len(model.runs))]
 
     def start() -> Predict:

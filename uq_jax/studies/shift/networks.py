@@ -1,17 +1,16 @@
 """The networks that the study trains: those that are named, and those of a sweep."""
 
 import dataclasses
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from uq_jax import models
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError
 from uq_jax.methods.ensemble import check_network
 from uq_jax.models import ModelConfig
+from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.subject import Predict, Subject, family_of
 from uq_jax.training import DeviceConfig, Network, Recipe, Trainer
 from uq_jax.training.network import MakeModel
@@ -98,7 +97,7 @@ def trained_subject(
     """Checks the network now, and trains it when it is first asked to predict."""
     make_model = candidate.model
     if isinstance(make_model, ModelConfig):
-        make_model = functools.partial(models.build, make_model, data.input_shape, data.num_classes)
+        make_model, _ = network_of(make_model, data, None)
     try:
         trainer = Trainer(
             make_model, data, candidate.recipe, seed=seed, devices=devices, workdir=workdir
