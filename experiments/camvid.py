@@ -7,7 +7,7 @@ python -m experiments.camvid spread --workdir=runs/camvid_spread --data=frames/c
 The network fits its 16 frames, and twice the epochs do not improve its CLL on `val`. All settings
 were chosen without the frames of `test` and `dusk`.
 
-Run in full: yes, in about 13 minutes of CPU time. `docs/results-segmentation.md` has the result.
+Run in full: yes, in about 13 minutes of CPU time. `experiments/segmentation.md` has the result.
 """
 
 import dataclasses

@@ -6,7 +6,7 @@ python -m experiments.distill_fashion_mnist smaller --workdir=runs/distill_small
 The teachers are the demo's networks, and `regime.py` chose the students' epochs and rates. Every
 way with a setting of its own tries three values of it, among which the validation set chooses.
 
-Run in full: yes. `docs/results-distillation.md` has the result, and `results/distill_same_size` and
+Run in full: yes. `experiments/distillation.md` has the result, and `results/distill_same_size` and
 `results/distill_smaller` every score.
 """
 

@@ -9,7 +9,7 @@ choose the settings, and the rest are scored.
 On a CPU the teacher costs 80 times more than a student, so its targets are made once, for a fixed
 set of augmented views of each image that all students share.
 
-Run in full: yes. `docs/results-distillation.md` has the result, and `results/distill_real_teacher`
+Run in full: yes. `experiments/distillation.md` has the result, and `results/distill_real_teacher`
 every score.
 """
 
@@ -30,10 +30,10 @@ from experiments import regime
 from uq_jax.data import Dataset, PadCropFlip
 from uq_jax.data.transforms import Standardise
 from uq_jax.distillation import reinforce, response_loss
-from uq_jax.io.atomic import atomic_path
-from uq_jax.io.cache import digest
 from uq_jax.methods import Ensemble
 from uq_jax.models import ModelConfig
+from uq_jax.store.atomic import atomic_path
+from uq_jax.store.cache import digest
 from uq_jax.training import Batch, Recipe
 
 SHAPE, CLASSES = (32, 32, 3), 100

@@ -5,7 +5,7 @@ python -m experiments.fashion_mnist --workdir=runs/fashion_mnist
 It is the demo with every method, and needs no network.
 `fashion_mnist_tuning.py` chose the settings on validation data.
 
-Run in full: yes. `docs/results-ensembles.md` has the result, and `results/fashion_mnist` every
+Run in full: yes. `experiments/ensembles.md` has the result, and `results/fashion_mnist` every
 score.
 """
 

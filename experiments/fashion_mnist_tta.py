@@ -6,7 +6,7 @@ It takes the networks that `fashion_mnist.py` left there and trains more, up to 
 the augmentation at test time alone, and in training too. `tta.csv` gets the gain in CLL at each
 size.
 
-Run in full: yes. `docs/results-ensembles.md` has the result.
+Run in full: yes. `experiments/ensembles.md` has the result.
 """
 
 import dataclasses

@@ -6,7 +6,7 @@ Networks of the demo's recipe are scored along their training. The validation se
 of the lowest NLL, and the test set compares the last epoch with that one. The same without
 augmentation tests whether that is what keeps NLL from rising.
 
-Run in full: yes. `docs/results-shift.md` has the result, and `results/nll_overfitting.csv` every
+Run in full: yes. `experiments/shift.md` has the result, and `results/nll_overfitting.csv` every
 score.
 """
 

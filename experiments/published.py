@@ -5,7 +5,7 @@ python -m experiments.published --weights=FOLDER --workdir=runs/published
 FOLDER holds the networks of github.com/akamaster/pytorch_resnet_cifar10 as `resnet20.safetensors`
 and so on. Nothing is trained, and logits that the work directory has are not computed again.
 
-Run in full: yes. `docs/results-published.md` has the result and converts the weights, and
+Run in full: yes. `experiments/published.md` has the result and converts the weights, and
 `results/published` has every score.
 """
 
@@ -21,9 +21,9 @@ import pandas as pd
 import uq_jax as uq
 from experiments import cifar_resnet
 from uq_jax.data.sources import load_test
-from uq_jax.io.atomic import atomic_path
-from uq_jax.io.cache import digest
-from uq_jax.io.workdir import open_workdir
+from uq_jax.store.atomic import atomic_path
+from uq_jax.store.cache import digest
+from uq_jax.store.workdir import open_workdir
 from uq_jax.studies import calibrate
 
 # How many augmented views of each image a network sees, by its depth. The mixture takes the first.

@@ -5,7 +5,7 @@ python -m experiments.shift_fashion_mnist --workdir=runs/shift_fashion_mnist
 The four sweeps are those of Guo et al. (2017), and the four families follow Minderer et al. (2021).
 `regime.py` chose the epochs on validation data.
 
-Run in full: yes. `docs/results-shift.md` has the result, and `results/shift_fashion_mnist` every
+Run in full: yes. `experiments/shift.md` has the result, and `results/shift_fashion_mnist` every
 score.
 """
 
