@@ -22,7 +22,7 @@ test-slow: $(READY)
 
 # The notebooks between them train, score and report with every dependency.
 test-lowest: $(LOWEST)/.ready
-	$(LOWEST)/bin/pytest -n 2 -m "" --optimised tests/test_notebooks.py tests/io tests/report
+	$(LOWEST)/bin/pytest -n 2 -m "" --optimised tests/test_notebooks.py tests/predictions tests/store tests/report
 
 reference: $(READY)
 	$(BIN)/python -m scripts.build_reference build/reference

@@ -1,4 +1,4 @@
-"""Scores and calibrators beside netcal's and torchmetrics', as `docs/migrating.md` pairs them."""
+"""Scores and calibrators beside netcal's and torchmetrics', as `docs/scores.md` pairs them."""
 
 from typing import Any
 

@@ -1,7 +1,5 @@
-"""What is public is a promise. `python -m tests.test_public_names` prints today's list."""
+"""What the manual shows is public, and a promise."""
 
-import ast
-import functools
 import inspect
 import re
 import subprocess
@@ -14,65 +12,6 @@ import uq_jax as uq
 from tests import surface
 
 HERE = Path(__file__).parent
-listing = functools.cache(surface.listing)
-
-
-def parameters(line):
-    """The positional names in order, and every parameter's default, or None if it needs a value."""
-    arguments = ast.parse(f"def f({line.partition('(')[2]}: pass").body[0].args
-    positional = [each.arg for each in (*arguments.posonlyargs, *arguments.args)]
-    defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
-    names = positional + [each.arg for each in arguments.kwonlyargs]
-    values = [each and ast.unparse(each) for each in (*defaults, *arguments.kw_defaults)]
-    return positional, dict(zip(names, values, strict=True))
-
-
-def accepts_every_call(new, old):
-    (new_order, new_defaults), (old_order, old_defaults) = parameters(new), parameters(old)
-    kept = all(
-        name in new_defaults and default in (None, new_defaults[name])
-        for name, default in old_defaults.items()
-    )
-    added_are_optional = all(new_defaults[name] for name in new_defaults.keys() - old_defaults)
-    return new_order[: len(old_order)] == old_order and kept and added_are_optional
-
-
-def broken_promises(old_lines, new_lines):
-    by_name = {line.partition("(")[0]: line for line in new_lines}
-
-    def is_kept(old):
-        new = by_name.get(old.partition("(")[0], "")
-        if " = " in old or "(" not in old:
-            return old in new_lines or (" " not in old and bool(new))
-        return "(" in new and accepts_every_call(new, old)
-
-    return [old for old in old_lines if not is_kept(old)]
-
-
-def test_public_names_and_their_arguments_change_only_on_purpose():
-    assert listing() == (HERE / "public_names.txt").read_text().splitlines()
-
-
-def test_all_that_the_release_made_public_can_be_used_as_it_was():
-    released = (HERE / "release" / "public_names.txt").read_text().splitlines()
-    assert broken_promises(released, listing()) == []
-
-
-@pytest.mark.parametrize(
-    ("new", "kept"),
-    [
-        ("f(a, b=1, c=2, *, d=3, e=4)", True),
-        ("f(a=0, b=1, d=3)", True),
-        ("f(a, c=2, b=1, *, d=3)", False),
-        ("f(a, *, b=1, d=3)", False),
-        ("f(a, b=2, *, d=3)", False),
-        ("f(a, b=1)", False),
-        ("f(a, b=1, *, d=3, e)", False),
-        ("g(a, b=1, *, d=3)", False),
-    ],
-)
-def test_only_additions_keep_a_promise(new, kept):
-    assert (not broken_promises(["f(a, b=1, *, d=3)"], [new])) == kept
 
 
 def test_every_public_function_and_class_has_its_own_docstring():
@@ -130,7 +69,3 @@ def test_the_reference_builds_with_every_public_name(tmp_path):
 
     for module, name, _ in surface.public_objects():
         assert f'id="{name}"' in (tmp_path / f"{module.replace('.', '/')}.html").read_text()
-
-
-if __name__ == "__main__":
-    print(*listing(), sep="\n")

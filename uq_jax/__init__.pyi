@@ -33,11 +33,11 @@ from .evaluation.results import Results as Results
 from .evaluation.splits import make_orders as make_orders
 from .evaluation.splits import make_splits as make_splits
 from .evaluation.tokens import Tokens as Tokens
-from .io.calibrators import load_calibrator as load_calibrator
-from .io.calibrators import save_calibrator as save_calibrator
-from .io.results import load_results as load_results
 from .methods import train_ensemble as train_ensemble
 from .metrics.probabilities import ensemble_logits as ensemble_logits
 from .metrics.probabilities import from_probs as from_probs
 from .report.frames import as_table as as_table
-from .studies.arrays import evaluate as evaluate
+from .store.calibrators import load_calibrator as load_calibrator
+from .store.calibrators import save_calibrator as save_calibrator
+from .store.csv_files import load_results as load_results
+from .studies.evaluate.arrays import evaluate as evaluate

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import uq_jax as uq
 from tests import reference
-from uq_jax.studies.comparison import at_chance
+from uq_jax.studies.evaluate.comparison import at_chance
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.normal(-4.8, 1.5, 3000)

@@ -12,8 +12,8 @@ from flax import linen, nnx
 
 import uq_jax as uq
 from tests.training import toy
-from uq_jax.io import predictions
 from uq_jax.methods import MIMO, SNGP, BatchEnsemble, mimo
+from uq_jax.store import member_logits as predictions
 from uq_jax.studies import compare
 from uq_jax.studies.member_logits import Entry, predict_and_store
 from uq_jax.training import Batch, Network, Recipe, Trainer, Weights, loop

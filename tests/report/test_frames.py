@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import uq_jax as uq
-from uq_jax.io.results import results_table, write_csv
+from uq_jax.store.csv_files import results_table, write_csv
 
 
 def test_a_curve_has_a_row_for_each_size():

@@ -22,9 +22,9 @@ from tests.models import numpy_networks
 from tests.segmentation import folders
 from uq_jax import cli
 from uq_jax.data.scene_folders import inspect_folder, label_scenes
-from uq_jax.io.calibrators import write_calibrator
-from uq_jax.io.results import load_results
 from uq_jax.segmentation.saved import SavedConfig, open_saved
+from uq_jax.store.calibrators import write_calibrator
+from uq_jax.store.csv_files import load_results
 from uq_jax.studies import segment
 from uq_jax.studies.segment import scores
 from uq_jax.studies.segment.networks import Networks

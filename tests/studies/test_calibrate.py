@@ -13,7 +13,7 @@ from tests.evaluation.test_real_predictions import tolerance
 from tests.manual import code_blocks
 from uq_jax import cli
 from uq_jax.evaluation.selection import FITTERS
-from uq_jax.io.results import load_results
+from uq_jax.store.csv_files import load_results
 from uq_jax.studies import calibrate as study
 
 # One shape throughout, so that the fits are compiled once.
@@ -114,7 +114,7 @@ def test_an_ensemble_is_averaged_before_it_is_calibrated(quick):
 @pytest.mark.parametrize("fitted_on", ["logits", "members"])
 def test_the_manuals_numpy_lines_serve_a_saved_calibrator(quick, kind, fitted_on):
     calibrate(f"--logits={fitted_on}.npy --labels=labels.npy --calibrator={kind} --apply=new.npy")
-    (code,) = (block for block in code_blocks("docs/calibrators.md") if "safe_open" in block)
+    (code,) = (block for block in code_blocks("docs/calibrate.md") if "safe_open" in block)
     service = {}
     exec(code, service)
 

@@ -13,13 +13,13 @@ from uq_jax import cli
 from uq_jax.errors import InputError
 from uq_jax.evaluation.estimate import Estimate, Units, fact
 from uq_jax.evaluation.results import Entry
-from uq_jax.io import predictions
 from uq_jax.methods import Catalogue, FromTrained, Members
 from uq_jax.methods.single import Single
 from uq_jax.methods.snapshots import Snapshots
-from uq_jax.report.comparison import costs, regime
+from uq_jax.store import member_logits as predictions
 from uq_jax.studies import compare, scoring
 from uq_jax.studies.compare import estimate
+from uq_jax.studies.evaluate.page import costs, regime
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Recipe, Trainer, loop
 

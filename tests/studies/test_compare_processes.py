@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.training import toy
-from uq_jax.io.workdir import open_workdir, read_record
+from uq_jax.store.workdir import open_workdir, read_record
 
 pytestmark = pytest.mark.slow
 ROUNDING = 1e-4

@@ -12,7 +12,7 @@ from experiments import distill_cifar100, distill_fashion_mnist
 from tests.training import toy
 from uq_jax import cli
 from uq_jax.distillation import Teaching
-from uq_jax.io.results import load_results
+from uq_jax.store.csv_files import load_results
 from uq_jax.studies import compare, distill
 from uq_jax.studies.distill.arms import make_arms
 from uq_jax.training import Recipe, loop

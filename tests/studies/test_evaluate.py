@@ -14,9 +14,9 @@ from tests import reference
 from tests.evaluation.test_real_predictions import tolerance
 from uq_jax import cli
 from uq_jax.evaluation import assessment
-from uq_jax.io import predictions
-from uq_jax.io.results import load_results
-from uq_jax.io.workdir import open_workdir
+from uq_jax.store import member_logits as predictions
+from uq_jax.store.csv_files import load_results
+from uq_jax.store.workdir import open_workdir
 
 # One shape throughout, so that the scores are compiled once.
 MEMBERS, LABELS = reference.problem(members=6, examples=400, classes=3)

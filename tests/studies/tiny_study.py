@@ -10,9 +10,9 @@ import jax
 from orbax.checkpoint import PyTreeCheckpointHandler
 
 from tests.training import toy
-from uq_jax.io import predictions
 from uq_jax.methods import Catalogue
 from uq_jax.methods.snapshots import Snapshots
+from uq_jax.store import member_logits as predictions
 from uq_jax.studies import compare, member_logits
 from uq_jax.training import DeviceConfig, Recipe, hosts, loop, runs
 

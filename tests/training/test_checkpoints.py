@@ -9,7 +9,7 @@ import pytest
 
 from tests.training import toy
 from uq_jax.errors import InputError
-from uq_jax.io import predictions
+from uq_jax.store import member_logits as predictions
 from uq_jax.training.checkpoints import DiskStore
 
 ARRAYS = {"kernel": np.random.default_rng(0).normal(size=3000), "seconds": np.float64(2)}

@@ -13,8 +13,8 @@ import pytest
 from tests.training import toy
 from uq_jax.data.transforms import Standardise
 from uq_jax.errors import InputError
-from uq_jax.io.workdir import read_record
 from uq_jax.methods import Laplace, Single
+from uq_jax.store.workdir import read_record
 from uq_jax.training import Recipe, Trainer
 from uq_jax.training.workdir import is_same_data, open_training_workdir
 

@@ -15,7 +15,7 @@ import numpy as np
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.data.splits import Source
 from uq_jax.errors import InputError
-from uq_jax.io.atomic import atomic_path
+from uq_jax.store.atomic import atomic_path
 
 TIMEOUT_SECONDS = 10
 FASHION_MNIST_URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"

@@ -18,9 +18,9 @@ from uq_jax.data.archives import TIMEOUT_SECONDS
 from uq_jax.data.splits import Source, Wanted
 from uq_jax.data.streaming import Sizing, stream
 from uq_jax.errors import InputError
-from uq_jax.io.atomic import atomic_path
-from uq_jax.io.damage import PARSE_ERRORS, set_aside
-from uq_jax.io.progress import is_watched
+from uq_jax.progress import is_watched
+from uq_jax.store.atomic import atomic_path
+from uq_jax.store.damage import PARSE_ERRORS, set_aside
 
 # TFDS shuffles what it prepares. A feature of one of these names gives the original order.
 _ORDER_FEATURES = ("id", "file_name", "image/filename")

@@ -10,7 +10,7 @@ from uq_jax.data.folders import image_files
 from uq_jax.data.sources import DataConfig, load_test
 from uq_jax.data.streaming import Resize, resized, stream
 from uq_jax.errors import InputError
-from uq_jax.io.paths import local_path
+from uq_jax.store.paths import local_path
 
 
 @dataclasses.dataclass(frozen=True)

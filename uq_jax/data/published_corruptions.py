@@ -10,7 +10,7 @@ from uq_jax.data.corruptions.catalogue import check_kind
 from uq_jax.data.dataset import ArraySplit, Split
 from uq_jax.data.sources import data_folder
 from uq_jax.errors import InputError
-from uq_jax.io.paths import local_path
+from uq_jax.store.paths import local_path
 
 _CIFAR, _IMAGENET = "cifar10_corrupted", "imagenet2012_corrupted"
 _TFDS_SPLITS = {_CIFAR: "test", _IMAGENET: "validation"}

@@ -15,8 +15,8 @@ from uq_jax.data.folders import IMAGE_SUFFIXES
 from uq_jax.data.scenes import VOID, Scene, SceneConfig, Scenes, SceneSet, evenly_spaced
 from uq_jax.data.streaming import decode
 from uq_jax.errors import InputError
-from uq_jax.io.paths import local_path
-from uq_jax.io.progress import is_watched
+from uq_jax.progress import is_watched
+from uq_jax.store.paths import local_path
 
 # Decoded training scenes are kept for the next epoch if all of them fit in this many pixels.
 _CACHED_PIXELS = 2**27

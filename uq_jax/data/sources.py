@@ -15,7 +15,7 @@ from uq_jax.data.folders import read_folder
 from uq_jax.data.streaming import Resize, StreamedSplit, resized
 from uq_jax.data.transforms import CentreCrop, PadCropFlip, ResizedCropFlip, Standardise
 from uq_jax.errors import InputError
-from uq_jax.io.paths import local_path
+from uq_jax.store.paths import local_path
 
 # A split that is larger than this when decoded stays on disk. Results are the same either way.
 MAX_BYTES_IN_MEMORY = 2**31

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from uq_jax.io.predictions import REFERENCE
 from uq_jax.methods.method import Members, Method
+from uq_jax.store.member_logits import REFERENCE
 from uq_jax.training import Trainer
 
 

@@ -18,12 +18,12 @@ from uq_jax.data.dataset import ArraySplit, Augment, Inputs, Preprocess, describ
 from uq_jax.data.inputs import as_arrays, is_pytree, narrowed
 from uq_jax.data.transforms import unchanged
 from uq_jax.errors import InputError, require_counts
-from uq_jax.io.paths import local_path
 from uq_jax.methods import deployment
 from uq_jax.methods.catalogue import Catalogue
 from uq_jax.methods.deep_ensemble import DeepEnsemble
 from uq_jax.methods.method import FromTrained, Members, Method
 from uq_jax.metrics.probabilities import ensemble_logits
+from uq_jax.store.paths import local_path
 from uq_jax.training import Cost, DeviceConfig, Network, Recipe, Trainer
 from uq_jax.training.checks import check_network as check_network
 from uq_jax.training.checks import check_recipe, logits_shape

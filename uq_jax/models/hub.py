@@ -9,7 +9,7 @@ from typing import Any
 import huggingface_hub
 
 from uq_jax.errors import InputError
-from uq_jax.io.paths import local_path
+from uq_jax.store.paths import local_path
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 

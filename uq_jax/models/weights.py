@@ -10,8 +10,8 @@ import numpy as np
 from flax import linen, nnx, traverse_util
 
 from uq_jax.errors import InputError
-from uq_jax.io.arrays import StoredArray, open_arrays
-from uq_jax.io.paths import local_path
+from uq_jax.predictions.arrays import StoredArray, open_arrays
+from uq_jax.store.paths import local_path
 
 _PYTORCH_NAMES = {
     "kernel": "weight",

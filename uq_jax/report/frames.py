@@ -11,7 +11,7 @@ from uq_jax.evaluation.bootstrap import Interval
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.results import Entry, Pair, Results
 from uq_jax.evaluation.verdicts import WORDS, direction
-from uq_jax.io.results import Row, results_table
+from uq_jax.store.csv_files import Row, results_table
 
 _MEASUREMENT = ("metric", "value", "lower", "upper", "interval")
 _JOINT = ("joint_lower", "joint_upper", "verdict")

@@ -10,15 +10,15 @@ import matplotlib.style
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation.results import Results, page_of
-from uq_jax.io.atomic import atomic_path, write_text
-from uq_jax.io.paths import local_path
-from uq_jax.io.results import write_csv
-from uq_jax.io.workdir import open_workdir
 from uq_jax.report.frames import differences_frame
 from uq_jax.report.latex import latex_table
 from uq_jax.report.lettering import lettering
 from uq_jax.report.page import Figure, Page, Sections
 from uq_jax.report.panels import PAPER_WIDTH
+from uq_jax.store.atomic import atomic_path, write_text
+from uq_jax.store.csv_files import write_csv
+from uq_jax.store.paths import local_path
+from uq_jax.store.workdir import open_workdir
 
 _DOTS_PER_INCH = 150
 _ON_PAPER = {"font.size": 7.5, "axes.titlesize": "medium", "lines.linewidth": 1}

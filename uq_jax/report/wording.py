@@ -8,7 +8,7 @@ from typing import NamedTuple, SupportsFloat
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.metric import Metric
 from uq_jax.evaluation.results import DEES
-from uq_jax.io.predictions import TTA
+from uq_jax.store.member_logits import TTA
 
 _LABELS = {
     "deep_ensemble": "Deep ensemble",

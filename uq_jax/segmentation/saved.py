@@ -10,10 +10,10 @@ import numpy as np
 from uq_jax.data import scene_files as files
 from uq_jax.data.scene_folders import Inventory, Pair
 from uq_jax.errors import InputError
-from uq_jax.io.arrays import ARRAY_SUFFIXES, StoredArray, open_arrays
-from uq_jax.io.locations import blaming
-from uq_jax.io.score_checks import are_probabilities, as_logits
 from uq_jax.models.resizing import resize_on_host
+from uq_jax.predictions.arrays import ARRAY_SUFFIXES, StoredArray, open_arrays
+from uq_jax.predictions.locations import blaming
+from uq_jax.predictions.score_checks import are_probabilities, as_logits
 
 # The axes of height, width and classes.
 _LAYOUTS = {"chw": (1, 2, 0), "hwc": (0, 1, 2)}

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError
-from uq_jax.io.workdir import StoredConfig, read_record
+from uq_jax.store.workdir import StoredConfig, read_record
 from uq_jax.training import Network
 from uq_jax.training.workdir import is_same_data, model_fingerprint
 

@@ -11,10 +11,10 @@ from uq_jax.evaluation import answers, tokens
 from uq_jax.evaluation.answers import Answers
 from uq_jax.evaluation.predictions import Predictions, each_member, take
 from uq_jax.evaluation.tokens import Tokens
-from uq_jax.io.locations import blaming
 from uq_jax.metrics.distributions import are_distributions, what_else
 from uq_jax.metrics.inputs import check_mask, check_weights, label_rows_cure
 from uq_jax.metrics.layouts import IGNORED_TOKEN, fitting_axes, padded
+from uq_jax.predictions.locations import blaming
 
 Model = Predictions | Answers | Tokens | ArrayLike
 Models = Mapping[str, Model] | Model

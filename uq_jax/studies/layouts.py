@@ -7,10 +7,10 @@ import numpy as np
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation.predictions import Predictions
-from uq_jax.io.locations import blaming
-from uq_jax.io.user_layouts import Whole, read_whole, read_whole_labels
-from uq_jax.io.user_predictions import Members, UserFile
 from uq_jax.metrics.layouts import fitting_axes, kind_of_labels
+from uq_jax.predictions.locations import blaming
+from uq_jax.predictions.user_layouts import Whole, read_whole, read_whole_labels
+from uq_jax.predictions.user_predictions import Members, UserFile
 from uq_jax.studies.kept import are_tokens
 
 # The values of --logits, --probs and --labels.

@@ -15,12 +15,12 @@ import numpy as np
 from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.errors import InputError
-from uq_jax.io import predictions
-from uq_jax.io.atomic import atomic_path
-from uq_jax.io.damage import DAMAGED, PARSE_ERRORS, set_aside
-from uq_jax.io.predictions import Model
 from uq_jax.methods import Ensemble, Method
 from uq_jax.methods.ensemble import fit_ensemble, group_logits, prediction_groups
+from uq_jax.store import member_logits as predictions
+from uq_jax.store.atomic import atomic_path
+from uq_jax.store.damage import DAMAGED, PARSE_ERRORS, set_aside
+from uq_jax.store.member_logits import Model
 from uq_jax.studies.training_fit import TRAIN, training_sample
 from uq_jax.training import Trainer, hosts
 from uq_jax.training.progress import progress_bar

@@ -18,8 +18,8 @@ from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.metric import Kernel, Metric, kernel_of
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.evaluation.results import Entry, Place, Results
-from uq_jax.io.cache import cached
 from uq_jax.metrics.binning import check_num_bins
+from uq_jax.store.cache import cached
 
 
 @dataclasses.dataclass

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from uq_jax.evaluation.predictions import Predictions, lazy
-from uq_jax.io.predictions import REFERENCE, TTA, Model
+from uq_jax.store.member_logits import REFERENCE, TTA, Model
 
 
 def as_predictions(model: Model, config: Mapping[str, object] | None = None) -> Predictions:

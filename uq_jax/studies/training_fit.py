@@ -10,7 +10,7 @@ from uq_jax.data.dataset import IGNORED
 from uq_jax.data.views import View
 from uq_jax.evaluation.estimate import fact
 from uq_jax.evaluation.results import Entry
-from uq_jax.io.predictions import load_if_whole
+from uq_jax.store.member_logits import load_if_whole
 
 TRAIN = "train"
 _SAMPLE = 2048

@@ -11,15 +11,20 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation import answers
 from uq_jax.evaluation.answers import Answers
 from uq_jax.evaluation.predictions import Predictions, changed, lazy
-from uq_jax.io import predictions
-from uq_jax.io.locations import Location, blaming, locate
-from uq_jax.io.predictions import REFERENCE
-from uq_jax.io.user_answers import holds_answers, read_answers
-from uq_jax.io.user_columns import column_names, read_column
-from uq_jax.io.user_labels import read_labels
-from uq_jax.io.user_layouts import Whole
-from uq_jax.io.user_predictions import Members, UserFile, check_same_row_order, read_predictions
-from uq_jax.io.workdir import read_record
+from uq_jax.predictions.locations import Location, blaming, locate
+from uq_jax.predictions.user_answers import holds_answers, read_answers
+from uq_jax.predictions.user_columns import column_names, read_column
+from uq_jax.predictions.user_labels import read_labels
+from uq_jax.predictions.user_layouts import Whole
+from uq_jax.predictions.user_predictions import (
+    Members,
+    UserFile,
+    check_same_row_order,
+    read_predictions,
+)
+from uq_jax.store import member_logits as predictions
+from uq_jax.store.member_logits import REFERENCE
+from uq_jax.store.workdir import read_record
 from uq_jax.studies import layouts
 from uq_jax.studies.kept import Kept, kept_examples
 from uq_jax.studies.stored import as_predictions

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.io.damage import set_aside
+from uq_jax.store.damage import set_aside
 from uq_jax.training import hosts
 from uq_jax.training.network import Arrays
 

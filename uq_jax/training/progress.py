@@ -2,7 +2,7 @@
 
 from tqdm import tqdm
 
-from uq_jax.io.progress import is_watched
+from uq_jax.progress import is_watched
 from uq_jax.training import hosts
 
 

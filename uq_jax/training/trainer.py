@@ -16,8 +16,8 @@ from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import Inputs
 from uq_jax.data.transforms import Integers, as_int32
 from uq_jax.errors import InputError, explaining, require_counts
-from uq_jax.io.paths import local_path
-from uq_jax.io.predictions import REFERENCE
+from uq_jax.store.member_logits import REFERENCE
+from uq_jax.store.paths import local_path
 from uq_jax.training import devices as placement
 from uq_jax.training import randomness
 from uq_jax.training.checkpoints import DiskStore, MemoryStore, Store

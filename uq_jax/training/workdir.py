@@ -13,8 +13,8 @@ import numpy as np
 import optax
 
 from uq_jax.data import Dataset, Split
-from uq_jax.io.predictions import TTA
-from uq_jax.io.workdir import flatten, open_workdir, read_record
+from uq_jax.store.member_logits import TTA
+from uq_jax.store.workdir import flatten, open_workdir, read_record
 from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
 from uq_jax.training.examples import abstract_batch

@@ -15,7 +15,7 @@ from tests.training import toy
 from uq_jax import cli
 from uq_jax.data.arrays import hold_out
 from uq_jax.evaluation import assessment
-from uq_jax.io.results import load_results
+from uq_jax.store.csv_files import load_results
 from uq_jax.studies import shift as shift_study
 
 SIZES = {"net_small": 1, "net_large": 1, "deep": 3, "cheap": 2}

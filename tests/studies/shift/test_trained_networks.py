@@ -15,7 +15,7 @@ from tests import reference
 from tests.models import numpy_networks, test_pretrained
 from tests.training import toy
 from uq_jax.data.arrays import hold_out
-from uq_jax.io.results import load_results
+from uq_jax.store.csv_files import load_results
 from uq_jax.studies import compare, shift
 from uq_jax.studies.shift import prediction, study
 from uq_jax.studies.shift.images import Images

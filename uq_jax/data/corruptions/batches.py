@@ -31,7 +31,7 @@ def corrupt(
     """Corrupts images as CIFAR-10-C does, with its strengths, which suit small images.
 
     It works under `jit`, with `name` and `severity` static. Frost, motion blur, snow and the
-    elastic transform differ from the published ones, as `docs/corruptions.md` says.
+    elastic transform differ from the published ones, as `docs/shift.md` says.
 
     Args:
         key: A random key.

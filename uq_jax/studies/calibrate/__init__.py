@@ -1,6 +1,9 @@
 """Compares calibrators by cross-validation, saves one, and applies it to new predictions."""
 
-from uq_jax.studies.calibrate.config import Config
-from uq_jax.studies.calibrate.study import run
+from typing import TYPE_CHECKING
 
-__all__ = ["Config", "run"]
+import lazy_loader
+
+if not TYPE_CHECKING:
+    # The command's --help reads the config alone, and so need not import JAX.
+    __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

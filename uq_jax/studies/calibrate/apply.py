@@ -17,13 +17,13 @@ from uq_jax.decisions.abstention import Abstention
 from uq_jax.errors import InputError
 from uq_jax.evaluation import answers
 from uq_jax.evaluation.predictions import Predictions
-from uq_jax.io.atomic import atomic_path
-from uq_jax.io.locations import blaming
-from uq_jax.io.results import write_csv
-from uq_jax.io.user_answers import read_answers
-from uq_jax.io.user_layouts import read_whole
-from uq_jax.io.user_predictions import Members, UserFile, read_predictions
 from uq_jax.metrics.inputs import check_choice
+from uq_jax.predictions.locations import blaming
+from uq_jax.predictions.user_answers import read_answers
+from uq_jax.predictions.user_layouts import read_whole
+from uq_jax.predictions.user_predictions import Members, UserFile, read_predictions
+from uq_jax.store.atomic import atomic_path
+from uq_jax.store.csv_files import write_csv
 from uq_jax.studies import layouts
 from uq_jax.studies.calibrate.config import Config
 from uq_jax.studies.calibrate.samples import mean_logits

@@ -16,8 +16,8 @@ from uq_jax.evaluation.equivalent import ROUNDING
 from uq_jax.evaluation.estimate import fact
 from uq_jax.evaluation.results import Entry, Pair, Results, merged
 from uq_jax.evaluation.selection import FITTERS, NONE, Fitter, out_of_fold
-from uq_jax.io.cache import digest
-from uq_jax.io.progress import is_watched
+from uq_jax.progress import is_watched
+from uq_jax.store.cache import digest
 from uq_jax.studies.calibrate.samples import Sample
 from uq_jax.studies.scoring import score
 

@@ -14,7 +14,7 @@ from uq_jax.evaluation.metric import Metric
 from uq_jax.evaluation.predictions import Predictions, changed, lazy
 from uq_jax.evaluation.subsets import mixture
 from uq_jax.metrics.probabilities import binary_logits
-from uq_jax.studies.multi_label import mean_log_odds
+from uq_jax.studies.evaluate.multi_label import mean_log_odds
 from uq_jax.studies.user_inputs import Inputs
 
 

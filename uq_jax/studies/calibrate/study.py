@@ -16,20 +16,20 @@ from uq_jax.decisions.abstention import AnswerAbstention
 from uq_jax.errors import InputError
 from uq_jax.evaluation.results import Entry, Results
 from uq_jax.evaluation.selection import FITTERS, Fitter, fitters_for
-from uq_jax.io.calibrators import read_calibrator, write_calibrator
-from uq_jax.io.paths import local_path
-from uq_jax.io.workdir import open_workdir
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
-from uq_jax.report.calibration import CalibrationPage
-from uq_jax.report.decisions import Promises
 from uq_jax.report.publish import publish
-from uq_jax.studies.arrays import check_partners
+from uq_jax.store.calibrators import read_calibrator, write_calibrator
+from uq_jax.store.paths import local_path
+from uq_jax.store.workdir import open_workdir
 from uq_jax.studies.calibrate import apply, decisions
 from uq_jax.studies.calibrate.config import Config
 from uq_jax.studies.calibrate.contest import Contest
+from uq_jax.studies.calibrate.page.decisions import Promises
+from uq_jax.studies.calibrate.page.layout import CalibrationPage
 from uq_jax.studies.calibrate.samples import sample_of
-from uq_jax.studies.comparison import at_chance
+from uq_jax.studies.evaluate.arrays import check_partners
+from uq_jax.studies.evaluate.comparison import at_chance
 from uq_jax.studies.user_inputs import Flags, Inputs, read_test, read_validation
 
 _FREE = ("calibrator", "apply", "apply_as", "num_folds", "num_bins", "prior")

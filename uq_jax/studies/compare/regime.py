@@ -10,8 +10,8 @@ from uq_jax.evaluation.assessment import make_plan
 from uq_jax.evaluation.estimate import fact
 from uq_jax.evaluation.predictions import Predictions, changed
 from uq_jax.evaluation.results import Entry, Results, sizes_of
-from uq_jax.io.predictions import TTA, Model
-from uq_jax.studies.comparison import Comparison
+from uq_jax.store.member_logits import TTA, Model
+from uq_jax.studies.evaluate.comparison import Comparison
 from uq_jax.studies.scoring import score
 
 

@@ -13,9 +13,6 @@ from uq_jax import models
 from uq_jax.data import DataConfig, Dataset
 from uq_jax.errors import InputError, require_counts
 from uq_jax.evaluation.results import Results
-from uq_jax.io.paths import local_path
-from uq_jax.io.predictions import REFERENCE, TTA, Model
-from uq_jax.io.workdir import read_record
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.csgld import CyclicalSGLD
 from uq_jax.methods.ensemble import check_methods
@@ -23,9 +20,12 @@ from uq_jax.methods.joint import WithinOneNetwork
 from uq_jax.methods.single import Single
 from uq_jax.methods.snapshots import Snapshots
 from uq_jax.report.publish import publish
+from uq_jax.store.member_logits import REFERENCE, TTA, Model
+from uq_jax.store.paths import local_path
+from uq_jax.store.workdir import read_record
 from uq_jax.studies import scoring
-from uq_jax.studies.arrays import compare_arrays
 from uq_jax.studies.compare import estimate, regime
+from uq_jax.studies.evaluate.arrays import compare_arrays
 from uq_jax.studies.kept import kept_examples
 from uq_jax.studies.member_logits import Entry, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of

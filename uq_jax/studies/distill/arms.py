@@ -9,7 +9,7 @@ import numpy as np
 
 from uq_jax.distillation import Teaching
 from uq_jax.errors import InputError
-from uq_jax.report.distill.findings import ENSEMBLE, SCRATCH, TEACHER
+from uq_jax.studies.distill.page.findings import ENSEMBLE, SCRATCH, TEACHER
 from uq_jax.training import Recipe
 
 WAYS = (

@@ -11,9 +11,9 @@ from uq_jax.distillation.quality import QualityConfig, measure, observe
 from uq_jax.distillation.superclasses import known_superclasses
 from uq_jax.evaluation.estimate import fact, over_runs
 from uq_jax.evaluation.results import Entry
-from uq_jax.report.distill.figures import Embedding
-from uq_jax.report.distill.findings import SCRATCH, TARGETS
 from uq_jax.studies.distill.arms import Arm
+from uq_jax.studies.distill.page.figures import Embedding
+from uq_jax.studies.distill.page.findings import SCRATCH, TARGETS
 from uq_jax.studies.distill.scores import columns_of
 from uq_jax.training import Trainer, Weights
 from uq_jax.training.network import Arrays, MakeModel

@@ -9,9 +9,9 @@ from uq_jax.evaluation.estimate import fact
 from uq_jax.evaluation.examples import make_examples
 from uq_jax.evaluation.predictions import Predictions, changed, members_as_runs
 from uq_jax.evaluation.results import Entry, Place, Results, all_pairs, dee_entries, merged
-from uq_jax.io import predictions
-from uq_jax.report.distill.findings import ENSEMBLE, SCRATCH, TEACHER
+from uq_jax.store import member_logits as predictions
 from uq_jax.studies.distill.arms import Arm
+from uq_jax.studies.distill.page.findings import ENSEMBLE, SCRATCH, TEACHER
 from uq_jax.studies.scoring import score
 from uq_jax.studies.stored import as_predictions
 

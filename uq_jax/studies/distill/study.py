@@ -11,16 +11,16 @@ from uq_jax.distillation import Distillation, Teacher
 from uq_jax.distillation.quality import QualityConfig
 from uq_jax.errors import require_counts
 from uq_jax.evaluation.results import Results, merged
-from uq_jax.io.paths import local_path
 from uq_jax.methods import Method
 from uq_jax.methods.ensemble import check_methods, check_network, fit_ensemble
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models import ModelConfig
-from uq_jax.report.distill.findings import TEACHER
-from uq_jax.report.distill.page import DistillPage, family
 from uq_jax.report.publish import publish
 from uq_jax.report.wording import counted
+from uq_jax.store.paths import local_path
 from uq_jax.studies.distill.arms import WAYS, Arm, Ways, make_arms
+from uq_jax.studies.distill.page.findings import TEACHER
+from uq_jax.studies.distill.page.layout import DistillPage, family
 from uq_jax.studies.distill.quality import Examiner
 from uq_jax.studies.distill.scores import columns_of, score_study
 from uq_jax.studies.distill.teachers import (

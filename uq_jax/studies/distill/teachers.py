@@ -9,10 +9,10 @@ import jax
 from uq_jax import models
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError, require_counts
-from uq_jax.io.paths import local_path
-from uq_jax.io.predictions import REFERENCE
 from uq_jax.methods import Members, Method
-from uq_jax.report.distill.findings import TEACHER
+from uq_jax.store.member_logits import REFERENCE
+from uq_jax.store.paths import local_path
+from uq_jax.studies.distill.page.findings import TEACHER
 from uq_jax.studies.finished_comparison import (
     check_same_data,
     check_same_network,

@@ -16,9 +16,9 @@ from uq_jax.calibrators.temperature import FLAT, TemperatureScaling, starting_te
 from uq_jax.data.scenes import SceneSet
 from uq_jax.errors import InputError
 from uq_jax.evaluation.assessment import FLOOR
-from uq_jax.io.cache import digest
-from uq_jax.io.calibrators import read_calibrator, write_calibrator
 from uq_jax.metrics.probabilities import divide_logits
+from uq_jax.store.cache import digest
+from uq_jax.store.calibrators import read_calibrator, write_calibrator
 from uq_jax.studies.segment import shrinkage
 from uq_jax.studies.segment.models import SceneModel, SplitLogits, logits_of
 from uq_jax.training.progress import progress_bar

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from uq_jax.data.scenes import VOID, Scene, SceneSet
-from uq_jax.io.predictions import REFERENCE
 from uq_jax.metrics.probabilities import ensemble_logits
+from uq_jax.store.member_logits import REFERENCE
 
 # A split's logits are kept between readings if all fit in this many values, and else made anew.
 _CACHED_VALUES = 2**27

@@ -12,11 +12,11 @@ from flax import nnx
 from jax.typing import ArrayLike
 
 from uq_jax.data.scenes import STANDARDISE, SceneSet
-from uq_jax.io.cache import digest
-from uq_jax.io.paths import local_path
 from uq_jax.models.segmenters import build_segmenter, load_segformer
 from uq_jax.segmentation.inference import Inference, predict_image
 from uq_jax.segmentation.training import as_dataset, pixel_cross_entropy
+from uq_jax.store.cache import digest
+from uq_jax.store.paths import local_path
 from uq_jax.studies.segment.config import Config
 from uq_jax.studies.segment.models import Lineup, SceneModel
 from uq_jax.training import Network, Run, Trainer, Weights

@@ -16,11 +16,11 @@ from uq_jax.evaluation.estimate import Estimate, fact, given
 from uq_jax.evaluation.examples import numbered
 from uq_jax.evaluation.resamples import Resamples
 from uq_jax.evaluation.results import Entry, Results
-from uq_jax.io.cache import Groups, cached
-from uq_jax.report.segment.findings import metric_of
 from uq_jax.segmentation import PixelAccumulator
 from uq_jax.segmentation.intervals import detector_counts, detector_estimates, score_estimates
+from uq_jax.store.cache import Groups, cached
 from uq_jax.studies.segment.models import SceneModel, logits_of
+from uq_jax.studies.segment.page.findings import metric_of
 from uq_jax.training.progress import progress_bar
 
 _DETECTOR = "detector"

@@ -15,20 +15,20 @@ from uq_jax.data.synthetic_scenes import compose_scenes
 from uq_jax.errors import InputError
 from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.results import Pair, Results, merged
-from uq_jax.io.paths import local_path
-from uq_jax.io.predictions import REFERENCE
 from uq_jax.report.publish import publish
-from uq_jax.report.segment.findings import too_few
-from uq_jax.report.segment.page import SegmentPage, family
-from uq_jax.report.segment.pictures import Picture, picture_of
 from uq_jax.report.wording import counted, listing
 from uq_jax.segmentation import PixelAccumulator
 from uq_jax.segmentation.saved import SavedScores, open_saved
+from uq_jax.store.member_logits import REFERENCE
+from uq_jax.store.paths import local_path
 from uq_jax.studies.preparation import announce
 from uq_jax.studies.segment.calibrators import check_validation, fit_calibrators
 from uq_jax.studies.segment.config import Config
 from uq_jax.studies.segment.models import Lineup, SceneModel, ensemble_of
 from uq_jax.studies.segment.networks import Networks
+from uq_jax.studies.segment.page.findings import too_few
+from uq_jax.studies.segment.page.layout import SegmentPage, family
+from uq_jax.studies.segment.page.pictures import Picture, picture_of
 from uq_jax.studies.segment.scores import Scorer, resamples_of
 from uq_jax.training import hosts
 from uq_jax.training.workdir import open_shared_workdir

@@ -12,11 +12,11 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation.estimate import fact
 from uq_jax.evaluation.results import Entry, Results, all_pairs, sizes_of
 from uq_jax.report.publish import publish
-from uq_jax.report.shift.lineup import SCORES, Architecture, Lineup
-from uq_jax.report.shift.page import ShiftPage
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.layout import Layout
 from uq_jax.studies.shift.networks import find_candidates
+from uq_jax.studies.shift.page.layout import ShiftPage
+from uq_jax.studies.shift.page.lineup import SCORES, Architecture, Lineup
 from uq_jax.studies.shift.scores import Binning, Read, score_sets
 
 

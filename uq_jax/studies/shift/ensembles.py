@@ -12,13 +12,13 @@ import numpy as np
 from uq_jax.data import DataConfig, Dataset
 from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.errors import InputError
-from uq_jax.io import predictions
-from uq_jax.io.paths import local_path
-from uq_jax.io.predictions import REFERENCE, TTA
-from uq_jax.io.workdir import StoredConfig
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import fit_ensemble
 from uq_jax.models import ModelConfig
+from uq_jax.store import member_logits as predictions
+from uq_jax.store.member_logits import REFERENCE, TTA
+from uq_jax.store.paths import local_path
+from uq_jax.store.workdir import StoredConfig
 from uq_jax.studies.finished_comparison import (
     check_same_data,
     check_same_network,

@@ -14,7 +14,7 @@ from uq_jax.data.sources import load_test
 from uq_jax.data.streaming import Resize
 from uq_jax.data.views import View, renumber
 from uq_jax.errors import InputError
-from uq_jax.io.paths import local_path
+from uq_jax.store.paths import local_path
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, calibration_rows, set_name
 from uq_jax.training.randomness import derive_key

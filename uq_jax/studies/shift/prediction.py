@@ -13,9 +13,9 @@ from uq_jax.data.dataset import ArraySplit
 from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.errors import InputError
 from uq_jax.evaluation.predictions import Predictions, changed
-from uq_jax.io import predictions
-from uq_jax.io.atomic import atomic_path
-from uq_jax.io.predictions import Model
+from uq_jax.store import member_logits as predictions
+from uq_jax.store.atomic import atomic_path
+from uq_jax.store.member_logits import Model
 from uq_jax.studies.shift.images import Images
 from uq_jax.studies.shift.layout import CLEAN, OOD, Layout, set_name
 from uq_jax.studies.shift.model import Predict, StudyModel

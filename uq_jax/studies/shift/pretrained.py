@@ -9,7 +9,7 @@ from flax import nnx
 from uq_jax import models
 from uq_jax.data import Dataset, Split
 from uq_jax.errors import InputError
-from uq_jax.io.paths import local_path
+from uq_jax.store.paths import local_path
 from uq_jax.studies.shift.model import Predict, StudyModel
 from uq_jax.training import Network
 from uq_jax.training.network import weights_of

@@ -11,22 +11,22 @@ import numpy as np
 from uq_jax.errors import InputError
 from uq_jax.evaluation.predictions import Predictions, changed, take
 from uq_jax.evaluation.results import Results
-from uq_jax.io.locations import blaming, locate
-from uq_jax.io.shifted_files import ShiftedFiles, find_shifted_files
-from uq_jax.io.user_labels import read_labels
-from uq_jax.io.user_predictions import (
+from uq_jax.predictions.locations import blaming, locate
+from uq_jax.predictions.shifted_files import ShiftedFiles, find_shifted_files
+from uq_jax.predictions.user_labels import read_labels
+from uq_jax.predictions.user_predictions import (
     UserFile,
     check_same_row_order,
     read_predictions,
 )
-from uq_jax.io.workdir import flatten, open_workdir
-from uq_jax.report.shift.lineup import Architecture
+from uq_jax.store.workdir import flatten, open_workdir
 from uq_jax.studies import user_inputs
-from uq_jax.studies.comparison import at_chance, check_among
+from uq_jax.studies.evaluate.comparison import at_chance, check_among
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.ending import check_names, score_and_publish
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, calibration_rows, set_name
 from uq_jax.studies.shift.model import family_of
+from uq_jax.studies.shift.page.lineup import Architecture
 from uq_jax.studies.user_inputs import Inputs, Source, from_file, read_test
 
 _USED_FIELDS = ("calibration_share", "num_bins", "binning", "pair")

@@ -23,10 +23,10 @@ from uq_jax.evaluation.resamples import Resamples
 from uq_jax.evaluation.results import Entry, Results, averaged, dee_entries, merged
 from uq_jax.evaluation.selective import AXES, SELECTIVE
 from uq_jax.evaluation.subsets import mixture
-from uq_jax.io.cache import cached
-from uq_jax.report.shift.lineup import SCORES, SETS
+from uq_jax.store.cache import cached
 from uq_jax.studies.scoring import pool_of, score
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, set_name
+from uq_jax.studies.shift.page.lineup import SCORES, SETS
 from uq_jax.training.progress import progress_bar
 
 # A set's name -> each model's predictions on it

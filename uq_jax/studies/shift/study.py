@@ -11,12 +11,11 @@ from uq_jax.data.sources import load_test
 from uq_jax.data.views import without_classes
 from uq_jax.errors import InputError
 from uq_jax.evaluation.results import Results
-from uq_jax.io import predictions
-from uq_jax.io.paths import local_path
-from uq_jax.io.predictions import REFERENCE
 from uq_jax.models.pretrained import describe
-from uq_jax.report.shift.lineup import Architecture
 from uq_jax.report.wording import counted
+from uq_jax.store import member_logits as predictions
+from uq_jax.store.member_logits import REFERENCE
+from uq_jax.store.paths import local_path
 from uq_jax.studies.preparation import announce, data_of, describe_data
 from uq_jax.studies.shift import saved
 from uq_jax.studies.shift.config import Config
@@ -26,6 +25,7 @@ from uq_jax.studies.shift.images import Images
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD
 from uq_jax.studies.shift.model import StudyModel
 from uq_jax.studies.shift.networks import find_candidates, trained_model
+from uq_jax.studies.shift.page.lineup import Architecture
 from uq_jax.studies.shift.prediction import contact_sheet, predict_all, read_set
 from uq_jax.studies.shift.pretrained import pretrained_model
 from uq_jax.studies.training_fit import training_accuracies

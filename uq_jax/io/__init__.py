@@ -1,1 +1,0 @@
-"""Prediction files, saved calibrators and the work directory."""

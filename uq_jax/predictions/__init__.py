@@ -1,0 +1,1 @@
+"""From files, arrays, DataFrames and tensors to checked `Predictions`."""

@@ -1,0 +1,194 @@
+"""The work directory: one study, one config and one process at a time."""
+
+import contextlib
+import dataclasses
+import errno
+import importlib.metadata
+import json
+import os
+import platform
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from uq_jax.errors import InputError
+from uq_jax.store.atomic import write_text
+from uq_jax.store.paths import local_path
+
+# A config as `config.json` holds it: values of any JSON type, by dotted names.
+StoredConfig = Mapping[str, Any]
+FORMAT_VERSION = 1
+_LIBRARIES = ("uq_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_NETWORK_NAME = re.compile(r"(model|student|teacher\.model)\.name")
+# TensorStore keeps only the system's words, and NumPy only how much it wrote.
+_DISK_FULL = re.compile(
+    r"No space left on device|Disk quota exceeded|\d+ requested and \d+ written"
+)
+
+
+@contextlib.contextmanager
+def open_workdir(
+    path: str | os.PathLike[str],
+    study: str,
+    config: Any,
+    *,
+    free: Collection[str] = (),
+    device: str = "",
+    assumed: Mapping[str, Any] | None = None,
+) -> Iterator[Path]:
+    """Locks the directory, checks `config` against the stored one, records it and yields the path.
+
+    Args:
+        path: A new or empty directory, or one that the same study made.
+        study: The study's name.
+        config: A dataclass or a dictionary, with any others nested in it.
+        free: Dotted names of the fields, or whole sections, that may change between runs. A field
+            that only one of the two configs has is no change, and stays on record.
+        device: For the record.
+        assumed: What fields were in a directory that is older than they are.
+    """
+    path = local_path(path).resolve()
+    with _explaining_full_disk(path):
+        if _visible_files(path) and not (path / "config.json").exists():
+            raise InputError(f"{path} holds other files. Use a new or empty work directory.")
+        with _locked(path):
+            fields = json.loads(json.dumps(flatten(config), default=_as_json))
+            if (path / "config.json").exists():
+                stored = read_record(path)
+                # A run that stored nothing, such as one that diverged at once, binds no later one.
+                if _holds_results(path):
+                    stored["config"] = {**(assumed or {}), **stored["config"]}
+                    _check_unchanged(path, stored, study, fields, free)
+                    fields = stored["config"] | fields
+            record = {
+                "format_version": FORMAT_VERSION,
+                "study": study,
+                "config": fields,
+                "versions": _versions(),
+                "device": device,
+            }
+            write_text(path / "config.json", json.dumps(record, indent=2) + "\n")
+            yield path
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Reads a work directory's `config.json`, whose `config` is flat, with dotted names."""
+    file = path / "config.json"
+    try:
+        record = json.loads(file.read_text(encoding="utf-8"))
+        newer = record["format_version"] > FORMAT_VERSION
+        usable = newer or (isinstance(record["config"], dict) and "study" in record)
+    except (OSError, ValueError, LookupError, TypeError):
+        record, newer, usable = {}, False, False
+    if not usable:
+        raise InputError(
+            f"{file} is missing, damaged or not from uq_jax. Use another work directory."
+        )
+    if newer:
+        raise InputError(
+            f"{file} has format {record['format_version']}, and this uq_jax reads up to "
+            f"{FORMAT_VERSION}. Upgrade uq_jax."
+        )
+    return record
+
+
+def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
+    """The fields of nested dataclasses and dictionaries, by dotted names."""
+    if dataclasses.is_dataclass(config):
+        config = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    if not isinstance(config, Mapping):
+        return {prefix: config}
+    sections = (flatten(value, f"{prefix}.{name}".lstrip(".")) for name, value in config.items())
+    return {name: value for section in sections for name, value in section.items()}
+
+
+def _check_unchanged(
+    path: Path, stored: dict[str, Any], study: str, fields: dict[str, Any], free: Collection[str]
+) -> None:
+    if stored["study"] != study:
+        raise InputError(f"{path} belongs to {stored['study']}. Give {study} a new work directory.")
+    # A network on record from before `batch_norm` was a field of its config had batch norm.
+    networks = filter(None, map(_NETWORK_NAME.fullmatch, stored["config"]))
+    before = {f"{match[1]}.batch_norm": True for match in networks} | stored["config"]
+    changes = [
+        f"{name} from {json.dumps(before[name])} to {json.dumps(value)}"
+        for name, value in fields.items()
+        if name in before
+        # NaN differs from itself, but its text does not.
+        and before[name] != value
+        and json.dumps(before[name]) != json.dumps(value)
+        and not any(f"{name}.".startswith(f"{section}.") for section in free)
+    ]
+    if changes:
+        raise InputError(
+            f"This run changes {', '.join(changes)}, on which what {path} holds depends. "
+            "Change it back, or use a new work directory."
+        )
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    # The system frees this lock when its process dies, so a file left behind means nothing.
+    lock = filelock.FileLock(path / ".lock")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another run is using {path}. Wait for it, or use another work directory."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be a work directory: {error.strerror}. Choose another."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def _explaining_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            code = getattr(cause, "errno", None)
+            if code in (errno.ENOSPC, errno.EDQUOT) or _DISK_FULL.search(str(cause)):
+                raise InputError(
+                    f"The disk that holds {path} is full. Free some space or move the directory, "
+                    "then run the same command: what was stored is intact."
+                ) from error
+            cause = cause.__cause__ or cause.__context__
+        raise
+
+
+def _visible_files(path: Path) -> list[str]:
+    names = (entry.name for entry in path.glob("[!.]*"))
+    # A shell may have opened the run's log here, and a mounted disk brings its own folder.
+    return [name for name in names if name != "lost+found" and not name.endswith((".log", ".out"))]
+
+
+def _holds_results(path: Path) -> bool:
+    return bool(set(_visible_files(path)) - {"config.json", "tensorboard"})
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if dataclasses.is_dataclass(value):
+        return flatten(value)
+    if hasattr(value, "__array__"):
+        return np.asarray(value).tolist()
+    # The repr of a function or an object holds its address, which differs in every run.
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
+def _versions() -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {"python": platform.python_version(), **versions}

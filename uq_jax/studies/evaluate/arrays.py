@@ -1,0 +1,158 @@
+"""`uq.evaluate`: from arrays in memory to a verdict."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from uq_jax.errors import InputError
+from uq_jax.evaluation.examples import make_examples, to_fit_on
+from uq_jax.evaluation.metric import Metric
+from uq_jax.evaluation.predictions import Predictions, end_to_end
+from uq_jax.evaluation.results import Results
+from uq_jax.studies.evaluate.comparison import Comparison, at_chance, check_among
+from uq_jax.studies.evaluate.multi_label import MultiLabelComparison
+from uq_jax.studies.kept import Kept, Models, kept_examples
+from uq_jax.studies.scoring import Options
+
+
+def evaluate(
+    models: Models,
+    labels: ArrayLike | None = None,
+    *,
+    reference: str | None = None,
+    metrics: Sequence[str | Metric] = (),
+    groups: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    by: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    splits: ArrayLike | None = None,
+    validation: tuple[Any, ...] | None = None,
+    class_names: Sequence[str] | None = None,
+    num_bins: int = 15,
+    num_splits: int = 5,
+    num_orders: int = 20,
+    seed: int = 0,
+) -> Results:
+    """Whose uncertainty is better, by how much, and is the difference real?
+
+    It gives all that `uq-jax evaluate` does, and writes nothing until `Results.save`.
+
+    Args:
+        models: Logits by name, or one model's alone: `[N, C]`, `[M, N, C]` of independently
+            trained members, or `uq.Predictions` for anything else. Or `uq.Answers`, or `uq.Tokens`.
+        labels: Integers in `[0, C)`, in the shape of the examples, where -100 leaves one out. For
+            a multi-label model, `[N, L]` of 0 and 1. `Answers` and `Tokens` have their own.
+        reference: The deep ensemble that DEE is counted in.
+        metrics: Scores beside the usual ones: names from `uq.METRICS`, and `uq.Metric` objects.
+        groups: Each example's patient, sequence or video. A group is resampled as one, and stays
+            within one half for CLL. For tokens and pixels, the default is their sequence or image.
+        weights: How much each example counts, in every score and fit.
+        by: Each example's subgroup. Each gets its scores, and its gap from the others.
+        where: Bool. False leaves an example out, whatever it holds.
+        splits: Bool `[R, N]` halves, in place of the fixed random ones.
+        validation: The same models on other examples, their labels or None, and perhaps their
+            weights. Temperatures are then fitted there.
+        class_names: For the page.
+        num_bins: For the binned errors and the diagrams.
+        num_splits: Random halves, for the calibrated scores.
+        num_orders: Member orders that a curve is averaged over. 1 keeps the given order.
+        seed: For the halves, the orders and the resamples.
+
+    Returns:
+        The estimates, their differences and verdicts, and the report.
+
+    Example:
+        >>> results = uq.evaluate({"deep": members, "ours": logits}, labels)  # doctest: +SKIP
+        >>> results.verdict("ours", "deep", "cll")  # doctest: +SKIP
+        'worse'
+    """
+    options = Options(num_splits, num_orders, num_bins, metrics)  # pyright: ignore[reportArgumentType]
+    comparison, warnings = compare_arrays(
+        kept_examples(models, labels, where, weights),
+        _kept_validation(*validation) if validation else None,
+        options,
+        groups=groups,
+        by=by,
+        splits=splits,
+        reference=reference,
+        class_names=class_names,
+        seed=seed,
+    )
+    check_among(comparison.models, starts_from=[m.starts_from for m in comparison.models.values()])
+    return comparison.run(about=describe(comparison), warnings=warnings)
+
+
+def _kept_validation(
+    models: Models, labels: ArrayLike | None = None, weights: ArrayLike | None = None
+) -> Kept:
+    return kept_examples(models, labels, None, weights, name="validation ")
+
+
+def compare_arrays(
+    test: Kept,
+    validation: Kept | None,
+    options: Options,
+    *,
+    groups: ArrayLike | None = None,
+    by: ArrayLike | None = None,
+    splits: ArrayLike | None = None,
+    reference: str | None = None,
+    class_names: Sequence[str] | None = None,
+    seed: int = 0,
+) -> tuple[Comparison, list[str]]:
+    """The comparison, checked, and the warnings on its inputs."""
+    options.check()
+    models = test.models
+    if splits is not None:
+        splits = np.asarray(splits)
+        if splits.dtype != bool or splits.ndim < 2 or splits[:1].size != test.mask.size:
+            raise InputError(
+                f"splits is {splits.dtype} {splits.shape}, not bool (repeats, {test.mask.size})."
+            )
+        splits = splits.reshape(len(splits), -1)[:, test.mask.ravel()]
+    if validation is not None:
+        check_partners(models, validation.models)
+        models = {
+            name: end_to_end(model, validation.models[name]) for name, model in models.items()
+        }
+    examples = make_examples(
+        test.labels,
+        weights=test.weights,
+        groups=test.groups(groups),
+        splits=splits,
+        validation=validation and to_fit_on(validation.labels, validation.weights),
+        num_splits=options.num_splits,
+        seed=seed,
+    )
+    names = None if class_names is None else list(class_names)
+    is_multi_label = test.labels.ndim > 1
+    comparison = (MultiLabelComparison if is_multi_label else Comparison)(
+        models, examples, options, reference, names, test.column(by, "by"), seed
+    )
+    warnings = at_chance(test.models, test.labels)
+    warnings += at_chance(validation.models, validation.labels, "validation ") if validation else []
+    return comparison, warnings
+
+
+def check_partners(test: Mapping[str, Predictions], validation: Mapping[str, Predictions]) -> None:
+    if set(test) != set(validation):
+        raise InputError(f"The models are {list(test)}, but validation has {list(validation)}.")
+    for name, model in test.items():
+        ours, theirs = model.shape, validation[name].shape
+        if ours != theirs._replace(examples=ours.examples) or model._kind != validation[name]._kind:
+            raise InputError(
+                f"{name} is {tuple(ours)} on test but {tuple(theirs)} on validation. "
+                "Give the same runs, members and classes for both."
+            )
+
+
+def describe(comparison: Comparison) -> dict[str, str]:
+    count, classes = len(comparison.examples), comparison.classes
+    texts = {
+        "answers": f"{count:,} answers, each with its confidence",
+        "tokens": f"{count:,} tokens of a vocabulary of {classes:,}, streamed",
+        "labels": f"{count:,} examples with {classes:,} labels",
+    }
+    return {"Data": texts.get(comparison.like._kind, f"{count:,} examples of {classes:,} classes")}

@@ -1,0 +1,250 @@
+"""Models side by side on the same examples: what `uq.evaluate`, `evaluate` and `compare` share."""
+
+import dataclasses
+import functools
+import itertools
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.special
+from tqdm import tqdm
+
+from uq_jax.errors import InputError
+from uq_jax.evaluation.assessment import comparison_plan
+from uq_jax.evaluation.catalogue import find_metrics
+from uq_jax.evaluation.examples import Examples, numbered
+from uq_jax.evaluation.metric import ranks
+from uq_jax.evaluation.predictions import Predictions, changed, members_as_runs
+from uq_jax.evaluation.results import (
+    Pair,
+    Results,
+    all_pairs,
+    dee_entries,
+    merged,
+    ranked,
+    with_subgroups,
+)
+from uq_jax.progress import is_watched
+from uq_jax.report.wording import counted, label, named
+from uq_jax.store.member_logits import REFERENCE
+from uq_jax.studies.scoring import Options, score
+
+if TYPE_CHECKING:
+    from uq_jax.report.page import Page
+
+TITLE = "Can these predictions be trusted?"
+_VERDICTS = ("cll", "accuracy", "nll", "brier", "au_arc")
+_OF_ANSWERS = ("au_arc", "accuracy", "confidence_brier", "confidence_nll")
+_MAX_SUBGROUPS = 50
+_FEW_ROWS = 60_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """Making one checks it, and scores nothing.
+
+    Attributes:
+        models: Each has any validation examples after its own.
+        by: `[N]`, each example's subgroup.
+    """
+
+    models: Mapping[str, Predictions]
+    examples: Examples
+    options: Options
+    reference: str | None = None
+    class_names: Sequence[str] | None = None
+    by: np.ndarray | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_among(self.models, reference=[self.reference])
+        if self.reference is not None and self.models[self.reference].joint:
+            raise InputError("The members of the reference must stand alone. Name a deep ensemble.")
+        if self.class_names is not None and len(self.class_names) != self.classes:
+            raise InputError(
+                f"class_names has {len(self.class_names)} names, but there are "
+                f"{self.classes} classes. Give one for each, in the order of the columns."
+            )
+        if self.reference is not None and self.like._kind != "classes":
+            raise InputError(
+                f"DEE needs ensembles of classifiers, not {self.like._kind}. Give no reference."
+            )
+        self._subgroups  # noqa: B018  Refuses too many.
+
+    def run(
+        self,
+        workdir: Path | None = None,
+        *,
+        title: str = TITLE,
+        about: Mapping[str, str] | None = None,
+        warnings: Sequence[str] = (),
+        task: tuple[str, str] = ("", ""),
+    ) -> Results:
+        models, options = _with_single_network(self.models), self.options
+        extra = find_metrics(options.metrics)
+        plan = comparison_plan(extra, options.num_bins, self.like)
+        rows = sum(model.shape.runs * model.shape.examples for model in models.values())
+        is_brief = rows * (1 + len(self._subgroups)) <= _FEW_ROWS
+        plan = dataclasses.replace(
+            plan, num_orders=options.num_orders, seed=self.seed, is_brief=is_brief
+        )
+        within = dataclasses.replace(plan, every_size=False, drawn=False)
+        with tqdm(
+            desc="Scoring", total=len(models), leave=False, disable=not (workdir and is_watched())
+        ) as bar:
+            results = score(models, self.examples, plan, workdir, on_model=bar.update)
+        parts = [
+            score(models, self.examples.within(rows), within, workdir, {"subgroup": name})
+            for name, rows in self._subgroups.items()
+        ]
+        dees = (
+            dee_entries(results._entries, results.curve(self.reference, "cll"))
+            if self.reference
+            else ()
+        )
+        results = with_subgroups(merged(results, entries=dees), parts)
+
+        kind = self.like._kind
+        usual = _OF_ANSWERS if kind == "answers" else _VERDICTS
+        metrics = list(dict.fromkeys([*usual, *(m.name for m in extra if ranks(m))]))
+        gaps = [
+            Pair(name, name, metric, {"subgroup": later}, {"subgroup": first})
+            for name in models
+            for first, later in itertools.combinations(self._subgroups, 2)
+            for metric in (*metrics, "overconfidence")
+        ]
+        page = functools.partial(
+            comparison_page,
+            title=title,
+            about={**(about or {}), **self._describe(models)},
+            warnings=warnings,
+            task=task,
+            class_names=list(map(str, self.class_names or range(self.classes))),
+            extra=[metric.name for metric in extra],
+            subgroups=list(self._subgroups),
+        )
+        pairs = all_pairs(ranked(results, metrics[0]), metrics) + gaps
+        return dataclasses.replace(
+            results, _pairs=pairs, _reference=self.reference, _kind=kind, _page=page
+        )
+
+    @property
+    def like(self) -> Predictions:
+        return next(iter(self.models.values()))
+
+    @property
+    def classes(self) -> int:
+        return self.like.shape.classes
+
+    @functools.cached_property
+    def _subgroups(self) -> dict[str, np.ndarray]:
+        """The largest first."""
+        if self.by is None:
+            return {}
+        numbers, values = numbered(self.by, "by")
+        if len(values) > _MAX_SUBGROUPS:
+            raise InputError(
+                f"by has {len(values)} values, and the limit is {_MAX_SUBGROUPS}. Merge some. For "
+                "the units to resample, such as patients, give groups."
+            )
+        order = np.argsort(-np.bincount(numbers), kind="stable")
+        names = [f"{v:.15g}" if isinstance(v, float) else str(v) for v in values.tolist()]
+        return {names[i]: numbers == i for i in order}
+
+    def _describe(self, models: Mapping[str, Predictions]) -> dict[str, str]:
+        examples, about = self.examples, {}
+        if examples.validation is not None:
+            about["Temperature"] = (
+                f"fitted on {counted(len(examples.validation), 'validation example')}"
+            )
+        elif examples.splits is not None:
+            halves = counted(len(examples.splits), "split")
+            about["Temperature"] = f"fitted on the other half of the test set, over {halves}"
+        if examples.weights is not None:
+            about["Weights"] = f"from {examples.weights.min():.3g} to {examples.weights.max():.3g}"
+        orders = self.options.num_orders
+        ensembles = {name: model for name, model in models.items() if model.shape.members > 1}
+        kinds = {
+            "taken to be trained independently": lambda model: model.independent,
+            "a chain, kept in order": lambda model: model.chain,
+            "trained together, and scored only as a whole": lambda model: model.joint,
+            "samples of one training run": lambda m: not (m.independent or m.chain or m.joint),
+        }
+        found = {
+            text: [n for n, m in ensembles.items() if holds(m)] for text, holds in kinds.items()
+        }
+        if ensembles:
+            about["Members"] = "; ".join(f"{named(x)}: {text}" for text, x in found.items() if x)
+            about["Curves"] = (
+                "in stored order" if orders == 1 else f"the mean over up to {orders} member orders"
+            )
+        return about
+
+
+def check_among(
+    models: Mapping[str, object] | Sequence[str], **given: Sequence[str | None]
+) -> None:
+    for setting, names in given.items():
+        for name in (name for name in names if name is not None and name not in models):
+            raise InputError(f"{setting}={name} is not among the models: {', '.join(models)}.")
+
+
+def at_chance(models: Mapping[str, Predictions], labels: np.ndarray, split: str = "") -> list[str]:
+    """Warns of the models whose first member does no better than with its rows shuffled."""
+    warnings = []
+    for name, model in models.items():
+        if model._kind != "classes":
+            continue
+        predicted, classes = model.read().astype(np.float32).argmax(-1), model.shape.classes
+        ours, true = (np.bincount(x, minlength=classes) / len(labels) for x in (predicted, labels))
+        accuracy, chance = np.mean(predicted == labels), ours @ true
+        # A few right answers are no sign of anything amiss, however likely they are by chance.
+        is_low = accuracy <= chance + 3 * np.sqrt(chance * (1 - chance) / len(labels))
+        if accuracy < 1 and is_low and not _follows_labels(model.read(), labels):
+            warnings.append(
+                f"Warning: {label(name)} is right on {accuracy:.1%} of the {split}examples, and "
+                f"chance gives {chance:.1%}. Its rows or classes may be misaligned with the labels."
+            )
+            print(warnings[-1], file=sys.stderr)
+    return warnings
+
+
+def _follows_labels(logits: np.ndarray, labels: np.ndarray) -> bool:
+    """A rare class may never be predicted, and yet get more probability where it is true."""
+    rows = slice(None, None, logits.size // 2**24 + 1)
+    probs, labels = scipy.special.softmax(logits[rows].astype(np.float32), -1), labels[rows]
+    shares = np.bincount(labels, minlength=probs.shape[1]) / len(labels)
+    probs -= probs.mean(0)
+    gains = probs[np.arange(len(labels)), labels] - probs @ shares
+    return bool(gains.mean() > 3 * gains.std() / np.sqrt(len(gains)))
+
+
+def _with_single_network(models: Mapping[str, Predictions]) -> dict[str, Predictions]:
+    """`single`: the networks that `compare` gave `single_tta`, without it."""
+    ensemble, augmented = models.get(REFERENCE), models.get("single_tta")
+    if "single" in models or not (ensemble and augmented and ensemble._costs and augmented._costs):
+        return dict(models)
+    if augmented.starts_from != REFERENCE:
+        return dict(models)
+    costs = {name: costs[:1] for name, costs in augmented._costs.items()}
+    costs["predict_seconds"] = ensemble._costs["predict_seconds"][:1]
+    single = members_as_runs(ensemble, min(augmented.shape.runs, ensemble.shape.members))
+    items = list(models.items())
+    items.insert(
+        list(models).index("single_tta"),
+        ("single", changed(single, _costs=costs, starts_from=REFERENCE)),
+    )
+    return dict(items)
+
+
+def comparison_page(results: Results, **fields: object) -> "Page":
+    # Scoring loads no matplotlib and no pandas until a table or a picture is asked for.
+    from uq_jax.studies.evaluate.page import classifiers as page
+    from uq_jax.studies.evaluate.page import multi_label, summaries
+
+    kinds = {"answers": summaries.AnswersPage, "tokens": summaries.TokensPage}
+    kinds |= {"classes": page.ComparisonPage, "labels": multi_label.MultiLabelPage}
+    return kinds[results._kind](results, **fields)  # pyright: ignore[reportArgumentType]

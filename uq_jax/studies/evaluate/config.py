@@ -1,0 +1,62 @@
+"""The settings of `evaluate`."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import field
+
+from uq_jax.studies import scoring
+
+
+@dataclasses.dataclass
+class Config:
+    """The flags of `uq-jax evaluate`. A path is `[NAME=]PATH[:KEY]`.
+
+    Attributes:
+        logits: One path for each model, or a `compare` work directory for all of its own.
+        probs: One path for each model that is saved as probabilities.
+        labels: They may be left out if the predictions come with them.
+        val_logits: The same models on a validation set, on which temperatures are then fitted.
+        val_probs: Likewise, as probabilities.
+        val_labels: The validation set's labels.
+        reference: The model of independently trained networks that DEE is counted in.
+        chain: The models whose members keep their order, such as snapshots.
+        splits: A file of bool `[R, N]` halves, in place of the fixed random ones.
+        report: The number of splits, member orders and bins, and more scores.
+        seeds: The models whose members are no ensemble, but independent runs of one network.
+        runs: The models that are given as several `NAME=PATH`, one for each independent run.
+        samples: The models whose members come from one training run, as MC dropout's do.
+        joint: The models whose members were trained together, and are scored only as a whole.
+        starts_from: `NAME=OTHER`, where run r of a model starts from run or member r of another.
+        groups: Each example's patient, sequence or video: a file, or a column of the table.
+        weights: Likewise, how much each example counts.
+        by: Likewise, each example's subgroup.
+        val_weights: The validation set's weights.
+        class_names: For the page, in the order of the columns.
+        answers: One path for each model that has only a confidence, and whether it was right.
+        val_answers: Likewise, on a validation set.
+        axes: `[NAME=]AXES`, the layout of every model's array or of one, as in `uq.Predictions`.
+    """
+
+    logits: Sequence[str] = ()
+    probs: Sequence[str] = ()
+    labels: str | None = None
+    val_logits: Sequence[str] = ()
+    val_probs: Sequence[str] = ()
+    val_labels: str | None = None
+    reference: str | None = None
+    chain: Sequence[str] = ()
+    splits: str | None = None
+    report: scoring.Options = field(default_factory=scoring.Options)
+    seeds: Sequence[str] = ()
+    runs: Sequence[str] = ()
+    samples: Sequence[str] = ()
+    joint: Sequence[str] = ()
+    starts_from: Sequence[str] = ()
+    groups: str | None = None
+    weights: str | None = None
+    by: str | None = None
+    val_weights: str | None = None
+    class_names: Sequence[str] = ()
+    answers: Sequence[str] = ()
+    val_answers: Sequence[str] = ()
+    axes: Sequence[str] = ()
