@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from pathlib import Path
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a hidden path to write to, which replaces `path` if the block succeeds.
 
-    It has the suffix of `path`, from which NumPy and matplotlib take the format.
+    It has the suffix of `path`, from which NumPy and matplotlib take the format. Each writer
+    gets a name of its own, so that of several at once the last one wins.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{path.name}")
+    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
     try:
         yield partial
         with partial.open("r+b") as file:
