@@ -1,10 +1,15 @@
-"""An absl flag for each field of a config. They are defined for one command, never globally."""
+"""absl flags from type hints and docstrings. They are defined for one command, never globally."""
 
+import builtins
+import collections
+import copy
+import csv
 import dataclasses
 import inspect
+import types
 import typing
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import docstring_parser
 from absl import flags
@@ -17,39 +22,113 @@ _PARSERS = {
 }
 
 
-def define_fields(section: Any, prefix: str, values: flags.FlagValues) -> Iterator[str]:
-    """A flag for each field of nested dataclasses. Yields its dotted name."""
-    hints = typing.get_type_hints(type(section))
-    texts = _descriptions(type(section))
-    for field in dataclasses.fields(section):
-        name, value = f"{prefix}.{field.name}", getattr(section, field.name)
-        if dataclasses.is_dataclass(value):
-            yield from define_fields(value, name, values)
-        elif (parser := _parser_for(hints[field.name])) is not None:
-            if isinstance(parser, flags.BooleanParser):
-                flags.DEFINE_bool(name, value, texts.get(field.name, " "), flag_values=values)
-            else:
-                flags.DEFINE(parser, name, value, texts.get(field.name, " "), values, _Serializer())
-            yield name
+class Setting(NamedTuple):
+    """A field of a config or a keyword argument of a study, as text can set it.
+
+    Attributes:
+        path: The names that lead to it through nested dataclasses.
+        default: Its value without a flag.
+        description: What the docstring says of it.
+        parser: Turns text into its value, or into one item if it is `repeatable`.
+        repeatable: Whether its flag is given once for each item.
+        alias: A second, shorter flag.
+    """
+
+    path: tuple[str, ...]
+    default: Any
+    description: str
+    parser: flags.ArgumentParser
+    repeatable: bool
+    alias: str | None = None
 
 
-def _descriptions(kind: type) -> dict[str, str]:
-    """What the docstrings of a class and its bases say of their attributes."""
-    parsed = (docstring_parser.parse(base.__doc__) for base in reversed(inspect.getmro(kind)))
-    return {each.arg_name: each.description or " " for doc in parsed for each in doc.params}
+def config_settings(config: Any, path: tuple[str, ...] = ()) -> Iterator[Setting]:
+    """The fields of nested dataclasses."""
+    kind = type(config)
+    descriptions = {}
+    for base in reversed(inspect.getmro(kind)):
+        descriptions |= describe_arguments(base)
+    for field in dataclasses.fields(config):
+        owner = next(base for base in kind.__mro__ if field.name in inspect.get_annotations(base))
+        yield from _settings(
+            (*path, field.name),
+            getattr(config, field.name),
+            _resolve(field.type, owner),
+            descriptions.get(field.name, ""),
+            field.metadata.get("alias"),
+        )
+
+
+def keyword_settings(function: Callable[..., Any]) -> Iterator[Setting]:
+    """The keyword-only arguments of a function, and the fields of those that are dataclasses."""
+    descriptions = describe_arguments(function)
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            hint = _resolve(parameter.annotation, function)
+            yield from _settings((name,), parameter.default, hint, descriptions.get(name, ""))
+
+
+def describe_arguments(documented: Any) -> dict[str, str]:
+    """What a docstring says of each argument or attribute."""
+    parameters = docstring_parser.parse(documented.__doc__ or "").params
+    return {each.arg_name: " ".join((each.description or "").split()) for each in parameters}
+
+
+def define_flag(name: str, setting: Setting, values: flags.FlagValues) -> None:
+    parser, default, text = setting.parser, setting.default, setting.description or " "
+    if setting.repeatable:
+        flags.DEFINE_multi(parser, flags.ArgumentSerializer(), name, default, text, values)
+    elif isinstance(parser, flags.BooleanParser):
+        flags.DEFINE_bool(name, default, text, flag_values=values)
+    else:
+        flags.DEFINE(parser, name, default, text, values, _Serializer())
+    if setting.alias:
+        flags.DEFINE_alias(setting.alias, name, flag_values=values)
+
+
+def with_field(config: Any, path: Sequence[str], value: Any) -> Any:
+    """A copy of nested dataclasses with one field changed. They are checked later, as a whole."""
+    if not path:
+        return value
+    name, *inner = path
+    changed = copy.copy(config)
+    vars(changed)[name] = with_field(getattr(config, name), inner, value)
+    return changed
+
+
+def _settings(
+    path: tuple[str, ...], default: Any, hint: Any, description: str, alias: str | None = None
+) -> Iterator[Setting]:
+    if dataclasses.is_dataclass(default):
+        yield from config_settings(default, path)
+    elif (parser := _parser_for(hint)) is not None:
+        repeatable = typing.get_origin(hint) is Sequence
+        yield Setting(path, default, description, parser, repeatable, alias)
+
+
+def _resolve(hint: Any, owner: Any) -> Any:
+    """Evaluates a quoted hint. A name that is imported only for type checkers is no flag's type."""
+    if not isinstance(hint, str):
+        return hint
+    names = collections.defaultdict(lambda: object, vars(builtins) | vars(inspect.getmodule(owner)))
+    return eval(hint, {}, names)
 
 
 def _parser_for(hint: Any) -> flags.ArgumentParser | None:
-    if typing.get_origin(hint) is tuple:
-        item = _parser_for(typing.get_args(hint)[0])
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is tuple:
+        item = _parser_for(arguments[0])
         return item and _TupleParser(item)
-    if options := typing.get_args(hint):  # A union: the first kind that text can be.
-        return next(filter(None, map(_parser_for, options)), None)
+    if origin is typing.Literal:
+        return _parser_for(type(arguments[0]))
+    if origin in (Sequence, typing.Union, types.UnionType):
+        # Of a union, the first type that text can give.
+        return next(filter(None, map(_parser_for, arguments)), None)
     return _PARSERS.get(hint)
 
 
 class _TupleParser(flags.ArgumentParser):
-    """Takes `a,b`, and Python's `('a', 'b')`."""
+    """Takes `a,b`, `"a, b",c` and Python's `('a', 'b')`."""
 
     def __init__(self, item: flags.ArgumentParser) -> None:
         self.item = item
@@ -57,8 +136,11 @@ class _TupleParser(flags.ArgumentParser):
     def parse(self, argument: Any) -> tuple[Any, ...]:
         if not isinstance(argument, str):
             return tuple(argument)
-        items = (item.strip(" '\"") for item in argument.strip("()[]").split(","))
-        return tuple(self.item.parse(item) for item in items if item)
+        if argument[:1] + argument[-1:] in ("()", "[]"):
+            items = [item.strip(" '\"") for item in argument[1:-1].split(",")]
+        else:
+            items = next(csv.reader([argument], skipinitialspace=True), [])
+        return tuple(self.item.parse(item.strip()) for item in items if item.strip())
 
 
 class _Serializer(flags.ArgumentSerializer):

@@ -17,9 +17,10 @@ from uq_jax.methods import Catalogue, FromTrained, Members
 from uq_jax.methods.single import Single
 from uq_jax.methods.snapshots import Snapshots
 from uq_jax.store import member_logits as predictions
-from uq_jax.studies import compare, scoring
+from uq_jax.studies import compare
 from uq_jax.studies.compare import estimate
 from uq_jax.studies.evaluate.page import costs, regime
+from uq_jax.studies.options import Options
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Recipe, Trainer, loop
 
@@ -281,7 +282,7 @@ def test_flags_change_a_preset_and_leave_the_defaults_alone(monkeypatch, capsys)
         ({"methods": ("single",), "tta": False}, "single needs tta"),
         ({"methods": (type("Bad", (NoisyWeights,), {"name": "../x"})(),)}, "lower-case"),
         ({"methods": (type("Bad", (NoisyWeights,), {"name": "snapshots"})(),)}, "built-in"),
-        ({"report": scoring.Options(num_orders=0)}, "num_orders"),
+        ({"report": Options(num_orders=0)}, "num_orders"),
         ({"method": Catalogue(single=Single(pretrain=Recipe())), "tta": False}, "method.single"),
         ({"repeats": 0}, "repeats=0"),
         ({"train": Recipe(epochs=0)}, "train.epochs=0"),

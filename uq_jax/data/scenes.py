@@ -29,7 +29,7 @@ class SceneConfig:
             their names. 0 means all.
     """
 
-    folder: str = ""
+    folder: str = dataclasses.field(default="", metadata={"alias": "data"})
     class_names: tuple[str, ...] = ()
     class_values: tuple[int, ...] = ()
     void: tuple[int, ...] = (VOID,)

@@ -1,6 +1,5 @@
 """From `Predictions` to `Results`, under every study."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -9,45 +8,14 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from uq_jax.errors import InputError
 from uq_jax.evaluation import assessment
 from uq_jax.evaluation.assessment import Arrays, Assessment, Plan
-from uq_jax.evaluation.catalogue import find_metrics
 from uq_jax.evaluation.estimate import Estimate, fact
 from uq_jax.evaluation.examples import Examples
-from uq_jax.evaluation.metric import Kernel, Metric, kernel_of
+from uq_jax.evaluation.metric import Kernel
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.evaluation.results import Entry, Place, Results
-from uq_jax.metrics.binning import check_num_bins
 from uq_jax.store.cache import cached
-
-
-@dataclasses.dataclass
-class Options:
-    """How predictions are scored.
-
-    Attributes:
-        num_splits: Random halves of the test set, for the calibrated scores.
-        num_orders: Member orders that a curve is averaged over. 1 keeps the stored order.
-        num_bins: For the binned errors and the reliability diagrams.
-        metrics: More scores for the table and the curves: names from `uq.METRICS`, or your own.
-    """
-
-    num_splits: int = 5
-    num_orders: int = 20
-    num_bins: int = 15
-    metrics: tuple[str | Metric, ...] = ()
-
-    def check(self) -> None:
-        check_num_bins(self.num_bins)
-        for name in ("num_splits", "num_orders"):
-            if getattr(self, name) not in range(1, 1001):
-                raise InputError(f"{name} must be from 1 to 1000, not {getattr(self, name)}.")
-        for metric in find_metrics(self.metrics):
-            if "ood" in kernel_of(metric).needs:
-                raise InputError(
-                    f"{metric.name} needs another domain. Use shift, or ensemble_curve."
-                )
 
 
 def score(

@@ -23,11 +23,11 @@ from uq_jax.report.publish import publish
 from uq_jax.store.member_logits import REFERENCE, TTA, Model
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import read_record
-from uq_jax.studies import scoring
 from uq_jax.studies.compare import estimate, regime
 from uq_jax.studies.evaluate.arrays import compare_arrays
 from uq_jax.studies.kept import kept_examples
 from uq_jax.studies.member_logits import Entry, predict_and_store, save_labels
+from uq_jax.studies.options import Options
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.studies.stored import as_predictions
 from uq_jax.studies.training_fit import training_accuracies
@@ -75,7 +75,7 @@ class Config:
     tta_draws: int = 1
     seed: int = 0
     devices: DeviceConfig = field(default_factory=DeviceConfig)
-    report: scoring.Options = field(default_factory=scoring.Options)
+    report: Options = field(default_factory=Options)
     repeat_chains: bool | None = None
 
 

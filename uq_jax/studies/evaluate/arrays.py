@@ -14,7 +14,7 @@ from uq_jax.evaluation.results import Results
 from uq_jax.studies.evaluate.comparison import Comparison, at_chance, check_among
 from uq_jax.studies.evaluate.multi_label import MultiLabelComparison
 from uq_jax.studies.kept import Kept, Models, kept_examples
-from uq_jax.studies.scoring import Options
+from uq_jax.studies.options import Options
 
 
 def evaluate(

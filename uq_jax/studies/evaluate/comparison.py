@@ -30,7 +30,8 @@ from uq_jax.evaluation.results import (
 from uq_jax.progress import is_watched
 from uq_jax.report.wording import counted, label, named
 from uq_jax.store.member_logits import REFERENCE
-from uq_jax.studies.scoring import Options, score
+from uq_jax.studies.options import Options
+from uq_jax.studies.scoring import score
 
 if TYPE_CHECKING:
     from uq_jax.report.page import Page

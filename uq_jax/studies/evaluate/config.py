@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import field
 
-from uq_jax.studies import scoring
+from uq_jax.studies.options import Options
 
 
 @dataclasses.dataclass
@@ -12,7 +12,8 @@ class Config:
     """The flags of `uq-jax evaluate`. A path is `[NAME=]PATH[:KEY]`.
 
     Attributes:
-        logits: One path for each model, or a `compare` work directory for all of its own.
+        logits: `[NAME=]PATH[:KEY]` of each model's logits: `[N, C]`, `[M, N, C]` or a folder of
+            members. A `compare` work directory gives all of its models.
         probs: One path for each model that is saved as probabilities.
         labels: They may be left out if the predictions come with them.
         val_logits: The same models on a validation set, on which temperatures are then fitted.
@@ -46,7 +47,7 @@ class Config:
     reference: str | None = None
     chain: Sequence[str] = ()
     splits: str | None = None
-    report: scoring.Options = field(default_factory=scoring.Options)
+    report: Options = field(default_factory=Options)
     seeds: Sequence[str] = ()
     runs: Sequence[str] = ()
     samples: Sequence[str] = ()
@@ -56,7 +57,7 @@ class Config:
     weights: str | None = None
     by: str | None = None
     val_weights: str | None = None
-    class_names: Sequence[str] = ()
+    class_names: tuple[str, ...] = ()
     answers: Sequence[str] = ()
     val_answers: Sequence[str] = ()
     axes: Sequence[str] = ()

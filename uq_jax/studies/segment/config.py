@@ -85,7 +85,7 @@ class Config:
     boundary_radius: int = 2
     seed: int = 0
     devices: DeviceConfig = field(default_factory=DeviceConfig)
-    groups: str = ""
+    groups: str = field(default="", metadata={"alias": "groups"})
 
     def check(self) -> None:
         for section in (self.data, self.train, self.augment, self.inference):
