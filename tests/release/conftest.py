@@ -5,14 +5,20 @@ import jax
 import optax
 import pytest
 
-# It reaches into the release's internals, so it runs there alone.
-collect_ignore = ["make_stored.py"]
+# They reach into a release's internals, so they run there alone.
+collect_ignore_glob = ["make_*.py", "archives.py"]
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
+def release():
+    """A test that has this as a parameter gets that release's archive."""
+    return "d639732"
+
+
+@pytest.fixture
+def stored(release, tmp_path, monkeypatch):
     """A fresh copy of all that the release stored, as the current directory."""
-    with tarfile.open(Path(__file__).with_name("stored.tar.xz")) as archive:
+    with tarfile.open(Path(__file__).with_name(f"{release}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     return tmp_path

@@ -1,7 +1,7 @@
 """Tiny jobs of every study, written against the first release, through flags and through Python.
 
-Each takes its paths from the current directory. What they stored is in `stored/`, so they must
-stay as they are: a job that no longer runs means that a user's program no longer does.
+Each takes its paths from the current directory. What they stored is in `d639732.tar.xz`, so they
+must stay as they are: a job that no longer runs means that a user's program no longer does.
 """
 
 import dataclasses

@@ -1,4 +1,4 @@
-"""What the release stored opens whole, resumes without training, and gives the same values."""
+"""What each release stored opens whole, resumes without training, and gives the same values."""
 
 import shutil
 from pathlib import Path
@@ -11,13 +11,21 @@ import scipy.special
 from safetensors.numpy import load_file
 
 import uq_jax as uq
-from tests.release import jobs
+from tests.release import jobs, jobs_6185cfd
 
 KINDS = (
     *("none", "temperature", "vector", "dirichlet", "ensemble_temperature", "histogram"),
     *("isotonic", "meta_cal", "scaled_meta_cal", "local_temperature", "selective"),
 )
-BOUNDS = ["lower", "upper", "interval"]
+LATER_KINDS = (
+    *("platt", "per_label_platt", "per_label_isotonic", "changed_prior"),
+    *("lac_sets", "aps_sets", "raps_sets", "abstention", "answer_abstention"),
+)
+JOBS = {"d639732": jobs, "6185cfd": jobs_6185cfd}
+WORKDIRS = [(release, workdir) for release, own in JOBS.items() for workdir in own.STUDIES]
+# Fitting is all that these do.
+OF_CALIBRATE = ("calibrate", "decisions", "per_label")
+BOUNDS = ["lower", "upper", "interval", "joint_lower", "joint_upper", "verdict"]
 # And the columns `RUN: SCORE` of `table.csv`.
 NUMBERS = {"value", "count", "predicted", "observed"}
 
@@ -68,17 +76,19 @@ def test_a_changed_or_missing_row_is_noticed_and_a_new_one_is_not():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("workdir", jobs.STUDIES)
-def test_a_study_resumes_without_training_and_gives_the_same_values(stored, steps, workdir):
+@pytest.mark.parametrize(("release", "workdir"), WORKDIRS)
+def test_a_study_resumes_without_training_and_gives_the_same_values(
+    release, stored, steps, workdir
+):
     kept = [f"{workdir}/checkpoints", f"{workdir}/predictions"]
     before, old, applied = files(*kept), tables(workdir), arrays(f"{workdir}/calibrated")
     for path in (*applied, *Path(workdir).glob("*.csv")):
         path.unlink()
 
-    jobs.STUDIES[workdir]()
+    JOBS[release].STUDIES[workdir]()
 
     assert files(*kept).items() >= before.items()
-    assert workdir == "calibrate" or not steps  # Fitting is all that `calibrate` does.
+    assert workdir in OF_CALIBRATE or not steps
     assert_same_tables(old, tables(workdir))
     for path, probs in applied.items():
         np.testing.assert_allclose(np.load(path), probs, atol=1e-3)
@@ -93,12 +103,20 @@ def test_segment_keeps_its_calibrators(stored, steps):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("workdir", ["compare", "compare_own"])
-def test_the_checkpoints_give_the_same_members(stored, steps, workdir):
+@pytest.mark.parametrize(
+    ("release", "workdir"),
+    [
+        ("d639732", "compare"),
+        ("d639732", "compare_own"),
+        ("6185cfd", "repeated"),
+        ("6185cfd", "own_training"),
+    ],
+)
+def test_the_checkpoints_give_the_same_members(release, stored, steps, workdir):
     before = arrays(f"{workdir}/predictions")
     shutil.rmtree(f"{workdir}/predictions")
 
-    jobs.STUDIES[workdir]()
+    JOBS[release].STUDIES[workdir]()
 
     assert before and not steps
     for path, logits in before.items():
@@ -118,10 +136,11 @@ def test_a_single_models_mean_scores_keep_their_bounds(stored):
     assert (abs(bounds() - old) < 0.1 * np.diff(old)).all()
 
 
-def test_an_interrupted_run_trains_only_what_is_left(stored, steps):
+@pytest.mark.parametrize("release", ["d639732", pytest.param("6185cfd", marks=pytest.mark.slow)])
+def test_an_interrupted_run_trains_only_what_is_left(release, stored, steps):
     finished = files("interrupted/checkpoints/deep_ensemble/train/0")
 
-    logits = jobs.train_two_members()
+    logits = JOBS[release].train_two_members()
 
     jax.effects_barrier()
     assert len(steps) == jobs.STEPS_PER_MEMBER - 7
@@ -140,6 +159,19 @@ def test_a_calibrator_file_gives_the_same_logits(stored, kind):
     assert (calibrator.kind, calibrator.num_classes) == (kind, 3)
     for name, array in load_file(path).items():
         np.testing.assert_array_equal(getattr(calibrator, name), array)
+
+
+@pytest.mark.parametrize("release", ["6185cfd"])
+@pytest.mark.parametrize("kind", LATER_KINDS)
+def test_a_later_kind_of_file_gives_the_same_outputs(stored, kind):
+    outputs, path = np.load("calibrators/outputs.npz"), f"calibrators/{kind}.safetensors"
+
+    loaded = uq.load_calibrator(path)
+
+    got = loaded(outputs["logits"][:, : loaded.num_classes])
+    np.testing.assert_allclose(got, outputs[kind], rtol=1e-4, atol=1e-5)
+    for name, array in load_file(path).items():
+        np.testing.assert_array_equal(getattr(loaded, name), array)
 
 
 def test_a_calibrator_of_probabilities_is_applied_as_it_was(stored):

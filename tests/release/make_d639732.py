@@ -1,28 +1,17 @@
-"""Makes `stored.tar.xz`. It must run on the release, d639732, and never on later code:
+"""Makes `d639732.tar.xz`, as `archives.py` describes."""
 
-PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/release/make_stored.py EMPTY_FOLDER
-"""
-
-import contextlib
 import os
 import sys
-import tarfile
 from pathlib import Path
-from unittest import mock
 
-import jobs
 import numpy as np
 import scipy.special
 from PIL import Image
 
 import uq_jax as uq
+from tests.release import archives, jobs
 from uq_jax.calibrators.base import Identity
 from uq_jax.calibrators.meta import ScaledMetaCal
-from uq_jax.training import loop, runs
-
-ARCHIVE = Path(__file__).resolve().with_name("stored.tar.xz")
-# Nothing reads these back, and they are most of a work directory's size.
-LEFT_OUT = {"figures", "report.html", "tensorboard", "cache", ".lock"}
 
 
 def write_inputs():
@@ -80,46 +69,14 @@ def write_calibrators():
     np.savez("calibrators/outputs.npz", logits=logits[0], image=images[0], **outputs)
 
 
-def write_interrupted():
-    """The first member is finished, and the second stops within its second epoch."""
-    save = runs.Run.save
-
-    def save_then_stop(run, step, *arguments):
-        save(run, step, *arguments)
-        if (run.index, step) == (1, 7):
-            raise KeyboardInterrupt
-
-    with (
-        mock.patch.multiple(loop, CHECKPOINT_SECONDS=0, _SYNC_SECONDS=0),
-        mock.patch.object(runs.Run, "save", save_then_stop),
-        contextlib.suppress(KeyboardInterrupt),
-    ):
-        jobs.train_two_members()
-    np.save("uninterrupted.npy", jobs.train_two_members(workdir=None))
-
-
-def anonymous(entry):
-    if LEFT_OUT & set(Path(entry.name).parts):
-        return None
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
-
 def main(folder):
     os.chdir(folder)
     write_inputs()
     write_calibrators()
-    write_interrupted()
+    archives.write_interrupted(jobs.train_two_members)
     for job in jobs.STUDIES.values():
         job()
-    pack()
-
-
-def pack():
-    for record in (*Path().rglob("config.json"), *Path().rglob("commit_success.txt")):
-        record.write_text(record.read_text().replace(f"{Path.cwd()}/", ""))
-    with tarfile.open(ARCHIVE, "w:xz") as archive:
-        for path in sorted(Path().iterdir()):
-            archive.add(path, filter=anonymous)
+    archives.pack("d639732")
 
 
 if __name__ == "__main__":
