@@ -37,7 +37,7 @@ def step_beside_pytorch() -> None:
     )
     trainer = make_trainer("small_cnn", dataset)
     weights = trainer.network.init(jax.random.key(0))
-    teacher = Teacher.from_model(trainer.network.build(weights, jax.random.key(0)))
+    teacher = Teacher.trained_on(dataset, trainer.network, [weights])
     twin = torch_networks.SmallCNN()
     torch_networks.copy_parameters(weights.params, twin)
     inputs, torch_labels = np.array(dataset.preprocess(images)), torch.tensor(labels).long()

@@ -72,7 +72,9 @@ def authors_teacher(real_data):
 
     @jax.jit
     def respond(teacher, batch, gamma):
-        return teacher.targets(batch._replace(inputs=teacher.seen(batch, gamma)), Teaching()).logits
+        return teacher.targets(
+            batch._replace(inputs=teacher.reinforced(batch, gamma)), Teaching()
+        ).logits
 
     def logits(count):
         # Not the authors' batch of 64, on which nothing may depend.

@@ -10,10 +10,12 @@ from sklearn.metrics import silhouette_score
 
 import uq_jax as uq
 from tests.training import toy
+from uq_jax.data.transforms import Standardise
 from uq_jax.distillation import Distillation, Teacher, Teaching
 from uq_jax.distillation.quality import QualityConfig, measure, observe
-from uq_jax.distillation.students import student_loss
+from uq_jax.distillation.students import PairedInputs, student_loss
 from uq_jax.models import ModelConfig, build
+from uq_jax.models.pretrained import Pretrained
 from uq_jax.training import Batch, DeviceConfig, Network, Recipe, Trainer, Weights
 from uq_jax.training.step import GroupStep, initial_state
 
@@ -54,7 +56,7 @@ def test_every_response_term_together_matches_the_formula():
     teaching = Teaching(0.1, 0.9, 3, gamma=0.3, logit_raise=1.5, label_smoothing=0.2)
     student = Network(toy.linear), linear_weights(KERNELS[2])
 
-    batch = Batch(train.inputs, train.labels)
+    batch = Batch(PairedInputs(train.inputs, train.inputs), train.labels)
     loss, _ = student_loss(teaching, linear_teacher(*KERNELS[:2]), *student, batch, KEY)
 
     assert loss == pytest.approx(0.1 * label + 0.9 * response, rel=1e-5)
@@ -68,6 +70,64 @@ def test_a_student_with_no_labels_learns_its_teacher():
 
     want = scipy.special.softmax(data.test.inputs @ KERNELS[0], axis=1)
     np.testing.assert_allclose(scipy.special.softmax(logits, axis=1), want, atol=0.02)
+
+
+def shrunk(inputs):
+    return (inputs - 1) / 3
+
+
+def test_a_teacher_keeps_its_own_preprocessing_whatever_the_students():
+    data = dataclasses.replace(toy.vectors(), preprocess=lambda inputs: inputs + 0.5)
+    ensemble = uq.methods.Ensemble.from_weights(
+        toy.linear, [linear_weights(KERNELS[0])], data.test.inputs, preprocess=shrunk
+    )
+    method = Distillation(Teacher.from_ensemble(ensemble), Teaching(label_weight=0))
+    recipe = Recipe(epochs=30, batch_size=25, weight_decay=0)
+
+    logits = students(toy.linear, data, method, recipe=recipe).predict(data.test.inputs)[0]
+
+    want = scipy.special.softmax(shrunk(data.test.inputs) @ KERNELS[0], axis=1)
+    np.testing.assert_allclose(scipy.special.softmax(logits, axis=1), want, atol=0.02)
+
+
+def test_the_oracle_reinforces_the_teachers_own_mixed_inputs():
+    def reverse(key, batch):
+        return batch._replace(inputs=batch.inputs[::-1], labels=batch.labels[::-1])
+
+    data, teaching = toy.vectors(), Teaching(label_weight=0, temperature=1, gamma=0.3)
+    teacher = Teacher(toy.linear, [linear_weights(KERNELS[0])], preprocess=shrunk)
+    trainer = Trainer(toy.linear, data, RECIPE, augment_batch=reverse)
+    plan = Distillation(teacher, teaching).plan(trainer)
+    batch = Batch(plan.preprocess(data.train.inputs), data.train.labels)
+
+    loss, _ = plan.loss(trainer.network, linear_weights(KERNELS[2]), batch, KEY)
+
+    softmax = functools.partial(scipy.special.softmax, axis=-1)
+    own = shrunk(data.train.inputs.astype(np.float64))
+    gradient = (softmax(own @ KERNELS[0]) - np.eye(3)[data.train.labels]) @ KERNELS[0].T
+    target = softmax((own - 0.3 * np.abs(own) * gradient) @ KERNELS[0])
+    want = scipy.special.rel_entr(target, softmax(data.train.inputs @ KERNELS[2])).sum(1).mean()
+    assert loss == pytest.approx(want, rel=1e-5)
+
+
+def test_a_teacher_whose_inputs_are_in_doubt_is_refused():
+    images, model = toy.images(), toy.CNN(nnx.Rngs(0))
+    on_floats = uq.methods.Ensemble.from_weights(toy.CNN, [model], images.test.inputs / 255)
+
+    with pytest.raises(uq.InputError, match="Give the teacher preprocess="):
+        students(toy.CNN, images, Distillation(Teacher.from_model(model)))
+    with pytest.raises(uq.InputError, match="Only the student's raw inputs are uint8"):
+        students(toy.CNN, images, Distillation(Teacher.from_ensemble(on_floats)))
+
+
+def test_a_pretrained_teacher_resizes_and_standardises_as_it_was_trained():
+    standardise = Standardise((100.0, 110.0, 120.0), (50.0,) * 3)
+    pretrained = Pretrained("resnet", 3, 12, np.asarray, standardise, toy.linear(nnx.Rngs(0)))
+
+    preprocess = Teacher.from_pretrained(pretrained).preprocess_for(toy.images())
+
+    got = preprocess(np.full((2, 6, 6, 1), 200, np.uint8))
+    np.testing.assert_allclose(got, np.broadcast_to([2.0, 1.8, 1.6], (2, 12, 12, 3)), atol=1e-5)
 
 
 @pytest.mark.slow
@@ -101,15 +161,15 @@ def test_a_teacher_is_in_eval_mode_and_its_weights_are_arguments_of_the_step():
 @pytest.mark.slow
 def test_features_pass_between_networks_of_different_shapes():
     data, make_teacher = toy.images(), network("resnet8", 0.25)
-    teacher = Teacher(make_teacher, [Network(make_teacher).init(KEY)])
+    teacher = Teacher(make_teacher, [Network(make_teacher).init(KEY)], preprocess=data.preprocess)
     teaching = Teaching(response_weight=0, hint_weight=10, attention_weight=100)
     method = Distillation(teacher, teaching)
     trainer = Trainer(network("small_cnn", 0.2), data, RECIPE, progress=False)
-    first = method._with_adapter(trainer, trainer.network.init(KEY), KEY)
+    batch = Batch(method.plan(trainer).preprocess(data.test.inputs), data.test.labels)
+    first = method._with_adapter(trainer, batch, trainer.network.init(KEY), KEY)
 
     last = trainer.train(method.plan(trainer), [0], lambda _: first)[0].weights()
 
-    batch = Batch(data.preprocess(data.test.inputs), data.test.labels)
     loss = jax.jit(functools.partial(student_loss, teaching, teacher, trainer.network))
     before, after = (loss(weights, batch, KEY)[1][1] for weights in (first, last))
     assert after["hint_loss"] < 0.8 * before["hint_loss"]

@@ -70,7 +70,10 @@ class Knowledge(NamedTuple):
 
 
 def observe(teacher: Teacher, teaching: Teaching, trainer: Trainer, count: int) -> Knowledge:
-    """A teacher's knowledge of `count` augmented training examples, as `teaching` passes it on."""
+    """A teacher's knowledge of `count` augmented training examples, as `teaching` passes it on.
+
+    The trainer's data must have the teacher's preprocessing.
+    """
     batches = trainer.batches(trainer.named("quality").key("sample"))
     parts = [
         _respond(teacher, batch, teaching.gamma or None, teaching.logit_raise)
@@ -118,7 +121,7 @@ def _groupings(labels: np.ndarray, superclasses: Sequence[int]) -> dict[str, np.
 
 @jax.jit
 def _respond(teacher: Teacher, batch: Batch, gamma: Array | None, logit_raise: Array) -> Knowledge:
-    inputs = batch.inputs if gamma is None else teacher.seen(batch, gamma)
+    inputs = batch.inputs if gamma is None else teacher.reinforced(batch, gamma)
     responses = [_logits_and_features(teacher, model, inputs) for model in teacher.models()]
     logits, features = zip(*responses, strict=True)
     logits = raise_label(jnp.stack(logits).astype(jnp.float32), batch.labels, logit_raise)

@@ -4,12 +4,15 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from uq_jax.data import Dataset
+from uq_jax.data.dataset import Inputs
 from uq_jax.distillation.losses import attention_loss, hint_loss, response_loss
 from uq_jax.distillation.teacher import Teacher, logits_and_maps
 from uq_jax.distillation.teaching import Teaching
@@ -23,6 +26,13 @@ from uq_jax.training.objective import Objective, mean_cross_entropy
 
 _RANDOMNESS = "student"
 _CROSS_ENTROPY = Objective()
+
+
+class PairedInputs(NamedTuple):
+    """The same examples, as each network preprocesses them."""
+
+    student: Inputs
+    teacher: Inputs
 
 
 @dataclasses.dataclass
@@ -54,8 +64,9 @@ class Distillation(Method):
             raise InputError(f"{self.name}: label_smoothing is for cross-entropy. Put it in loss.")
         if objective.loss and not teaching.label_weight:
             raise InputError(f"{self.name}: label_weight is 0, so loss would do nothing. Raise it.")
-        batch = abstract_batch(trainer.data, trainer.batch_size)
-        labels = jax.eval_shape(objective.augmented, key, batch).labels
+        batch = abstract_batch(self._paired(trainer.data), trainer.batch_size)
+        own = Batch(batch.inputs.student, batch.labels)
+        labels = jax.eval_shape(objective.augmented, key, own).labels
         are_classes = getattr(labels, "shape", None) == batch.labels.shape
         if (teaching.gamma or teaching.logit_raise) and not are_classes:
             raise InputError(
@@ -64,7 +75,7 @@ class Distillation(Method):
             )
 
         def loss(teacher: Teacher, weights: Weights, batch: Batch) -> object:
-            weights = self._with_adapter(trainer, weights, key)
+            weights = self._with_adapter(trainer, batch, weights, key)
             return student_loss(teaching, teacher, trainer.network, weights, batch, key, objective)
 
         with explaining("The teacher must take the student's inputs"):
@@ -77,28 +88,42 @@ class Distillation(Method):
         taught = functools.partial(student_loss, self.teaching, objective=trainer.objective)
         loss = jax.tree_util.Partial(taught, teacher)
         plan = trainer.ordinary_plan(self.recipe)
-        return dataclasses.replace(plan, loss=loss, randomness=_RANDOMNESS)
+        preprocess = self._paired(trainer.data).preprocess
+        return dataclasses.replace(plan, loss=loss, randomness=_RANDOMNESS, preprocess=preprocess)
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        example = abstract_batch(self._paired(trainer.data), 2)
+
         def start(index: int) -> Weights:
             key = trainer.named(_RANDOMNESS).key
             weights = trainer.network.init_once(key("init", index))
-            return self._with_adapter(trainer, weights, key("adapter", index))
+            return self._with_adapter(trainer, example, weights, key("adapter", index))
 
         runs = trainer.train(self.plan(trainer), range(num_members), start)
         return Members.from_runs(runs)
 
-    def _with_adapter(self, trainer: Trainer, weights: Weights, key: Array) -> Weights:
+    def _paired(self, data: Dataset) -> Dataset:
+        """The student's data, with `PairedInputs`."""
+        needed = self.teaching.needs_teacher
+        for_teacher = self.teacher.preprocess_for(data) if needed else data.preprocess
+        return dataclasses.replace(
+            data, preprocess=lambda raw: PairedInputs(data.preprocess(raw), for_teacher(raw))
+        )
+
+    def _with_adapter(
+        self, trainer: Trainer, example: Batch, weights: Weights, key: Array
+    ) -> Weights:
         """Hints train a layer from the student's channels to the teacher's, with the student."""
         if not self.teaching.hint_weight:
             return weights
 
         def hinted_maps(teacher: Teacher, weights: Weights, batch: Batch) -> tuple[Array, Array]:
             student = trainer.network.build(weights, jax.random.key(0))
-            _, maps = logits_and_maps(student, batch.inputs, with_maps=True)
-            return _hinted(maps, teacher.targets(batch, self.teaching).maps)
+            _, maps = logits_and_maps(student, batch.inputs.student, with_maps=True)
+            targets = teacher.targets(Batch(batch.inputs.teacher, batch.labels), self.teaching)
+            return _hinted(maps, targets.maps)
 
-        own, target = jax.eval_shape(hinted_maps, self.teacher, weights, trainer.example_batch)
+        own, target = jax.eval_shape(hinted_maps, self.teacher, weights, example)
         shape = own.shape[-1], target.shape[-1]
         adapter = {
             "_hint.kernel": jax.nn.initializers.lecun_uniform()(key, shape),
@@ -113,12 +138,16 @@ def student_loss(
     teacher: Teacher | None,
     network: Network,
     weights: Weights,
-    batch: Batch,
+    paired: Batch,
     key: Array,
     objective: Objective = _CROSS_ENTROPY,
 ) -> tuple[Array, tuple[Arrays, Arrays]]:
-    """A `Plan.loss`, given its first two arguments. The student sees the plain inputs."""
-    batch, student = objective.augmented(key, batch), network.build(weights, key, training=True)
+    """A `Plan.loss`, given its first two arguments, for a batch of `PairedInputs`."""
+    # One key mixes both networks' inputs alike.
+    batch, teachers_batch = (
+        objective.augmented(key, Batch(inputs, paired.labels)) for inputs in paired.inputs
+    )
+    student = network.build(weights, key, training=True)
     logits, maps = logits_and_maps(student, batch.inputs, teaching.needs_maps)
     logits = logits.astype(jnp.float32)
     label_loss, logged = objective.of_logits(logits, batch)
@@ -128,7 +157,7 @@ def student_loss(
         label_loss = mean_cross_entropy(logits, smoothed * shares.sum(axis=-1, keepdims=True))
     terms = {"label": label_loss}
     if teacher is not None:
-        targets = teacher.targets(batch, teaching)
+        targets = teacher.targets(teachers_batch, teaching)
         if teaching.response_weight:
             # Each token or pixel is an example, unless its label is ignored.
             where = shares.any(axis=-1).ravel() if logits.ndim > 2 else None

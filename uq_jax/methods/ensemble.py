@@ -219,6 +219,11 @@ class Ensemble:
         logits = self._trainer.predict(*self._members.shared_pass, split, self._predict_key(0))
         return np.ascontiguousarray(logits.swapaxes(0, 1))
 
+    @property
+    def data(self) -> Dataset:
+        """What the members were trained on, with its preprocessing."""
+        return self._trainer.data
+
     def plain_network(self) -> Network | None:
         """The architecture, if each member is just that with its own weights."""
         return self._trainer.network if self._members.forward is Network.logits else None

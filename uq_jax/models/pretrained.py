@@ -40,6 +40,11 @@ class Description:
     resize: Callable[[Image.Image], np.ndarray]
     standardise: Callable[[Any], jax.Array]
 
+    def preprocess(self, images: jax.Array) -> jax.Array:
+        """Maps uint8 images `[B, H, W, 1 or 3]` of any one size to the network's input."""
+        shape = (len(images), self.image_size, self.image_size, 3)
+        return self.standardise(jax.image.resize(images.astype(np.float32), shape, "linear"))
+
 
 @dataclasses.dataclass(frozen=True)
 class Pretrained(Description):

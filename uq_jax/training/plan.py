@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import optax
 
+from uq_jax.data.dataset import Preprocess
 from uq_jax.training.network import Arrays, Network, Weights
 from uq_jax.training.objective import Batch as Batch
 from uq_jax.training.objective import Objective
@@ -55,6 +56,7 @@ class Plan:
         name: Names the checkpoints and seeds the randomness. A method's plans need one each.
         randomness: Seeds the order, the augmentation and dropout in place of the method's and the
             plan's names, so that runs of different plans can be paired.
+        preprocess: In place of the data set's, for a loss that needs other inputs.
     """
 
     epochs: int
@@ -65,3 +67,4 @@ class Plan:
     summary: Summary | None = None
     name: str = "train"
     randomness: str = ""
+    preprocess: Preprocess | None = None

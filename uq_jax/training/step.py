@@ -43,7 +43,8 @@ def member_step(
     augment_key, loss_key, optimizer_key = jax.random.split(key, 3)
     if data.augment is not None:
         inputs = data.augment(augment_key, inputs)
-    batch = Batch(data.preprocess(inputs), labels)
+    preprocess = plan.preprocess or data.preprocess
+    batch = Batch(preprocess(inputs), labels)
 
     def loss_of(params: Arrays) -> tuple[jax.Array, tuple[Arrays, Arrays]]:
         return plan.loss(network, Weights(params, state.stats), batch, loss_key)

@@ -106,7 +106,9 @@ def run(
     shared = {"seed": config.seed, "devices": config.devices, "workdir": workdir}
     of_students = Trainer(make_student, data, config.train, **shared)
     of_teachers = Trainer(teachers.make_model, data, teachers.recipe, **shared)
-    untrained = Teacher(teachers.make_model, [of_teachers.network.shapes] * num_teachers)
+    untrained = Teacher.trained_on(
+        of_teachers.data, of_teachers.network, [of_teachers.network.shapes] * num_teachers
+    )
     check_network(of_teachers)
     check_methods(of_students, [_method(arm, untrained) for arm in arms])
     about = _describe(config, teachers, of_teachers, student_name, of_students, num_teachers)
