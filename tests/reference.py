@@ -123,8 +123,13 @@ def temperature(logits, labels):
     shifted, own = shifted[np.isfinite(own)], own[np.isfinite(own)]
     finite = np.where(np.isfinite(shifted), shifted, 0)
 
+    gap = -own.sum()
+    if (own < 0).sum() < 10:  # With few mistakes, their summed gap has a floor.
+        margins = -np.sort(shifted, -1)[:, -2]
+        gap = max(gap, np.exp(np.log(margins[(margins > 0) & (margins < 1e8)]).mean()) / 4)
+
     def slope(log_beta):
-        return ((probs(np.exp(log_beta) * shifted) * finite).sum(-1) - own).sum()
+        return (probs(np.exp(log_beta) * shifted) * finite).sum() + gap
 
     return np.exp(-scipy.optimize.brentq(slope, -20, 20, xtol=1e-10))
 

@@ -19,7 +19,7 @@ from uq_jax.calibrators import fit_temperature
 )
 def test_finds_the_optimum_at_any_scale(seed, log_scale, signal, kept, zeros):
     (logits,), labels = reference.problem(seed, members=1, scale=10**log_scale, signal=signal)
-    labels[0] = np.argsort(logits[0])[-2]  # One mistake, so that there is an optimum.
+    labels[0] = np.argsort(logits[0])[-3]  # One clear mistake, so that there is an optimum.
     if zeros:
         logits[1::3, 2] = -np.inf
     fit = fit_temperature(logits, labels, where=np.arange(600) < kept)
@@ -48,7 +48,12 @@ def test_does_not_stop_early():
 
 @pytest.mark.parametrize(
     ("labels", "limit"),
-    [([0, 1, 1, 1], np.log(2)), ([1, 1, 1, 1], np.log(2)), ([0, 0, 1, 1], np.log(2)), ([0] * 4, 0)],
+    [
+        ([0, 1, 1, 1], np.log(2)),
+        ([1, 1, 1, 1], np.log(2)),
+        ([0, 0, 1, 1], np.log(2)),
+        ([0, 0, 0, 0], -np.log(15 / 16)),  # As if a quarter of one example had been wrong.
+    ],
 )
 def test_without_an_optimum_it_stops_at_a_bound_that_scales(labels, limit):
     logits = np.tile([2.0, 0], (4, 1))
@@ -58,6 +63,43 @@ def test_without_an_optimum_it_stops_at_a_bound_that_scales(labels, limit):
     assert wider.temperature == pytest.approx(1000 * float(fit.temperature), rel=1e-4)
     assert (fit(logits).argmax(-1) == 0).all()
     assert uq.metrics.nll(fit(logits), labels) == pytest.approx(limit, abs=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+@pytest.mark.parametrize("narrow_mistakes", [0, 1])
+def test_halves_with_next_to_no_mistake_do_not_sink_a_good_model(scale, narrow_mistakes):
+    good = np.float32([[4, 0]] * 49 + [[0, 2]])
+    good[:narrow_mistakes] = [0, 1e-3]
+    weak, labels = np.float32([[2, 0]] * 42 + [[0, 2]] * 8), np.zeros(50, int)
+
+    got = uq.calibrated_log_likelihood(scale * good, labels)
+
+    assert got == pytest.approx(-reference.nll(good, labels), abs=0.005)
+    assert got > uq.calibrated_log_likelihood(weak, labels)
+
+
+def test_the_gradient_of_a_regularised_temperature():
+    (logits,), _ = reference.problem(members=1, examples=40)
+    labels, direction = logits.argmax(-1), np.random.default_rng(0).standard_normal(logits.shape)
+
+    grad = jax.jit(jax.grad(lambda z: fit_temperature(z, labels).temperature))(logits)
+
+    up, down = (reference.temperature(logits + h * direction, labels) for h in (1e-5, -1e-5))
+    assert np.sum(grad * direction) == pytest.approx((up - down) / 2e-5, rel=2e-3)
+
+
+def test_real_networks_with_few_mistakes_lose_little_by_calibration(real_data):
+    ecg = np.load(real_data / "predictions/ecg_10_seeds.npz")
+    probs = ecg["probs"].astype(np.float64).transpose(2, 0, 1)
+    nll, cll = np.mean(
+        [
+            [reference.nll(logits, labels), uq.calibrated_log_likelihood(logits, labels)]
+            for label, labels in zip(probs, ecg["labels"].T.astype(int), strict=True)
+            for logits in uq.from_probs(np.stack([1 - label, label], -1))
+        ],
+        axis=0,
+    )
+    assert -cll < nll + 0.003
 
 
 @pytest.mark.parametrize("row", [[0.0, 0.0], [0.0, -np.inf]])

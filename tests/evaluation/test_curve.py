@@ -12,7 +12,7 @@ from uq_jax.evaluation.catalogue import DEFAULT_METRICS
 from uq_jax.evaluation.held_out import CrossValidation
 from uq_jax.evaluation.metric import _MANY_EXAMPLES
 from uq_jax.evaluation.splits import default_splits
-from uq_jax.metrics.outcomes import split_at_label
+from uq_jax.metrics.outcomes import split_at_prediction
 
 N = 4000
 SPLITS = reference.halves(N)
@@ -55,7 +55,7 @@ def test_the_default_curve_matches_float64(kind):
 @jax.jit
 def cross_fit(logits, labels, where):
     protocol = CrossValidation(jnp.asarray(SPLITS))
-    held_out = protocol(split_at_label(logits, labels), where, jnp.float32(1), False)
+    held_out = protocol(split_at_prediction(logits, labels), where, jnp.float32(1), False)
     cll = (held_out.outcomes.log_likelihood * where).mean(0).sum() / where.sum()
     return cll, held_out.temperature, held_out.shortcut
 

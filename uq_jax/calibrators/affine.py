@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from uq_jax.calibrators.base import Calibrator, calibrator
 from uq_jax.calibrators.temperature import fit_temperature
 from uq_jax.metrics.inputs import as_examples, as_keywords, average, compiled
-from uq_jax.metrics.outcomes import pick, split_at_label, unless_spoiled
+from uq_jax.metrics.outcomes import pick, split_at_prediction, unless_spoiled
 from uq_jax.metrics.probabilities import log_softmax
 from uq_jax.metrics.weights import are_counts, is_kept, is_weighted, nonzero, restrict, weighted
 
@@ -79,7 +79,7 @@ def fit_vector(
         Guo et al. (2017), arXiv:1706.04599, section 4.2.
     """
     logits, labels, where = as_examples(logits, labels, where, weights)
-    label_gap, classes = split_at_label(logits, labels).label_gap, logits.shape[-1]
+    label_gap, classes = split_at_prediction(logits, labels).label_gap, logits.shape[-1]
     fitted = restrict(where, jnp.isfinite(label_gap))
     start = _start(logits, labels, fitted)
 
@@ -155,7 +155,7 @@ def fit_dirichlet(
 
     chosen = _weaken(held_out_nll, 100 * classes**2) if penalty is None else jnp.float32(penalty)
     result = fit(chosen, where)
-    label_gap = split_at_label(logits, labels).label_gap
+    label_gap = split_at_prediction(logits, labels).label_gap
     return jax.tree.map(lambda leaf: unless_spoiled(leaf, label_gap, where), result)
 
 

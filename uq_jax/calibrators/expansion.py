@@ -37,7 +37,7 @@ class Optimum(NamedTuple):
     """The minimum of the polynomial, for one subset of the rows."""
 
     step: Array
-    strain: Array  # Below 1, the polynomial can be trusted at this step. NaN is never below 1.
+    error_bound: Array  # Below 1, the truncation error at this step is negligible. NaN never is.
     log_step: Array  # A cruder step in log(beta), which holds far from the expansion too
 
 
@@ -83,7 +83,9 @@ def fittable(rows: Rows) -> Array:
     return jnp.isfinite(rows.label_gap)
 
 
-def minimise(expansion: Expansion, rows: Rows, subsets: Array) -> Optimum:
+def minimise(
+    expansion: Expansion, rows: Rows, subsets: Array, extra_gap: Array | float = 0
+) -> Optimum:
     """Minimises the NLL under each mask or weights `[..., N]`, without the impossible labels."""
     weights = subsets.astype(jnp.float32)
 
@@ -93,7 +95,7 @@ def minimise(expansion: Expansion, rows: Rows, subsets: Array) -> Optimum:
     first, second, third, fourth = expansion.normaliser
     fourth_moment = total(fourth + 3 * second**2)
     first, second, third, fourth = map(total, expansion.normaliser)
-    label_gap = total(expansion.beta * rows.label_gap)
+    label_gap = expansion.beta * (total(rows.label_gap) + extra_gap)
 
     slope = (label_gap + first, second, third, fourth)
     step = -slope[0] / second
@@ -101,12 +103,12 @@ def minimise(expansion: Expansion, rows: Rows, subsets: Array) -> Optimum:
         step -= _taylor(slope, step) / _taylor(slope[1:], step)
     # The third and fourth cumulants can cancel between rows. The fourth moment cannot.
     logit_scale = jnp.sqrt(fourth_moment / second)
-    reach = jnp.minimum(_MAX_STEP, _MAX_LOGIT_SHIFT / logit_scale)
-    strain = jnp.maximum(jnp.abs(step), jnp.abs(slope[0] / second) / 2) / reach
+    trust_radius = jnp.minimum(_MAX_STEP, _MAX_LOGIT_SHIFT / logit_scale)
+    error_bound = jnp.maximum(jnp.abs(step), jnp.abs(slope[0] / second) / 2) / trust_radius
     # At the optimum the expected gap, `-first`, is the observed one. It falls as a power of
-    # beta, more or less, so Newton's method on the logs of both takes long strides well.
+    # beta, more or less, so Newton's method on the logs of both takes long steps well.
     log_step = jnp.log(label_gap / jnp.abs(first)) * first / second
-    return Optimum(step, strain, jnp.where(jnp.isnan(log_step), -jnp.inf, log_step))
+    return Optimum(step, error_bound, jnp.where(jnp.isnan(log_step), -jnp.inf, log_step))
 
 
 def _cumulants(total: Array, *moments: Array) -> Derivatives:

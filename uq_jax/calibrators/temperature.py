@@ -5,9 +5,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Calibrator, calibrator
-from uq_jax.calibrators.search import fit_beta, with_gradient
+from uq_jax.calibrators.search import fit_beta, missing_gap, with_gradient
 from uq_jax.metrics.inputs import as_examples, compiled
-from uq_jax.metrics.outcomes import split_at_label
+from uq_jax.metrics.outcomes import split_at_prediction
 from uq_jax.metrics.probabilities import divide_logits
 
 # At this temperature float32 probabilities are uniform, and only the logits keep their order.
@@ -21,8 +21,8 @@ class TemperatureScaling(Calibrator):
 
     Attributes:
         temperature: Positive. Above 1, the model was overconfident.
-        converged: False where the NLL has no minimum, because every example is right or the
-            predictions are no better than chance. The temperature is then a finite bound.
+        converged: False where the temperature is a bound and not the minimum of the NLL. That
+            happens when the examples hold next to no mistake, or are no better than chance.
     """
 
     kind = "temperature"
@@ -54,7 +54,9 @@ def fit_temperature(
 ) -> TemperatureScaling:
     """The temperature that minimises the NLL. It never changes a prediction.
 
-    Examples whose true class has probability 0 take no part.
+    Examples whose true class has probability 0 take no part. Examples with no mistake, or only a
+    few very narrow ones, would send the temperature to 0. They are fitted as if their mistakes
+    added up to a quarter of the typical margin between the two top logits.
 
     Args:
         logits: `[..., C]`, of examples that the model never trained on.
@@ -75,10 +77,11 @@ def fit_temperature(
         Guo et al. (2017), arXiv:1706.04599, section 4.2.
     """
     logits, labels, where = as_examples(logits, labels, where, weights)
-    rows = split_at_label(logits, labels)
+    rows = split_at_prediction(logits, labels)
     fit = fit_beta(rows, where, jnp.float32(1))
     beta = with_gradient(fit.beta, fit.converged, rows, where)
-    return TemperatureScaling(1 / beta, fit.converged, num_classes=logits.shape[-1])
+    converged = fit.converged & (missing_gap(rows, where) == 0)
+    return TemperatureScaling(1 / beta, converged, num_classes=logits.shape[-1])
 
 
 def starting_temperature(logits: ArrayLike, labels: ArrayLike) -> Array:

@@ -7,7 +7,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from uq_jax.calibrators.expansion import minimise, other_sums_near
-from uq_jax.calibrators.search import differentiated_as, fit_beta, with_gradient
+from uq_jax.calibrators.search import (
+    ENOUGH_MISTAKES,
+    count_mistakes,
+    differentiated_as,
+    fit_beta,
+    with_gradient,
+)
 from uq_jax.metrics.outcomes import (
     OtherSums,
     Outcomes,
@@ -61,10 +67,11 @@ class CrossValidation(NamedTuple):
 
     def __call__(self, rows: Rows, where: Array, start: Array, squares: bool) -> HeldOut:
         halves, fixed = self.subsets(where), lax.stop_gradient(rows)
-        # Most of the polynomial's reach is left for the halves.
-        whole = fit_beta(fixed, where, start, squares=squares, max_strain=0.4)
+        # Most of the polynomial's trust region is left for the halves.
+        whole = fit_beta(fixed, where, start, squares=squares, max_error=0.4)
         optima = minimise(whole.expansion, fixed, lax.stop_gradient(halves))
-        trusted = (optima.strain < 1).all(axis=1)
+        is_plain = count_mistakes(fixed, halves) >= ENOUGH_MISTAKES
+        trusted = ((optima.error_bound < 1) & is_plain).all(axis=1)
         fits = _Fits(
             pending=~trusted,
             betas=whole.expansion.beta * (1 + optima.step),

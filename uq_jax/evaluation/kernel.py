@@ -60,8 +60,8 @@ def score_ensemble(
     ensemble: Ensemble, task: Task, request: Request, start: Array
 ) -> tuple[Scores, Outcomes, HeldOut | None]:
     """`start` is an inverse temperature near the best, such as the last size's."""
-    at_label, fit = not request.needs("prediction"), None
-    rows, raw, entropy = survey(ensemble.logits, task.labels, at_label)
+    fit = None
+    rows, raw, entropy = survey(ensemble.logits, task.labels)
     if request.needs("fit"):
         fit = task.protocol(rows, task.fitted, start, request.needs("squares", calibrated=True))
     view = View(raw, ensemble.logits, task, request.settings, fit, ensemble.diversity, entropy)

@@ -16,6 +16,7 @@ from jax import Array
 from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
+from uq_jax.calibrators.search import missing_gap
 from uq_jax.calibrators.temperature import TemperatureScaling
 from uq_jax.errors import InputError
 from uq_jax.evaluation.held_out import HeldOut, Task
@@ -177,16 +178,24 @@ def _log_total(table: np.ndarray, node: float) -> np.ndarray:
     return table[:, 3 + near[0] : 4 + near[-1]] @ np.array(shares, np.float32)
 
 
+def _rows_of(table: np.ndarray) -> Rows:
+    return Rows._make([*np.zeros((3, 0), np.float32), *table[:, :3].T])
+
+
+_missing_gap = jax.jit(missing_gap)
+
+
 def _best_nodes(table: np.ndarray, subsets: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Where each subset `[K, N]` has its least NLL, and whether all lie within the grid."""
+    """Where each subset `[K, N]` has its least regularised NLL, and if that is inside the grid."""
     is_possible = np.isfinite(table[:, 1])
     margin, gap = np.where(is_possible, table[:, :2].T, 0).astype(np.float64)
-    losses = np.zeros((len(subsets), len(_NODES)))
+    missing = [_missing_gap(_rows_of(table), subset) for subset in subsets]
+    losses = np.outer(missing, _beta(_NODES))
     for node in _NODES:
         loss = _beta(node) * gap - scipy.special.log_expit(
             _beta(node) * margin - table[:, 3 + node]
         )
-        losses[:, node] = [(loss * is_possible) @ subset for subset in subsets]
+        losses[:, node] += [(loss * is_possible) @ subset for subset in subsets]
 
     def minimum(losses: np.ndarray) -> float:
         near = _around(best := int(losses.argmin()))
@@ -203,7 +212,7 @@ def _outcomes(table: np.ndarray, task: Task) -> tuple[Outcomes, HeldOut]:
     chosen = np.asarray(task.protocol.by_example(jnp.arange(nodes.size).reshape(subsets.shape[:2])))
     log_total = np.take_along_axis(np.stack([_log_total(table, x) for x in nodes]), chosen, 0)
     betas = _beta(nodes).astype(np.float32)
-    rows = Rows._make([*np.zeros((3, 0), np.float32), *table[:, :3].T])
+    rows = _rows_of(table)
     middle = 3 + len(_NODES) // 2
     raw = _at(rows, np.float32(1), table[:, middle], table[:, middle + _STEPS_IN_AN_OCTAVE])
     scaled = _at(rows, betas[chosen], log_total, np.float32(np.nan))

@@ -58,26 +58,19 @@ def split_at_prediction(logits: Array, labels: Array) -> Rows:
     return survey(logits, labels)[0]
 
 
-def split_at_label(logits: Array, labels: Array) -> Rows:
-    return survey(logits, labels, at_label=True)[0]
-
-
-def survey(logits: Array, labels: Array, at_label: bool = False) -> tuple[Rows, Outcomes, Array]:
-    """The rows, their raw outcomes and their entropies, from one read of the logits.
-
-    `at_label` is cheaper, as it needs no prediction. Of its outcomes only `log_likelihood` holds.
-    """
+def survey(logits: Array, labels: Array) -> tuple[Rows, Outcomes, Array]:
+    """The rows, their raw outcomes and their entropies, from one read of the logits."""
 
     def of_block(logits: Array, labels: Array) -> tuple[Rows, OtherSums, Array]:
-        pivot = labels if at_label else predict(logits)
-        best_other = lax.stop_gradient(_without_pivot(logits, pivot)).max(-1)
+        pivot = predict(logits)
+        best_other = _without_pivot(logits, pivot).max(-1)
         rows = _rows(logits, best_other, pivot, pick(logits, pivot), labels, pick(logits, labels))
         gaps = _held(others_of(logits, pivot, rows.offset))
         weights = decay(gaps)
         return rows._replace(logits=None), _sums(weights), (weights * gaps).sum(-1)
 
     rows, sums, moment = map_rows(of_block, logits, labels)
-    rows = rows._replace(logits=logits, correct=rows.correct * (jnp.nan if at_label else 1))
+    rows = rows._replace(logits=logits)
     raw = outcomes_at(rows, 1.0, sums)
     # The entropy of "pivot or not", and then that among the others.
     doubt, odds = jax.nn.sigmoid(-raw.log_odds), raw.log_odds
@@ -111,7 +104,6 @@ def _as_others(logits: Array, is_pivot: Array) -> Array:
 def _rows(
     logits: Array, best_other: Array, pivot: Array, own: Array, labels: Array, at_label: Array
 ) -> Rows:
-    # The best other logit is only a reference point: its gradient comes through the sums.
     top = jnp.where(own >= best_other, own, best_other)
     has_softmax = (top > _ABSENT) & (top < jnp.inf) & (pivot >= 0)
     valid = has_softmax & (labels >= 0) & (labels < logits.shape[-1])
