@@ -9,7 +9,6 @@ from . import plots as plots
 from . import segmentation as segmentation
 from . import training as training
 from .errors import InputError as InputError
-from .evaluation.answers import Answers as Answers
 from .evaluation.bootstrap import Interval as Interval
 from .evaluation.bootstrap import dee_interval as dee_interval
 from .evaluation.bootstrap import interval as interval
@@ -28,14 +27,16 @@ from .evaluation.miscalibration import calibration_test as calibration_test
 from .evaluation.miscalibration import (
     squared_calibration_error_interval as squared_calibration_error_interval,
 )
-from .evaluation.predictions import Predictions as Predictions
 from .evaluation.results import Results as Results
+from .evaluation.scoring import score as score
 from .evaluation.splits import make_orders as make_orders
 from .evaluation.splits import make_splits as make_splits
-from .evaluation.tokens import Tokens as Tokens
 from .methods import train_ensemble as train_ensemble
 from .metrics.probabilities import ensemble_logits as ensemble_logits
 from .metrics.probabilities import from_probs as from_probs
+from .predictions import Answers as Answers
+from .predictions import Predictions as Predictions
+from .predictions import Tokens as Tokens
 from .report.frames import as_table as as_table
 from .store.calibrators import load_calibrator as load_calibrator
 from .store.calibrators import save_calibrator as save_calibrator

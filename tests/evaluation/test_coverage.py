@@ -13,13 +13,13 @@ import scipy.special
 from flax import nnx
 
 import uq_jax as uq
-from uq_jax.evaluation.assessment import make_plan
 from uq_jax.evaluation.estimate import steadied
 from uq_jax.evaluation.examples import make_examples
+from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.resamples import Resamples
 from uq_jax.evaluation.results import all_pairs
+from uq_jax.evaluation.scoring import score
 from uq_jax.evaluation.verdicts import equivalent, joint_level
-from uq_jax.studies.scoring import score
 
 pytestmark = pytest.mark.slow
 N, CLASSES = 500, 3

@@ -16,8 +16,8 @@ import uq_jax as uq
 from tests import reference
 from uq_jax import cli
 from uq_jax.evaluation import pool, subsets
-from uq_jax.evaluation.assessment import make_plan
 from uq_jax.evaluation.examples import make_examples
+from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.results import page_of
 from uq_jax.evaluation.training_runs import variance_of
 

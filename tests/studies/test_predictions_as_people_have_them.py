@@ -141,7 +141,7 @@ def test_answers_are_found_by_their_columns(columns, suffix):
     pd.DataFrame(columns).to_csv("p.csv", index=False)
     pd.DataFrame(columns).to_json("p.jsonl", orient="records", lines=True)
     np.testing.assert_array_equal(read_answers(f"p.{suffix}", "--answers")[1:], [STATED, RIGHT])
-    assert read_test(Flags([], [f"p.{suffix}"], None)).models["p"]._kind == "answers"
+    assert read_test(Flags([], [f"p.{suffix}"], None)).models["p"].noun == "answers"
 
 
 def test_each_model_is_scored_on_its_own_answers():

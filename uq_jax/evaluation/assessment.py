@@ -1,120 +1,31 @@
 """One model's estimates: each run is scored into plain arrays, and the runs are then combined."""
 
 import dataclasses
-import functools
-from collections.abc import Iterable, Sequence
-from concurrent import futures
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from uq_jax.errors import InputError
 from uq_jax.evaluation import class_sweeps, diagnostics, miscalibration, subsets
 from uq_jax.evaluation import estimate as estimates
-from uq_jax.evaluation.catalogue import (
-    ANSWER_LOSSES,
-    BUILT_IN,
-    DEFAULT_METRICS,
-    find_metrics,
-    why_not,
-)
+from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.compilation import briefly
 from uq_jax.evaluation.diagnostics import Binned
 from uq_jax.evaluation.estimate import CONFIDENCE, NOISE, SPREAD, Estimate
 from uq_jax.evaluation.examples import Examples, numbered
-from uq_jax.evaluation.held_out import HeldOut, Task
-from uq_jax.evaluation.kernel import Ensemble, Request, Scores, score_ensemble, score_view
-from uq_jax.evaluation.metric import Diversity, Metric, Settings, View, is_mean
+from uq_jax.evaluation.held_out import Task
+from uq_jax.evaluation.kernel import Request
+from uq_jax.evaluation.plan import ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.evaluation.resamples import RESAMPLES
 from uq_jax.evaluation.training_runs import Pool, member_terms
 from uq_jax.metrics.outcomes import Outcomes
 
-# The probability at which a study scores a label that the model ruled out.
-FLOOR = 1e-12
 _SQUARED = "squared_calibration_error"
 _BY_TEST = "interval by inverting a test, over {}"
 # One run's arrays: its "curve", "final", "shifts", "terms", "bounds" and "diagrams", each by name.
 Arrays = dict[str, dict[str, np.ndarray]]
-
-
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    """What to measure. ECE, if it is among the scores, gets its spread and its noise floor.
-
-    Attributes:
-        curve: At every size.
-        final: At the full size alone.
-        num_orders: Member orders that the curve is the mean over.
-        every_size: False leaves out the smaller ensembles.
-        tested: Whether to test for miscalibration, and to bound the squared error.
-        drawn: Whether to add the class-wise errors, and all that a comparison's figures show.
-        is_brief: Whether there is too little to score for optimising all of its code to pay.
-    """
-
-    curve: Request
-    final: Request
-    diagram_bins: int = 15
-    num_orders: int = 20
-    seed: int = 0
-    every_size: bool = True
-    tested: bool = False
-    drawn: bool = False
-    is_brief: bool = False
-
-    @property
-    def metrics(self) -> dict[str, Metric]:
-        requests = self.curve, self.final
-        return {m.name: m for request in requests for m in request.by_example + request.overall}
-
-    def sizes(self, predictions: Predictions) -> range:
-        members = predictions.shape.members
-        return range(1 if self.every_size and not predictions.joint else members, members + 1)
-
-
-def make_plan(
-    curve: Iterable[str | Metric],
-    final: Iterable[str | Metric] = (),
-    num_bins: int = 15,
-    binning: str = "width",
-    unbounded: Iterable[str] = (),
-) -> Plan:
-    """Every mean gets its interval, except those of the curve that `unbounded` names."""
-
-    def request(metrics: Sequence[Metric], plain: set[str]) -> Request:
-        means = tuple(m for m in metrics if is_mean(m) and m.name not in plain)
-        others = tuple(m for m in metrics if m not in means)
-        return Request(others, means, Settings(num_bins, binning, FLOOR))
-
-    asked = find_metrics(curve)
-    unasked = {"zero_probability"} - {metric.name for metric in asked}
-    of_curve = request(find_metrics([*asked, *unasked]), {*unbounded, *unasked})
-    last = (m if isinstance(m, Metric) else BUILT_IN[m] for m in final)
-    return Plan(
-        of_curve, request([m for m in last if m not in of_curve.by_example], set()), num_bins
-    )
-
-
-def comparison_plan(extra: Iterable[str | Metric], num_bins: int, like: Predictions) -> Plan:
-    """That of `evaluate` and `compare`, less what predictions `like` these cannot give."""
-    extra = find_metrics(extra)
-    for metric in extra:
-        if reason := why_not(metric, like._kind):
-            raise InputError(f"{metric.name} cannot be scored: {reason}")
-    curve = (*DEFAULT_METRICS, "overconfidence", "converged", "predictive_entropy")
-    curve += ("expected_entropy", "mutual_information", "disagreement")
-    curve += ANSWER_LOSSES * (like._kind == "answers")
-    final = ("calibrated_au_arc", "ece_mass", "mce", "squared_calibration_error")
-    final += ("misclassification_auroc", "misclassification_aupr", "smooth_ece")
-    final += ("calibration_slope", "calibration_intercept") * (like.shape.classes == 2)
-    curve, final = (
-        [x for x in xs if not why_not(BUILT_IN[x], like._kind)] for xs in (curve, final)
-    )
-    unbounded = {"calibrated_au_arc", "predictive_entropy"} - {metric.name for metric in extra}
-    plan = make_plan([*curve, *extra], final, num_bins, unbounded=unbounded)
-    return dataclasses.replace(plan, tested=True, drawn=True)
 
 
 class Assessment(NamedTuple):
@@ -125,25 +36,15 @@ class Assessment(NamedTuple):
     diagrams: dict[str, Estimate]
 
 
-def score_run(predictions: Predictions, run: int, examples: Examples, plan: Plan) -> Arrays:
+def score_run(predictions: Predictions, run: int, examples: Examples, plan: ScoringPlan) -> Arrays:
     """`predictions` has any validation examples after its own."""
-    runs, members, size, classes = predictions.shape
+    runs, members, _, _ = predictions.shape
     orders = subsets.member_orders(
         predictions, plan.num_orders if plan.every_size else 1, plan.seed
     )
-    jackknife = predictions.independent and runs == 1 and members > 1
-    read, sizes, task = (
-        functools.partial(predictions.read, run),
-        plan.sizes(predictions),
-        examples.task,
-    )
-    compiled = [] if predictions._outcomes else _compile_ahead(size, classes, examples, plan)
-    if predictions._outcomes is None:
-        walk = subsets.walk(read, (size, classes), orders, sizes, task, plan.curve, jackknife)
-    else:
-        raw, fit = predictions._outcomes(read(0), task)
-        walk = _of_summary(raw, fit, task, plan.curve)
-    futures.wait(compiled)
+    jackknife = predictions.sampling.has_member_variance and runs == 1 and members > 1
+    sizes, task = plan.sizes(predictions), examples.task
+    walk = predictions.curve(run, orders, sizes, task, plan.curve, jackknife)
 
     def means(values: dict[str, np.ndarray]) -> dict[str, Estimate]:
         own = {name: array[..., : len(examples)] for name, array in values.items()}
@@ -170,23 +71,9 @@ def score_run(predictions: Predictions, run: int, examples: Examples, plan: Plan
     _add_ece(arrays, binned, examples)
     if plan.tested:
         _add_tests(arrays, jax.device_get(walk.raw), examples, plan)
-    if plan.drawn and predictions._outcomes is None:
+    if plan.drawn and not predictions.why_not(BUILT_IN["sce"]):
         _add_sweeps(arrays, walk, task, plan.diagram_bins)
     return arrays
-
-
-def _of_summary(raw: Outcomes, fit: HeldOut, task: Task, request: Request) -> subsets.Walk:
-    """One size, and no logits."""
-    logits = np.zeros((len(task.labels), 0), np.float32)
-    scores = jax.device_get(briefly(_score_outcomes, "request")(raw, logits, task, fit, request))
-    overall, by_example = jax.tree.map(lambda values: values[None], scores)
-    return subsets.Walk(overall, by_example, {}, jnp.asarray(logits), raw, fit)
-
-
-def _score_outcomes(
-    raw: Outcomes, logits: jax.Array, task: Task, fit: HeldOut, request: Request
-) -> Scores:
-    return score_view(View(raw, logits, task, request.settings, fit, None), request)
 
 
 def combine(
@@ -268,7 +155,7 @@ def _add_sweeps(arrays: Arrays, walk: subsets.Walk, task: Task, num_bins: int) -
     arrays["diagrams"] |= found
 
 
-def _add_tests(arrays: Arrays, outcomes: Outcomes, examples: Examples, plan: Plan) -> None:
+def _add_tests(arrays: Arrays, outcomes: Outcomes, examples: Examples, plan: ScoringPlan) -> None:
     kept = np.flatnonzero(examples.scored)
     raw = {x: getattr(outcomes, x)[kept] for x in ("confidence", "correct", "log_odds")}
     weights = None if examples.weights is None else examples.weights[kept]
@@ -296,30 +183,7 @@ def _add_tests(arrays: Arrays, outcomes: Outcomes, examples: Examples, plan: Pla
             arrays["curve"][_SQUARED][-1] = value
 
 
-def _at_full_size(plan: Plan) -> tuple[Any, tuple[Request, int, bool]]:
+def _at_full_size(plan: ScoringPlan) -> tuple[Any, tuple[Request, int, bool]]:
     static = "request", "diagram_bins", "drawn"
     program = briefly(diagnostics.at_full_size, *static, optimised=not plan.is_brief)
     return program, (plan.final, plan.diagram_bins, plan.drawn)
-
-
-def _compile_ahead(size: int, classes: int, examples: Examples, plan: Plan) -> list[futures.Future]:
-    """Compiling takes longer than scoring small members, so it starts on another thread at once.
-
-    For large ones that would save little, and the thread's memory would add to the peak.
-    """
-    if size * classes > subsets.LARGE_MEMBER or not plan.drawn:
-        return []
-    logits, rows = (jax.ShapeDtypeStruct(x, np.float32) for x in ((size, classes), (size,)))
-    like: Any = logits, Diversity._make([np.int32(1), rows, rows, None])
-    scored = briefly(score_ensemble, "request")
-    _, raw, fit = scored.eval_shape(Ensemble(*like), examples.task, plan.curve, np.float32(1))
-
-    def compile_all() -> None:
-        examples.resamples.draw()
-        program, settings = _at_full_size(plan)
-        program.lower(raw, logits, examples.task, fit, *settings).compile()
-
-    thread = futures.ThreadPoolExecutor(1)
-    job = thread.submit(compile_all)
-    thread.shutdown(wait=False)
-    return [job]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.metric import Kernel, Metric, View, kernel_of
+from uq_jax.evaluation.metric import Kernel, Metric, View
 from uq_jax.evaluation.prediction_sets import set_metric
 from uq_jax.metrics import binning, classwise, detection, logistic, rejection, smooth
 from uq_jax.metrics.inputs import as_keywords, average, check_choice
@@ -17,7 +17,7 @@ from uq_jax.metrics.outcomes import floored
 from uq_jax.metrics.uncertainty import row_entropy, share_of_pairs
 from uq_jax.metrics.weights import is_kept
 
-_SHARE, _FROM_ZERO = (0.0, 1.0), (0.0, math.inf)
+_SHARE, _FROM_ZERO, _ANY = (0.0, 1.0), (0.0, math.inf), (-math.inf, math.inf)
 
 
 def _log_likelihood(view: View) -> Array:
@@ -60,11 +60,14 @@ def _classwise(error: Callable[..., Array]) -> Kernel:
         bins = view.settings.num_bins
         return error(view.logits, view.labels, num_bins=bins, **as_keywords(view.where))
 
-    return Kernel(overall=score, needs=("logits",))
+    return Kernel(overall=score, needs=("logits", "classes"))
 
 
 def _mistakes(score: Callable[..., Array]) -> Kernel:
-    return Kernel(overall=lambda view: detection.detect_mistakes(score, view.outcomes, view.where))
+    def detect(view: View) -> Array:
+        return detection.detect_mistakes(score, view.outcomes, view.where)
+
+    return Kernel(overall=detect, needs=_OF_TOP_CLASS)
 
 
 def _ood(score: Callable[..., Array]) -> Kernel:
@@ -90,36 +93,63 @@ def _of_members(values: Callable[[View, Array, Array], Array]) -> Kernel:
     return Kernel(overall=score, needs=("diversity",))
 
 
+def _calibration_loss(view: View) -> Array:
+    assert view.fit is not None
+    scaled = floored(view.fit.outcomes.log_likelihood, view.settings.floor)
+    return scaled.mean(0) - _log_likelihood(view)
+
+
 def _share(name: str, label: str, kernel: Kernel, higher_is_better: bool | None) -> Metric:
-    return Metric(
-        name, kernel, higher_is_better=higher_is_better, label=label, percent=True, limits=_SHARE
-    )
+    metric = _score(name, label, kernel, _SHARE)
+    return dataclasses.replace(metric, higher_is_better=higher_is_better, percent=True)
 
 
 def _loss(name: str, label: str, kernel: Kernel, limits: tuple[float, float]) -> Metric:
-    return Metric(name, kernel, higher_is_better=False, label=label, limits=limits)
+    return dataclasses.replace(_score(name, label, kernel, limits), higher_is_better=False)
 
 
+def _score(name: str, label: str, kernel: Kernel, limits: tuple[float, float]) -> Metric:
+    """A score that is no mean gets an interval only where `_with_interval` says which."""
+    is_mean = kernel.by_example is not None
+    interval = "bootstrap" if is_mean else "none"
+    return Metric(name, kernel, label=label, limits=limits, per_example=is_mean, interval=interval)
+
+
+def _with_interval(metric: Metric, interval: str) -> Metric:
+    return dataclasses.replace(metric, interval=interval)
+
+
+_OF_TOP_CLASS = ("prediction", "top_class")
 _AU_ARC = Kernel(
     lambda view: rejection.rejection_area_influence(view.outcomes, view.where),
     lambda view: rejection.rejection_area(view.outcomes, view.where),
+    _OF_TOP_CLASS,
 )
-_BRIER = Kernel(lambda view: view.outcomes.brier, needs=("prediction", "squares"))
+_ACCURACY = Kernel(lambda view: view.outcomes.correct, needs=_OF_TOP_CLASS)
+_LABEL_ACCURACY = Kernel(
+    lambda view: jnp.float32((view.outcomes.log_odds > 0) == view.outcomes.correct),
+    needs=("prediction", "event"),
+)
+_NLL = Kernel(lambda view: -_log_likelihood(view), needs=("label",))
+_BRIER = Kernel(lambda view: view.outcomes.brier, needs=("prediction", "squares", "label"))
 _GAP = Kernel(lambda view: view.outcomes.confidence - view.outcomes.correct)
-_SQUARED_GAP = Kernel(lambda view: (view.outcomes.confidence - view.outcomes.correct) ** 2)
-_ENTROPY = Kernel(_entropy, needs=("logits",))
+_SQUARED_GAP = Kernel(
+    lambda view: (view.outcomes.confidence - view.outcomes.correct) ** 2, needs=_OF_TOP_CLASS
+)
+_CONFIDENCE_LOSS = Kernel(_confidence_loss, needs=_OF_TOP_CLASS)
+_ENTROPY = Kernel(_entropy, needs=("logits", "classes"))
 _IMPOSSIBLE = Kernel(
     lambda view: jnp.isneginf(view.outcomes.log_likelihood) + 0 * view.outcomes.correct
 )
 # Each of these has a twin after temperature scaling, `calibrated_NAME`.
 _RAW = (
-    _share("accuracy", "Accuracy", Kernel(lambda view: view.outcomes.correct), True),
-    _loss("nll", "NLL", Kernel(lambda view: -_log_likelihood(view), needs=()), _FROM_ZERO),
+    _share("accuracy", "Accuracy", _ACCURACY, True),
+    _loss("nll", "NLL", _NLL, _FROM_ZERO),
     _loss("brier", "Brier", _BRIER, (0.0, 2.0)),
     Metric("au_arc", _AU_ARC, higher_is_better=True, label="AU-ARC", limits=_SHARE),
     Metric("predictive_entropy", _ENTROPY, label="Entropy", limits=_FROM_ZERO),
     Metric("zero_probability", _IMPOSSIBLE, limits=_SHARE),
-    _share("ece", "ECE", _binned(binning.expected_error), False),
+    _with_interval(_share("ece", "ECE", _binned(binning.expected_error), False), "spread"),
     _share("ece_mass", "Equal-mass ECE", _binned(binning.expected_error, "mass"), False),
     _share("mce", "MCE", _binned(binning.maximum_error), False),
     _loss("squared_calibration_error", "Squared error", Kernel(overall=_squared_error), _SHARE),
@@ -128,33 +158,41 @@ _RAW = (
     _loss("tace", "TACE", _classwise(classwise.tace), _SHARE),
     _share("misclassification_auroc", "AUROC", _mistakes(detection.auroc), None),
     _share("misclassification_aupr", "AUPR", _mistakes(detection.aupr), None),
-    _share("ood_auroc", "AUROC", _ood(detection.auroc), True),
+    _with_interval(_share("ood_auroc", "AUROC", _ood(detection.auroc), True), "bootstrap"),
     _share("ood_aupr", "AUPR", _ood(detection.aupr), True),
     _share("ood_fpr_at_95_tpr", "FPR at 95% TPR", _ood(detection.fpr_at_95_tpr), False),
     Metric("overconfidence", _GAP, label="Confidence − accuracy", percent=True, limits=(-1, 1)),
     _share("smooth_ece", "Smooth ECE", Kernel(overall=_smooth_error), False),
-    _loss("confidence_nll", "NLL of confidence", Kernel(_confidence_loss), _FROM_ZERO),
+    _loss("confidence_nll", "NLL of confidence", _CONFIDENCE_LOSS, _FROM_ZERO),
     _loss("confidence_brier", "Brier of confidence", _SQUARED_GAP, _SHARE),
 )
 _CLL = Metric(
     "cll",
-    Kernel(_log_likelihood, needs=()),
+    Kernel(_log_likelihood, needs=("label",)),
     higher_is_better=True,
     label="CLL",
     calibrated=True,
     limits=(-math.inf, 0.0),
 )
+_CALIBRATION_LOSS = Kernel(_calibration_loss, needs=("label", "fit"))
+_EXPECTED_ENTROPY = _of_members(lambda _, mean, __: mean)
 _INFORMATION = _of_members(lambda view, mean, _: jnp.maximum(_entropy(view) - mean, 0))
+_PREVALENCE = Kernel(lambda view: jnp.float32(view.labels == 1), needs=("label",))
 _OTHERS = (
-    Metric("temperature", _of_fit("temperature"), label="Temperature", limits=_FROM_ZERO),
-    Metric("converged", _of_fit("converged"), limits=_SHARE),
-    Metric("expected_entropy", _of_members(lambda _, mean, __: mean), label="Expected entropy"),
-    Metric("mutual_information", _INFORMATION, label="Mutual information"),
-    Metric("disagreement", _of_members(lambda _, __, pairs: pairs), label="Disagreement"),
-    Metric("calibration_slope", _of_two_classes(logistic.slope_influence), label="Slope"),
-    Metric(
-        "calibration_intercept", _of_two_classes(logistic.intercept_influence), label="Intercept"
+    # NLL is the sum of these two (Berta et al. 2025, arXiv:2501.19195).
+    dataclasses.replace(_loss("refinement", "Refinement", _NLL, _FROM_ZERO), calibrated=True),
+    _loss("calibration_loss", "Calibration loss", _CALIBRATION_LOSS, _ANY),
+    _score("temperature", "Temperature", _of_fit("temperature"), _FROM_ZERO),
+    _score("converged", "", _of_fit("converged"), _SHARE),
+    _score("expected_entropy", "Expected entropy", _EXPECTED_ENTROPY, _ANY),
+    _score("mutual_information", "Mutual information", _INFORMATION, _ANY),
+    _score("disagreement", "Disagreement", _of_members(lambda _, __, pairs: pairs), _ANY),
+    _score("calibration_slope", "Slope", _of_two_classes(logistic.slope_influence), _ANY),
+    _score(
+        "calibration_intercept", "Intercept", _of_two_classes(logistic.intercept_influence), _ANY
     ),
+    _share("label_accuracy", "Accuracy", _LABEL_ACCURACY, True),
+    _share("prevalence", "Prevalence", _PREVALENCE, None),
     *filter(None, map(set_metric, ("set_coverage", "set_size"))),
 )
 
@@ -169,28 +207,6 @@ DEFAULT_METRICS = (
     *("accuracy", "nll", "brier", "ece", "au_arc", "cll"),
     *("calibrated_brier", "calibrated_ece", "calibrated_au_arc", "temperature"),
 )
-
-
-ANSWER_LOSSES = (
-    *("confidence_brier", "confidence_nll"),
-    *("calibrated_confidence_brier", "calibrated_confidence_nll"),
-)
-
-
-def why_not(metric: Metric, kind: str) -> str:
-    """Why predictions of this kind cannot give the score, or nothing if they can."""
-    reads_logits = bool({"logits", "diversity"} & set(kernel_of(metric).needs))
-    is_of_label = metric.name.removeprefix("calibrated_") in ("nll", "cll", "brier")
-    if kind == "answers" and (reads_logits or is_of_label):
-        return (
-            "it needs every class's probability, and answers have only their confidence. Use "
-            "accuracy, au_arc, confidence_brier or confidence_nll."
-        )
-    if kind == "tokens" and (reads_logits or metric.name == "calibrated_brier"):
-        return (
-            "it needs all the logits, which Tokens do not keep. Score a sample of them as arrays."
-        )
-    return ""
 
 
 def find_metrics(metrics: Iterable[str | Metric]) -> tuple[Metric, ...]:

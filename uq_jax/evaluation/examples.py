@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Self
 
 import jax.numpy as jnp
@@ -21,11 +22,12 @@ class Examples:
     """Flat, checked, and without any that are masked. `make_examples` makes them.
 
     Attributes:
-        labels: `[N]`.
+        labels: `[N]`, or `[N, L]` for a multi-label model.
         weights: `[N]`, above 0.
         groups: `[N]` numbers from 0.
         splits: Bool `[R, N]`, unless temperatures are fitted on `validation`.
         subgroup: Bool `[N]`. Only these are scored, at the temperatures that all are.
+        class_names: In the order of the columns.
     """
 
     labels: np.ndarray
@@ -35,12 +37,18 @@ class Examples:
     splits: np.ndarray | None = None
     validation: "Examples | None" = None
     subgroup: np.ndarray | None = None
+    class_names: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def within(self, subgroup: np.ndarray | None) -> Self:
         return dataclasses.replace(self, subgroup=subgroup)
+
+    def of_label(self, label: int) -> Self:
+        """With one column of a multi-label model's labels."""
+        validation = None if self.validation is None else self.validation.of_label(label)
+        return dataclasses.replace(self, labels=self.labels[:, label], validation=validation)
 
     @functools.cached_property
     def scored(self) -> np.ndarray:
@@ -72,6 +80,7 @@ def make_examples(
     validation: Examples | None = None,
     num_splits: int = DEFAULT_REPEATS,
     seed: int = 0,
+    class_names: Sequence[str] | None = None,
 ) -> Examples:
     """`groups` may be any values `[N]`."""
     groups = None if groups is None else numbered(groups, "groups")[0]
@@ -87,9 +96,8 @@ def make_examples(
         everyone = np.ones(units.max() + 1, bool)
         halve = briefly(default_splits, "repeats", optimised=False)
         splits = np.asarray(halve(everyone, num_splits, seed))[:, units]
-    return Examples(
-        labels, weights, groups, Resamples(len(labels), groups, seed), splits, validation
-    )
+    resamples = Resamples(len(labels), groups, seed)
+    return Examples(labels, weights, groups, resamples, splits, validation, None, class_names)
 
 
 def to_fit_on(labels: np.ndarray, weights: np.ndarray | None = None) -> Examples:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation.held_out import HeldOut, Task
-from uq_jax.metrics.inputs import average
+from uq_jax.metrics.inputs import average, check_choice
 from uq_jax.metrics.outcomes import Outcomes
 from uq_jax.metrics.probabilities import divide_logits, log_softmax
 
@@ -59,7 +59,9 @@ class Kernel(NamedTuple):
     Attributes:
         by_example: Values `[..., N]` whose mean is the score.
         overall: The score, where it is no mean or has a faster way than one.
-        needs: What it reads, of "prediction", "squares", "logits", "fit", "diversity" and "ood".
+        needs: What must be computed for it, of "prediction", "squares", "logits", "fit",
+            "diversity" and "ood". And what the predictions must have: a "top_class", the
+            probability of the "label", one distribution over "classes", or an "event".
     """
 
     by_example: Callable[[View], Array] | None = None
@@ -69,7 +71,7 @@ class Kernel(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Metric:
-    """A score, for the `metrics` of `evaluate` and `ensemble_curve`.
+    """A score, for the `metrics` of `evaluate`, `ensemble_curve` and every study.
 
     It then gets a curve, intervals, differences, verdicts and a column on the page. Define it
     once: each new `formula` object compiles anew.
@@ -78,6 +80,12 @@ class Metric:
         name: Its key in a curve and in the results.
         formula: Maps log-probabilities `[N, C]` and labels `[N]` to a value `[N]` for each
             example, whose mean is the score. It runs under `jit`, so write it in `jax.numpy`.
+        per_example: False for a score of the whole set, such as an ECE. `formula` then also gets
+            weights `[N]`, and gives one number. A resample of the examples is a set of weights,
+            and 0 leaves an example out.
+        interval: "bootstrap" for a confidence interval. "spread" for a score that noise biases,
+            such as a binned error: its resamples are centred on the value, and no verdict rests on
+            it. "none" for no interval. A score of the whole set has one at the full size alone.
         higher_is_better: None for a score that only describes, and gets no verdict.
         label: What tables call it. The default is the name.
         calibrated: Whether it is scored after temperature scaling, as CLL is.
@@ -94,13 +102,18 @@ class Metric:
     """
 
     name: str
-    formula: Callable[[Array, Array], Array] | Kernel = Kernel()  # noqa: RUF009  It cannot change.
+    formula: Callable[..., Array] | Kernel = Kernel()  # noqa: RUF009  It cannot change.
     _: dataclasses.KW_ONLY
     higher_is_better: bool | None = None
     label: str = ""
     calibrated: bool = False
     percent: bool = False
     limits: tuple[float, float] = (-math.inf, math.inf)
+    per_example: bool = True
+    interval: Literal["bootstrap", "spread", "none"] = "bootstrap"
+
+    def __post_init__(self) -> None:
+        check_choice("interval", self.interval, ("bootstrap", "spread", "none"))
 
 
 def kernel_of(metric: Metric) -> Kernel:
@@ -108,22 +121,27 @@ def kernel_of(metric: Metric) -> Kernel:
     if isinstance(formula, Kernel):
         return formula
 
-    def by_example(view: View) -> Array:
+    def apply(view: View) -> Array:
+        arguments = [log_softmax(view.logits), view.labels]
+        if not metric.per_example:
+            arguments.append(view.where.astype(jnp.float32))
         try:
-            values = jnp.asarray(formula(log_softmax(view.logits), view.labels), jnp.float32)
+            values = jnp.asarray(formula(*arguments), jnp.float32)
         except jax.errors.JAXTypeError as error:
             raise InputError(
                 f"The formula of {metric.name} cannot run under jit ({type(error).__name__}). "
                 "Write it in jax.numpy, with no Python branch on its arguments."
             ) from error
-        if values.shape != view.labels.shape:
+        if values.shape != (wanted := view.labels.shape if metric.per_example else ()):
             raise InputError(
-                f"The formula of {metric.name} gives shape {values.shape}, but needs "
-                f"{view.labels.shape}. Give a value for each example, and not their mean."
+                f"The formula of {metric.name} gives shape {values.shape}, but needs {wanted}. "
+                "Give a value for each example, or with per_example=False one for the whole set."
             )
         return values
 
-    return Kernel(by_example, needs=("logits",))
+    if metric.per_example:
+        return Kernel(by_example=apply, needs=("logits",))
+    return Kernel(overall=apply, needs=("logits",))
 
 
 def is_mean(metric: Metric) -> bool:
@@ -131,9 +149,8 @@ def is_mean(metric: Metric) -> bool:
 
 
 def ranks(metric: Metric) -> bool:
-    """Whether a verdict may rest on it. A binned error has a direction, but is biased."""
-    is_biased = kernel_of(metric).overall is not None and not is_mean(metric)
-    return metric.higher_is_better is not None and not is_biased
+    """Whether a verdict may rest on it: it has a direction and a confidence interval."""
+    return metric.higher_is_better is not None and metric.interval == "bootstrap"
 
 
 def overall(metric: Metric, view: View) -> Array:

@@ -24,10 +24,10 @@ def set_metric(name: str) -> Metric | None:
     score, level = match[1] or "lac", match[3] or "90"
     settings, of = {"score": score, "coverage": float(level) / 100}, f"{score.upper()} {level}%"
     if match[2] == "size":
-        kernel = Kernel(functools.partial(_sizes, **settings), needs=("logits",))
+        kernel = Kernel(functools.partial(_sizes, **settings), needs=("logits", "classes"))
         label = f"Set size, {of}"
         return Metric(name, kernel, higher_is_better=False, label=label, limits=(0, float("inf")))
-    kernel = Kernel(functools.partial(_covered, **settings), needs=("logits",))
+    kernel = Kernel(functools.partial(_covered, **settings), needs=("logits", "classes"))
     return Metric(name, kernel, label=f"Coverage, {of}", percent=True, limits=(0, 1))
 
 

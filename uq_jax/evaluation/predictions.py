@@ -1,21 +1,37 @@
-"""One model's logits, wherever they are kept, and what its axes mean."""
+"""The interface between a model's outputs and `score`. Its kinds are in `uq_jax.predictions`."""
 
+import copy
 import dataclasses
 import math
 import re
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from jax import Array
 from numpy.typing import ArrayLike
 
 from uq_jax.errors import InputError
-from uq_jax.metrics.distributions import are_distributions, warn_of_missing_mass
+from uq_jax.evaluation.examples import Examples
+from uq_jax.evaluation.held_out import HeldOut, Task
+from uq_jax.evaluation.kernel import Request
+from uq_jax.evaluation.metric import Metric, kernel_of
+from uq_jax.evaluation.subset_loop import score_subsets
+from uq_jax.evaluation.subsets import Walk
 from uq_jax.metrics.layouts import padded
+from uq_jax.metrics.outcomes import Outcomes
+from uq_jax.sampling import Sampling
 
-P = TypeVar("P", bound="Predictions")
-# A run and a member to logits [N, C].
+# A run and a member to that member's rows, one for each example.
 Read = Callable[[int, int], np.ndarray]
+# For each cost, such as `train_seconds`, its total for the first 1..M members.
+Costs = Mapping[str, Sequence[float]]
+ALL_ROWS = slice(None)
+# The `needs` of the scores that read more of a row than its top class and its label.
+OF_ALL_CLASSES = ("logits", "classes", "diversity")
+NO_EVENT = "it is for the labels of a multi-label model. Use accuracy."
+_KINDS_BY_AXIS: dict[str, type["Predictions"]] = {}
 
 
 class Shape(NamedTuple):
@@ -25,11 +41,20 @@ class Shape(NamedTuple):
     classes: int
 
 
-@dataclasses.dataclass(frozen=True, init=False, eq=False, repr=False)
-class Predictions:
-    """One model's logits, with the axes runs × members × examples × classes.
+class Component(NamedTuple):
+    """A part of a model that is scored on its own, such as one label of a multi-label model."""
 
-    Members are read one at a time, so a memory-mapped array may be larger than memory.
+    columns: Mapping[str, object]
+    predictions: "Predictions"
+    examples: Examples
+
+
+class Predictions:
+    """One model's outputs, with the axes runs × members × examples × classes.
+
+    Members are read when they are needed, so a memory-mapped array may be larger than memory.
+    Calling this class gives the kind of predictions that `axes` names. A new kind is a subclass
+    that defines `outcomes`, as docs/evaluate.md shows.
 
     Args:
         logits: An array, or a list of equal ones. Rows of unequal lengths are padded with `-inf`.
@@ -39,36 +64,60 @@ class Predictions:
             pixels. Five seeds of one model are "rnc". In place of `c`, `l` is for the labels of a
             multi-label model, each with its own log-odds. The default is "nc" or "mnc".
         chain: Whether later members cost more training, so that they keep their order.
-        independent: Whether the members were trained independently, so that their spread shows
-            the variance between training runs. Samples of one network, as of MC dropout, were
-            not. The default is True, unless `chain` or `joint`.
+        independent: True if each member was trained from scratch, and False if they are samples of
+            one network, as of MC dropout. By default that is unknown.
         joint: Whether the members were trained together, so that only all of them are scored.
         starts_from: The model whose run or member r this one's r-th starts from, or shares its
             seed with. Their differences are then paired.
+        sampling: The last four as one value.
+
+    Attributes:
+        shape: The numbers of runs, members, examples and classes.
+        example_shape: The `n` axes before they were flattened.
+        sampling: How the members arose.
+        costs: For each cost, such as `train_seconds`, its total for the first 1..M members.
+        identity: A text that stands for the rows in the cache, where they are slow to compute.
+        labels: `[N]`, for a kind that brings its own.
+        sequences: `[N]`, for a kind whose examples come in sequences.
 
     Example:
         >>> uq.Predictions(np.zeros((5, 100, 10)), axes="rnc")
-        Predictions(runs=5, members=1, examples=100, classes=10)
+        Logits(runs=5, members=1, examples=100, classes=10)
     """
 
+    # What a message calls the contents of this kind.
+    noun: ClassVar[str] = "predictions"
+    # What `outcomes` leaves out, among the `needs` of scores, and what to tell a user who asks.
+    lacks: ClassVar[Mapping[str, str]] = {
+        "event": NO_EVENT,
+        **dict.fromkeys(OF_ALL_CLASSES, "it needs every class's logit, which this kind lacks."),
+    }
+    # The scores that a comparison gives verdicts on. The first one ranks the models.
+    verdict_metrics: ClassVar[tuple[str, ...]] = (
+        *("cll", "accuracy", "nll", "brier", "au_arc"),
+        *("refinement", "calibration_loss"),
+    )
+    # Scores that a comparison adds for this kind, beside those that it gives to all.
+    extra_metrics: ClassVar[tuple[str, ...]] = ()
+
     shape: Shape
-    chain: bool
-    independent: bool
-    joint: bool
-    starts_from: str | None
-    # The `n` axes before they were flattened.
-    _example_shape: tuple[int, ...]
-    _read: Read
-    # The probabilities that it was made from, if any, for a message to describe.
-    _given: Read | None
-    # For each cost, such as `train_seconds`, its total for the first 1..M members.
-    _costs: Mapping[str, Sequence[float]]
-    # Stands for the logits in the cache, where they are dear to compute.
-    _identity: str
-    # A row holds the logits of "classes", the log-odds of "labels", or a summary of "answers", of
-    # one "label" or of "tokens". `_outcomes(rows, task)` gives a summary's, raw and held out.
-    _kind: str
-    _outcomes: Callable[..., Any] | None
+    example_shape: tuple[int, ...]
+    sampling: Sampling = Sampling()
+    costs: Costs = types.MappingProxyType({})
+    identity: str = ""
+    labels: np.ndarray | None = None
+    sequences: np.ndarray | None = None
+    _read: Callable[[int, int, slice], np.ndarray]
+    _reads_probabilities: bool = False
+
+    def __init_subclass__(cls, axis: str | None = None) -> None:
+        """`class Kind(Predictions, axis="k")` is what `axes="nk"` then gives."""
+        if axis is not None:
+            _KINDS_BY_AXIS[axis] = cls
+
+    def __new__(cls, logits: object = None, axes: object = None, *_: Any, **__: Any) -> Self:
+        kind: Any = _KINDS_BY_AXIS[_class_axis(axes)] if cls is Predictions else cls
+        return object.__new__(kind)
 
     def __init__(
         self,
@@ -79,25 +128,14 @@ class Predictions:
         independent: bool | None = None,
         joint: bool = False,
         starts_from: str | None = None,
+        sampling: Sampling | None = None,
     ) -> None:
         array = _arranged(logits, axes)
         runs, members, *examples, classes = array.shape
-        if independent and (chain or joint):
-            raise InputError("The members of a chain, or joint ones, are not independent.")
-        vars(self).update(
-            shape=Shape(runs, members, math.prod(examples), classes),
-            chain=chain,
-            independent=not (chain or joint) if independent is None else independent,
-            joint=joint,
-            starts_from=starts_from,
-            _example_shape=tuple(examples),
-            _read=lambda run, member: array[run, member].reshape(-1, classes),
-            _given=None,
-            _costs={},
-            _identity="",
-            _kind="labels" if "l" in (axes or "") else "classes",
-            _outcomes=None,
-        )
+        self.shape = Shape(runs, members, math.prod(examples), classes)
+        self.example_shape = tuple(examples)
+        self.sampling = sampling or _sampling_of(chain, independent, joint, starts_from)
+        self._read = lambda run, member, rows: _flat_rows(array[run, member], rows)
 
     @classmethod
     def from_probs(
@@ -109,101 +147,237 @@ class Predictions:
         independent: bool | None = None,
         joint: bool = False,
         starts_from: str | None = None,
+        sampling: Sampling | None = None,
     ) -> Self:
         """The same, from probabilities. Scoring refuses rows whose sum rounding cannot explain.
 
         Args:
-            probs: Probabilities along the `c` axis.
+            probs: Probabilities along the `c` or `l` axis.
             axes: A letter for each axis. The default is "nc" or "mnc".
             chain: Whether the members keep their order.
             independent: Whether the members were trained independently.
             joint: Whether the members were trained together.
             starts_from: The model whose runs or members this one's start from.
+            sampling: The last four as one value.
 
         Returns:
-            Predictions whose logits are the log-probabilities.
+            Predictions that convert each member to logits when it is read.
         """
-        probs = padded(probs, 0.0)
-        raw = cls(probs, axes, chain, independent=independent, joint=joint, starts_from=starts_from)
+        sampling = sampling or _sampling_of(chain, independent, joint, starts_from)
+        return cls(padded(probs, 0.0), axes, sampling=sampling)._copy(_reads_probabilities=True)
 
-        def read(run: int, member: int) -> np.ndarray:
-            given = raw.read(run, member)
-            # The log comes first, because float32 would round 1e-60 to an impossible class.
-            with np.errstate(divide="ignore", invalid="ignore"):
-                logits = np.log(given.astype(np.float64))
-                if raw._kind == "labels":
-                    return (logits - np.log1p(-given.astype(np.float64))).astype(np.float32)
-            # Only scoring knows which rows are masked, so it is left to refuse the NaN.
-            is_usable = are_distributions(given)
-            warn_of_missing_mass(given if is_usable.all() else given[is_usable])
-            return np.where(is_usable[:, None], logits, np.nan).astype(np.float32)
+    @classmethod
+    def lazy(
+        cls,
+        read: Read,
+        shape: Sequence[int],
+        *,
+        sampling: Sampling | None = None,
+        example_shape: Sequence[int] | None = None,
+        costs: Costs | None = None,
+        identity: str = "",
+    ) -> Self:
+        """Predictions `[R, M, N, C]` whose members `read(run, member)` gives when asked."""
+        new = cls.__new__(cls)
+        new.shape = Shape(*map(int, shape))
+        new.example_shape = tuple(example_shape or (new.shape.examples,))
+        new.sampling, new.costs, new.identity = sampling or Sampling(), costs or {}, identity
+        new._read = lambda run, member, rows: read(run, member)[rows]
+        return new
 
-        return changed(raw, _read=read, _given=raw._read)
+    @classmethod
+    def lazy_probs(cls, read: Read, shape: Sequence[int], **options: Any) -> Self:
+        """As `lazy`, where `read` gives probabilities."""
+        return cls.lazy(read, shape, **options)._copy(_reads_probabilities=True)
 
-    def read(self, run: int = 0, member: int = 0) -> np.ndarray:
+    # What a kind defines.
+
+    def outcomes(
+        self, run: int, members: Sequence[int], task: Task
+    ) -> tuple[Outcomes, HeldOut, Array | None]:
+        """How the ensemble of `members` fares on each example.
+
+        Returns:
+            Its outcomes as it stands, those at held-out temperatures, and any logits `[N, C]`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define outcomes.")
+
+    def curve(
+        self,
+        run: int,
+        orders: np.ndarray,
+        sizes: range,
+        task: Task,
+        request: Request,
+        jackknife: bool,
+    ) -> Walk:
+        """One run's scores at each size. A kind with a faster way than `outcomes` replaces this."""
+        return score_subsets(
+            lambda members: self.outcomes(run, members, task),
+            orders,
+            sizes,
+            task,
+            request,
+            jackknife,
+        )
+
+    def components(self, examples: Examples) -> Iterator[Component]:
+        """The parts that are scored one by one. The model's score is their mean."""
+        yield Component({}, self, examples)
+
+    def mean_logits(self, run: int = 0) -> Array:
+        """The logits of all members' mean probability, as a calibrator takes them."""
+        raise InputError(f"{self.noun.capitalize()} have no logits to give to a calibrator.")
+
+    @staticmethod
+    def convert_probabilities(probs: np.ndarray) -> np.ndarray:
+        """The rows of this kind for `probs`, with NaN where they are no probabilities."""
+        raise NotImplementedError
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """The shape that the labels must have."""
+        return self.example_shape
+
+    # What all kinds share.
+
+    def why_not(self, metric: Metric) -> str:
+        """Why this kind cannot give the score, or an empty text if it can."""
+        needs = kernel_of(metric).needs
+        if metric.calibrated:
+            needs = (*needs, *(f"calibrated {need}" for need in needs))
+        return next((self.lacks[need] for need in needs if need in self.lacks), "")
+
+    def read(self, run: int = 0, member: int = 0, rows: slice = ALL_ROWS) -> np.ndarray:
         """Reads one member.
 
         Args:
             run: Its run, from 0.
             member: Its place in that run, from 0.
+            rows: A block of consecutive examples. The default is all.
 
         Returns:
-            Logits `[N, C]`.
+            A row for each example, such as logits `[N, C]`.
         """
-        return self._read(run, member)
+        given = self._read(run, member, rows)
+        return self.convert_probabilities(given) if self._reads_probabilities else given
+
+    @property
+    def read_probabilities(self) -> Read | None:
+        """Reads a member as it was given to `from_probs`. None if it came as logits."""
+        if not self._reads_probabilities:
+            return None
+        return lambda run, member: self._read(run, member, ALL_ROWS)
+
+    def each_member(self) -> Iterator[np.ndarray]:
+        """The rows of every member of every run."""
+        return (self.read(*place) for place in np.ndindex(self.shape[:2]))
+
+    def with_sampling(self, sampling: Sampling) -> Self:
+        return self._copy(sampling=sampling)
+
+    def starting_from(self, model: str | None) -> Self:
+        return self.with_sampling(dataclasses.replace(self.sampling, starts_from=model))
+
+    def with_costs(self, costs: Costs) -> Self:
+        return self._copy(costs=costs)
+
+    def take(self, examples: np.ndarray) -> Self:
+        """Only the examples with these indices, in that order."""
+
+        def read(run: int, member: int, rows: slice) -> np.ndarray:
+            wanted = examples[rows]
+            first, last = wanted.min(initial=self.shape.examples), wanted.max(initial=0)
+            return self._read(run, member, slice(first, last + 1))[wanted - first]
+
+        return self._copy(
+            shape=self.shape._replace(examples=len(examples)),
+            example_shape=(len(examples),),
+            labels=None if self.labels is None else self.labels[examples],
+            sequences=None if self.sequences is None else self.sequences[examples],
+            identity="",
+            _read=read,
+        )
+
+    def concatenate(self, other: "Predictions") -> Self:
+        """These examples and then the other's, as scoring with a validation set needs them."""
+        own, total = self.shape.examples, self.shape.examples + other.shape.examples
+
+        def read(run: int, member: int, rows: slice) -> np.ndarray:
+            start, stop, _ = rows.indices(total)
+            if stop <= own:
+                return self.read(run, member, slice(start, stop))
+            theirs = other.read(run, member, slice(max(start - own, 0), stop - own))
+            if start >= own:
+                return theirs
+            return np.concatenate([self.read(run, member, slice(start, own)), theirs])
+
+        return self._copy(
+            shape=self.shape._replace(examples=total),
+            example_shape=(total,),
+            labels=None,
+            sequences=None,
+            identity="",
+            _read=read,
+            _reads_probabilities=False,
+        )
+
+    def select_members(self, members: Sequence[int]) -> Self:
+        """Only these members of each run. Their costs are unknown."""
+        return self._rearranged(self.shape.runs, len(members), lambda run, i: (run, members[i]))
+
+    def members_as_runs(self, count: int | None = None) -> Self:
+        """The first run's members, or the first `count` of them, as runs of one network each."""
+        return self._rearranged(count or self.shape.members, 1, lambda run, _: (0, run))
+
+    def runs_as_members(self) -> Self:
+        """Runs of one network each, as one ensemble of independent members."""
+        ensemble = self._rearranged(1, self.shape.runs, lambda _, member: (member, 0))
+        return ensemble.with_sampling(dataclasses.replace(self.sampling, kind="independent"))
 
     def __repr__(self) -> str:
-        return repr(self.shape).replace("Shape", "Predictions")
+        return repr(self.shape).replace("Shape", type(self).__name__)
+
+    def _rearranged(
+        self, runs: int, members: int, source: Callable[[int, int], tuple[int, int]]
+    ) -> Self:
+        return self._copy(
+            shape=self.shape._replace(runs=runs, members=members),
+            costs={},
+            identity="",
+            _read=lambda run, member, rows: self._read(*source(run, member), rows),
+        )
+
+    def _copy(self, **fields: object) -> Self:
+        new = copy.copy(self)
+        vars(new).update(fields)
+        return new
 
 
-def lazy(read: Read, shape: Sequence[int], **fields: object) -> Predictions:
-    """Predictions `[R, M, N, C]` whose members are read, or computed, when they are asked for."""
-    return changed(Predictions(np.broadcast_to(np.float32(0), shape), "rmnc"), _read=read, **fields)
-
-
-def changed(predictions: P, **fields: object) -> P:
-    copy = object.__new__(type(predictions))
-    vars(copy).update(vars(predictions) | fields)
-    return copy
-
-
-def each_member(predictions: Predictions) -> Iterator[np.ndarray]:
-    return (predictions.read(*place) for place in np.ndindex(predictions.shape[:2]))
-
-
-def take(predictions: Predictions, rows: np.ndarray) -> Predictions:
-    """Those examples alone."""
-    return changed(
-        predictions,
-        shape=predictions.shape._replace(examples=len(rows)),
-        _example_shape=(len(rows),),
-        _read=lambda run, member: predictions.read(run, member)[rows],
+def stack_runs(runs: Sequence[Predictions]) -> Predictions:
+    """Predictions of one run each and of one shape, as the runs of one model."""
+    return runs[0]._copy(
+        shape=runs[0].shape._replace(runs=len(runs)),
+        identity="",
+        _read=lambda run, member, rows: runs[run].read(0, member, rows),
+        _reads_probabilities=False,
     )
 
 
-def end_to_end(first: Predictions, second: Predictions) -> Predictions:
-    """The examples of both."""
-    return changed(
-        first,
-        shape=first.shape._replace(examples=first.shape.examples + second.shape.examples),
-        _read=lambda *place: np.concatenate([first.read(*place), second.read(*place)]),
-    )
+def _sampling_of(
+    chain: bool, independent: bool | None, joint: bool, starts_from: str | None
+) -> Sampling:
+    if independent and (chain or joint):
+        raise InputError("The members of a chain, or joint ones, are not independent.")
+    if chain or joint:
+        return Sampling("joint" if joint else "chain", starts_from)
+    if independent is None:
+        return Sampling("unknown", starts_from)
+    return Sampling("independent" if independent else "samples", starts_from)
 
 
-def members_as_runs(predictions: Predictions, count: int | None = None) -> Predictions:
-    """The first run's members, or `count` of them, as runs of one network each."""
-    shape = predictions.shape._replace(runs=count or predictions.shape.members, members=1)
-    return changed(
-        predictions, shape=shape, _read=lambda run, _: predictions.read(0, run), _costs={}
-    )
-
-
-def runs_as_members(predictions: Predictions) -> Predictions:
-    """Runs of one network each, as one ensemble."""
-    shape = predictions.shape._replace(runs=1, members=predictions.shape.runs)
-    return changed(
-        predictions, shape=shape, independent=True, _read=lambda _, run: predictions.read(run)
-    )
+def _class_axis(axes: object) -> str:
+    return next((letter for letter in str(axes or "") if letter in _KINDS_BY_AXIS), "c")
 
 
 def _arranged(logits: ArrayLike, axes: str | None) -> np.ndarray:
@@ -216,18 +390,26 @@ def _arranged(logits: ArrayLike, axes: str | None) -> np.ndarray:
             f"Logits of shape {array.shape} are neither [N, C] nor [M, N, C]. Name their axes, "
             'as in uq.Predictions(logits, axes="rmnc").'
         )
-    axes = "mnc"[-array.ndim :] if axes is None else axes
-    if len(axes) != array.ndim or not re.fullmatch("[cl]m?n+r?", "".join(sorted(axes))):
+    letters = "mnc"[-array.ndim :] if axes is None else axes.replace(_class_axis(axes), "c")
+    if len(letters) != array.ndim or not re.fullmatch("cm?n+r?", "".join(sorted(letters))):
         raise InputError(
-            f"axes={axes!r} does not fit shape {array.shape}. Give a letter for each axis: one c "
-            "or l, one n or more, and at most one r and one m."
+            f"axes={axes!r} does not fit shape {array.shape}. Give a letter for each axis: one "
+            f"{' or '.join(_KINDS_BY_AXIS)}, one n or more, and at most one r and one m."
         )
-    axes = axes.replace("l", "c")
-    if 0 in array.shape or array.shape[axes.index("c")] < 2:
+    if 0 in array.shape or array.shape[letters.index("c")] < 2:
         raise InputError(
             f"Logits of shape {array.shape} need an example and two classes. For a binary model's "
             "logit s pass np.stack([0 * s, s], -1)."
         )
-    absent = "".join(letter for letter in "rm" if letter not in axes)
-    order = np.argsort(["rmnc".index(letter) for letter in absent + axes], kind="stable")
+    absent = "".join(letter for letter in "rm" if letter not in letters)
+    order = np.argsort(["rmnc".index(letter) for letter in absent + letters], kind="stable")
     return array[(None,) * len(absent)].transpose(order)
+
+
+def _flat_rows(member: np.ndarray, rows: slice) -> np.ndarray:
+    """Rows of `[..., C]` as if it were `[N, C]`. Only the images or sequences in them are read."""
+    each = math.prod(member.shape[1:-1])
+    start, stop, _ = rows.indices(len(member) * each)
+    first = start // each
+    flat = member[first : math.ceil(stop / each)].reshape(-1, member.shape[-1])
+    return flat[start - first * each : stop - first * each]

@@ -12,7 +12,7 @@ import numpy as np
 from uq_jax.errors import InputError
 from uq_jax.evaluation import verdicts
 from uq_jax.evaluation.bootstrap import LEVEL
-from uq_jax.evaluation.catalogue import BUILT_IN, why_not
+from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.estimate import Estimate, mean_of, steadied
 from uq_jax.evaluation.metric import Metric, ranks
 from uq_jax.evaluation.verdicts import Needs
@@ -66,6 +66,8 @@ class Results:
     _family: Sequence[Pair] | None = None
     _reference: str | None = None
     _kind: str = "classes"  # of the predictions
+    # Why the predictions could not give a score, by its name.
+    _unavailable: Mapping[str, str] = dataclasses.field(default_factory=dict)
     _page: "Callable[[Results], Page] | None" = None
 
     @property
@@ -298,7 +300,7 @@ class Results:
         if model not in self.models:
             raise InputError(f"{model!r} is not among the models: {', '.join(self.models)}.")
         if (model, metric) not in self._index:
-            if reason := why_not(metric_of(self, metric), self._kind):
+            if reason := self._unavailable.get(metric):
                 raise InputError(f"{model} has no {metric}: {reason}")
             own = dict.fromkeys(entry.metric for entry in self._entries if entry.model == model)
             raise InputError(f"{model} has no {metric!r}. Choose from {', '.join(own)}.")

@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
@@ -15,9 +15,11 @@ from uq_jax.evaluation.compilation import briefly
 from uq_jax.evaluation.held_out import HeldOut, Task
 from uq_jax.evaluation.kernel import Ensemble, Request, Scores
 from uq_jax.evaluation.pool import MemberPool
-from uq_jax.evaluation.predictions import Predictions
 from uq_jax.evaluation.splits import make_orders
 from uq_jax.metrics.outcomes import Outcomes
+
+if TYPE_CHECKING:
+    from uq_jax.evaluation.predictions import Predictions
 
 # Above this, a CPU follows two orders at once, which XLA's own threads do not match.
 LARGE_MEMBER = 2**23
@@ -42,9 +44,9 @@ class Walk(NamedTuple):
     fit: HeldOut | None
 
 
-def member_orders(predictions: Predictions, count: int, seed: int = 0) -> np.ndarray:
+def member_orders(predictions: "Predictions", count: int, seed: int = 0) -> np.ndarray:
     members = predictions.shape.members
-    if predictions.chain or predictions.joint or count == 1:
+    if predictions.sampling.keeps_order or count == 1:
         return np.arange(members)[None]
     if members <= 3:
         return np.array(list(itertools.permutations(range(members))))
@@ -55,7 +57,7 @@ def _orders(seed: int, members: int, count: int) -> Array:
     return make_orders(jax.random.key(seed), members, count)
 
 
-def mixture(predictions: Predictions, run: int = 0) -> Array:
+def mixture(predictions: "Predictions", run: int = 0) -> Array:
     """The log of the members' mean probability."""
     pool = MemberPool(lambda member: predictions.read(run, member), predictions.shape[2:])
     total = pool.empty()

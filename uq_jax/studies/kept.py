@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation import answers, tokens
-from uq_jax.evaluation.answers import Answers
-from uq_jax.evaluation.predictions import Predictions, each_member, take
-from uq_jax.evaluation.tokens import Tokens
 from uq_jax.metrics.distributions import are_distributions, what_else
 from uq_jax.metrics.inputs import check_mask, check_weights, label_rows_cure
 from uq_jax.metrics.layouts import IGNORED_TOKEN, fitting_axes, padded
+from uq_jax.predictions import (
+    Answers,
+    Predictions,
+    Tokens,
+)
 from uq_jax.predictions.locations import blaming
 
 Model = Predictions | Answers | Tokens | ArrayLike
@@ -59,7 +60,7 @@ def kept_examples(
     labels, sequences = _labels_of(given, labels, name)
     found = _named(given, labels)
     first = next(iter(found.values()))
-    shape = labels.shape[:-1] if first._kind == "labels" else labels.shape
+    shape = labels.shape[:-1] if first.noun == "labels" else labels.shape
     for title, model in found.items():
         _check_fit(title, model, first, labels, name)
     if len(shape) > 1:
@@ -67,7 +68,7 @@ def kept_examples(
 
     mask = np.ones(shape, bool) if where is None else np.asarray(where)
     check_mask("where", mask, shape)
-    if first._kind == "classes" and labels.dtype.kind in "if":
+    if first.noun == "classes" and labels.dtype.kind in "if":
         mask = mask & (labels != IGNORED_TOKEN)
     if weights is not None:
         weights = _spread(weights, f"{name}weights", shape, sequences)
@@ -79,7 +80,7 @@ def kept_examples(
     for title, model in found.items() if check_logits else ():
         check_usable(title, model, mask.ravel())
     if not mask.all():
-        found = {title: take(model, np.flatnonzero(mask)) for title, model in found.items()}
+        found = {title: model.take(np.flatnonzero(mask)) for title, model in found.items()}
     return Kept(found, labels.astype(np.int32), weights, mask, sequences)
 
 
@@ -112,10 +113,8 @@ def _labels_of(
 
 def _named(models: Mapping[str, Model], labels: np.ndarray) -> dict[str, Predictions]:
     def converted(model: Model) -> Predictions:
-        if isinstance(model, Answers):
-            return answers.as_predictions(model)
-        if isinstance(model, Tokens | Predictions):
-            return tokens.as_predictions(model) if isinstance(model, Tokens) else model
+        if isinstance(model, Predictions):
+            return model
         array = np.asarray(padded(model, -np.inf))
         if are_tokens(array.shape, labels):
             return Predictions(array, "n" * labels.ndim + "c")
@@ -146,13 +145,13 @@ def are_tokens(shape: tuple[int, ...], labels: np.ndarray) -> bool:
 def _check_fit(
     name: str, model: Predictions, first: Predictions, labels: np.ndarray, split: str
 ) -> None:
-    examples, classes = model._example_shape, model.shape.classes
-    if model._kind != first._kind:
+    examples, classes = model.example_shape, model.shape.classes
+    if model.noun != first.noun:
         raise InputError("The models differ in kind. Give all of them the axis c, or all l.")
-    wanted = (*examples, classes) if model._kind == "labels" else examples
+    wanted = (*examples, classes) if model.noun == "labels" else examples
     if (wanted, classes) == (labels.shape, first.shape.classes):
         return
-    if model._kind == "answers":
+    if model.noun == "answers":
         raise InputError(
             f"{name} has {examples[0]} answers, but the first model {len(labels)}. Give every "
             "model the same questions."
@@ -161,12 +160,14 @@ def _check_fit(
         "Give every model the same examples, one integer label for each, and name other layouts "
         "with uq.Predictions(logits, axes=...)."
     )
-    if model._kind == "labels":
+    if model.noun == "labels":
         cure = "A multi-label model needs a 0 or a 1 for each example and label."
     elif labels.shape == (*examples, classes):
         cure = label_rows_cure(labels)
-    elif model._given and model.shape.runs == 1:
-        probs = np.stack([model._given(0, member) for member in range(model.shape.members)])
+    elif model.read_probabilities and model.shape.runs == 1:
+        probs = np.stack(
+            [model.read_probabilities(0, member) for member in range(model.shape.members)]
+        )
         found = fitting_axes(probs[0] if len(probs) == 1 else probs, labels, probs=True)
         cure = f'Name the axes: axes="{found[0]}" would fit.' if found else cure
     raise InputError(
@@ -176,7 +177,7 @@ def _check_fit(
 
 
 def _check_labels(labels: np.ndarray, like: Predictions, split: str) -> None:
-    if like._kind == "labels" and labels.size:
+    if like.noun == "labels" and labels.size:
         if not np.isin(labels, (0, 1)).all():
             raise InputError(f"The {split}labels of a multi-label model must each be 0 or 1.")
         return
@@ -205,22 +206,25 @@ def _spread(
 
 
 def check_usable(name: str, model: Predictions, is_kept: np.ndarray) -> None:
-    if model._outcomes is not None:
+    if model.labels is not None:
         return
-    are_probabilities = model._given is None
+    are_probabilities = model.read_probabilities is None
     places = np.ndindex(model.shape[:2])
-    for place, logits in zip(places, each_member(model), strict=True):
+    for place, logits in zip(places, model.each_member(), strict=True):
         logits = logits if is_kept.all() else logits[is_kept]
         top = logits.astype(np.float32, copy=False).max(-1)
-        if (is_wrong := np.isnan(top) if model._kind == "labels" else ~np.isfinite(top)).any():
+        if (is_wrong := np.isnan(top) if model.noun == "labels" else ~np.isfinite(top)).any():
             problem = "its logits hold NaN or +inf. Correct them"
-            if model._given is not None and np.isnan(model._given(*place)[is_kept][is_wrong]).any():
+            if (
+                model.read_probabilities is not None
+                and np.isnan(model.read_probabilities(*place)[is_kept][is_wrong]).any()
+            ):
                 problem = "its probabilities hold NaN or a missing value. Correct them"
-            elif model._given is not None and model._kind == "labels":
+            elif model.read_probabilities is not None and model.noun == "labels":
                 problem = "its probabilities lie outside 0 to 1. Give log-odds as logits"
-            elif model._given is not None:
+            elif model.read_probabilities is not None:
                 cures = "Give logits as logits", "Name the labels' axis l, as in nl"
-                cure = what_else(model._given(*place)[is_kept], *cures)
+                cure = what_else(model.read_probabilities(*place)[is_kept], *cures)
                 problem = f"its probabilities do not sum to 1, or lie outside 0 to 1. {cure}"
             raise InputError(
                 f"{name} has no prediction for {is_wrong.sum()} examples, first for number "
@@ -228,11 +232,11 @@ def check_usable(name: str, model: Predictions, is_kept: np.ndarray) -> None:
             )
         are_probabilities = are_probabilities and (
             logits.min() >= 0 and top.max() <= 1
-            if model._kind == "labels"
+            if model.noun == "labels"
             else are_distributions(logits[:8]).all() and are_distributions(logits).all()
         )
     if are_probabilities:
-        found = "all lie from 0 to 1" if model._kind == "labels" else "each row sums to 1"
+        found = "all lie from 0 to 1" if model.noun == "labels" else "each row sums to 1"
         raise InputError(
             f"{name} holds probabilities: {found}. Pass it to uq.Predictions.from_probs, or as "
             "--probs."

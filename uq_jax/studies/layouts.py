@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.predictions import Predictions
 from uq_jax.metrics.layouts import fitting_axes, kind_of_labels
+from uq_jax.predictions import (
+    Predictions,
+)
 from uq_jax.predictions.locations import blaming
 from uq_jax.predictions.user_layouts import Whole, read_whole, read_whole_labels
 from uq_jax.predictions.user_predictions import Members, UserFile
@@ -41,7 +43,7 @@ def laid_out(whole: Whole, axes: str | None, probs: bool) -> Predictions:
 
 def file_of(model: Predictions, whole: Whole) -> UserFile:
     """Its rows are those of the first axis of examples, such as the sequences."""
-    shape = model.shape.members, model._example_shape[0], model.shape.classes
+    shape = model.shape.members, model.example_shape[0], model.shape.classes
     names = whole.class_names if len(whole.class_names or ()) == shape[2] else None
     return UserFile(whole.name, Members(shape, ()), names, None, whole.row_ids, whole.has_gaps)
 

@@ -4,7 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from uq_jax.evaluation.predictions import Predictions, lazy
+from uq_jax.predictions import (
+    Logits,
+    Predictions,
+)
+from uq_jax.sampling import Sampling
 from uq_jax.store.member_logits import REFERENCE, TTA, Model
 
 
@@ -14,13 +18,15 @@ def as_predictions(model: Model, config: Mapping[str, object] | None = None) -> 
     method, config = model.name.removesuffix(TTA), config or {}
     # Only a method that starts from a trained network has this setting.
     starts_from = REFERENCE if config.get(f"method.{method}.pretrain", ...) is None else method
-    return lazy(
+    kind = (
+        "independent" if method == REFERENCE or config.get(f"independent.{method}") else "samples"
+    )
+    if model.chain or model.joint:
+        kind = "joint" if model.joint else "chain"
+    return Logits.lazy(
         lambda run, member: np.asarray(model.runs[run][member]).reshape(-1, classes),
         (len(model.runs), members, np.prod(examples, dtype=int), classes),
-        chain=model.chain,
-        joint=model.joint,
-        independent=method == REFERENCE or bool(config.get(f"independent.{method}")),
-        starts_from=None if starts_from == model.name else starts_from,
-        _example_shape=tuple(examples),
-        _costs=model.costs,
+        sampling=Sampling(kind, None if starts_from == model.name else starts_from),
+        example_shape=examples,
+        costs=model.costs,
     )

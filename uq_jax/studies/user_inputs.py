@@ -8,9 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation import answers
-from uq_jax.evaluation.answers import Answers
-from uq_jax.evaluation.predictions import Predictions, changed, lazy
+from uq_jax.predictions import (
+    Answers,
+    Logits,
+    Predictions,
+    stack_runs,
+)
 from uq_jax.predictions.locations import Location, blaming, locate
 from uq_jax.predictions.user_answers import holds_answers, read_answers
 from uq_jax.predictions.user_columns import column_names, read_column
@@ -111,7 +114,7 @@ def read_validation(test: Inputs, test_logits: Sequence[str], flags: Flags) -> I
 
 
 def from_file(file: UserFile) -> Predictions:
-    return lazy(lambda _, member: file.members[member], (1, *file.members.shape))
+    return Logits.lazy(lambda _, member: file.members[member], (1, *file.members.shape))
 
 
 def _inputs(sources: Sequence[Source], flags: Flags, prefix: str) -> Inputs:
@@ -130,11 +133,11 @@ def _inputs(sources: Sequence[Source], flags: Flags, prefix: str) -> Inputs:
     if first.whole:
         labels = layouts.common_labels([each.whole for each in sources], flags.labels, flag)
     else:
-        are_answers = first.predictions._kind == "answers"
+        are_answers = first.predictions.noun == "answers"
         labels = _common_labels(sources, None if are_answers else flags.labels, flag)
     beside = [*flags.logits, *flags.probs, *flags.answers, *filter(None, [flags.labels])]
     columns = {
-        name: read_column(spec, prefix + name, beside, first.file, first.predictions._example_shape)
+        name: read_column(spec, prefix + name, beside, first.file, first.predictions.example_shape)
         for name, spec in flags.columns.items()
         if spec is not None
     }
@@ -145,8 +148,7 @@ def _as_runs(name: str, sources: Sequence[Source]) -> Predictions:
     runs = [source.predictions for source in sources]
     if len({run.shape for run in runs}) > 1 or runs[0].shape.runs > 1:
         raise InputError(f"Each path of {name} must hold one run, and all of the same size.")
-    shape = runs[0].shape._replace(runs=len(runs))
-    return changed(runs[0], shape=shape, _read=lambda run, member: runs[run].read(0, member))
+    return stack_runs(runs)
 
 
 def _read_models(flags: Flags, prefix: str, split: str, like: UserFile | None) -> list[Source]:
@@ -184,7 +186,7 @@ def _answers(
         flag = prefix + ("answers" if spec in flags.answers else "probs")
         file, *columns = read_answers(spec, flag, flags.labels, reserved)
         with blaming(f"{flag}={spec}"):
-            yield Source(answers.as_predictions(Answers(*columns)), file, stored=False)
+            yield Source(Answers(*columns), file, stored=False)
 
 
 def _leader(sources: Sequence[Source]) -> UserFile | None:
@@ -200,16 +202,15 @@ def _stored(spec: str, flag: str, split: str) -> Iterator[Source]:
         config, labels = read_record(workdir)["config"], predictions.load_labels(workdir, split)
         for name, title in names.items():
             model = as_predictions(predictions.load_model(workdir, split, name), config)
-            if len(model._example_shape) > 1:
+            if len(model.example_shape) > 1:
                 raise InputError(
                     "it has a label for each token or pixel. Load its arrays, and give them to "
                     "uq.evaluate with their axes."
                 )
-            start = model.starts_from and names.get(
-                model.starts_from, f"{workdir.name}/{model.starts_from}"
-            )
+            start = model.sampling.starts_from
+            start = start and names.get(start, f"{workdir.name}/{start}")
             file = UserFile(title, Members(model.shape[1:], ()), labels=labels)
-            yield Source(changed(model, starts_from=start), file, stored=True)
+            yield Source(model.starting_from(start), file, stored=True)
 
 
 def _find_stored(location: Location, split: str) -> tuple[Path, dict[str, str]]:

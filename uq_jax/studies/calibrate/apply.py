@@ -15,9 +15,11 @@ from uq_jax.calibrators.base import Fitted
 from uq_jax.calibrators.origin import Origin
 from uq_jax.decisions.abstention import Abstention
 from uq_jax.errors import InputError
-from uq_jax.evaluation import answers
-from uq_jax.evaluation.predictions import Predictions
 from uq_jax.metrics.inputs import check_choice
+from uq_jax.predictions import (
+    Answers,
+    Predictions,
+)
 from uq_jax.predictions.locations import blaming
 from uq_jax.predictions.user_answers import read_answers
 from uq_jax.predictions.user_layouts import read_whole
@@ -54,7 +56,7 @@ def read_new(config: Config, origin: Origin, classes: int, axes: str | None) -> 
     if kind == "answers":
         file, *columns = read_answers(spec, "--apply", needs_correct=False)
         with blaming(f"--apply={spec}"):
-            model = answers.as_predictions(answers.Answers(*columns))
+            model = Answers(*columns)
     elif axes:
         whole = read_whole(spec, "--apply")._replace(labels=None)
         with blaming(f"--apply={spec}"):
@@ -114,7 +116,7 @@ def write(
     workdir: Path, fitted: Fitted, metadata: Mapping[str, str], new: New, prior: str | None
 ) -> None:
     """As npy, and as CSV too where there are class names or row ids to keep."""
-    origin, kind = Origin.from_metadata(metadata), new.predictions._kind
+    origin, kind = Origin.from_metadata(metadata), new.predictions.noun
     output = dataclasses.replace(fitted, origin=origin)(
         mean_logits(new.predictions, new.normalised)
     )
@@ -128,7 +130,7 @@ def write(
         output = _under_prior(output, json.loads(metadata[SHARES]), prior) if prior else output
         output = jax.nn.sigmoid(output) if kind == "labels" else jax.nn.softmax(output)
         output, names = (output[:, 1], ["confidence"]) if kind == "answers" else (output, names)
-    output, shape = np.asarray(output), new.predictions._example_shape
+    output, shape = np.asarray(output), new.predictions.example_shape
     path = workdir / "calibrated" / f"{new.file.name.replace('/', '_')}{suffix}.npy"
     with atomic_path(path) as partial:
         np.save(partial, output.reshape(*shape, *output.shape[1:]))

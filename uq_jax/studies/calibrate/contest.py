@@ -11,15 +11,15 @@ from tqdm import tqdm
 
 from uq_jax.calibrators import Calibrator
 from uq_jax.errors import InputError
-from uq_jax.evaluation.assessment import make_plan
 from uq_jax.evaluation.equivalent import ROUNDING
 from uq_jax.evaluation.estimate import fact
+from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.results import Entry, Pair, Results, merged
+from uq_jax.evaluation.scoring import score
 from uq_jax.evaluation.selection import FITTERS, NONE, Fitter, out_of_fold
 from uq_jax.progress import is_watched
 from uq_jax.store.cache import digest
 from uq_jax.studies.calibrate.samples import Sample
-from uq_jax.studies.scoring import score
 
 
 @dataclasses.dataclass(frozen=True)

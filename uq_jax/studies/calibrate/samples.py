@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from uq_jax.evaluation import answers
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.examples import Examples, make_examples
 from uq_jax.evaluation.metric import Metric
-from uq_jax.evaluation.predictions import Predictions, changed, lazy
-from uq_jax.evaluation.subsets import mixture
-from uq_jax.metrics.probabilities import binary_logits
-from uq_jax.studies.evaluate.multi_label import mean_log_odds
+from uq_jax.predictions import (
+    BinaryOutcomes,
+    Logits,
+    Predictions,
+)
+from uq_jax.predictions.answers import log_odds_of
 from uq_jax.studies.user_inputs import Inputs
 
 
@@ -31,14 +32,16 @@ class Sample(NamedTuple):
     def metrics(self) -> tuple[Metric, ...]:
         """The loss that chooses a calibrator, the accuracy, and the squared loss."""
         prefix = "confidence_" * (self.kind == "answers")
-        accuracy = answers.LABEL_ACCURACY if self.kind == "labels" else BUILT_IN["accuracy"]
+        accuracy = BUILT_IN["label_accuracy" if self.kind == "labels" else "accuracy"]
         return BUILT_IN[f"{prefix}nll"], accuracy, BUILT_IN[f"{prefix}brier"]
 
     def predictions(self, calibrated: Callable[[], np.ndarray], identity: str) -> Predictions:
         if self.kind == "classes":
-            return lazy(lambda *_: calibrated(), (1, 1, *self.logits.shape), _identity=identity)
-        odds = answers.log_odds_of(calibrated()) if self.kind == "answers" else calibrated()
-        return changed(answers.pairs(odds.ravel(), self.labels.ravel()), _identity=identity)
+            return Logits.lazy(
+                lambda *_: calibrated(), (1, 1, *self.logits.shape), identity=identity
+            )
+        odds = log_odds_of(calibrated()) if self.kind == "answers" else calibrated()
+        return BinaryOutcomes(odds.ravel(), self.labels.ravel(), identity=identity)
 
 
 def sample_of(inputs: Inputs, normalised: bool) -> Sample:
@@ -49,19 +52,17 @@ def sample_of(inputs: Inputs, normalised: bool) -> Sample:
         labels if labels.ndim == 1 else zeros, weights=kept.weights, groups=groups
     )
     scored = examples
-    if model._kind == "answers":
+    if model.noun == "answers":
         labels = model.read()[:, 1].astype(np.int32)
-    elif model._kind == "labels":
+    elif model.noun == "labels":
         rows = np.repeat(np.arange(len(labels)), labels.shape[1])
         weights = None if kept.weights is None else kept.weights[rows]
         units = rows if examples.groups is None else examples.groups[rows]
         scored = make_examples(zeros[rows], weights=weights, groups=units)
-    return Sample(model._kind, mean_logits(model, normalised), labels, examples, scored)
+    return Sample(model.noun, mean_logits(model, normalised), labels, examples, scored)
 
 
 def mean_logits(model: Predictions, normalised: bool) -> Array:
-    if model._kind == "answers":
-        return binary_logits(model.read()[:, 0])
-    if model._kind == "labels":
-        return jnp.asarray(mean_log_odds(model)[0])
-    return mixture(model) if normalised else jnp.asarray(model.read(), jnp.float32)
+    if isinstance(model, Logits) and not normalised:
+        return jnp.asarray(model.read(), jnp.float32)
+    return model.mean_logits()

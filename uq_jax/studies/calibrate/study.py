@@ -63,7 +63,7 @@ def run(
         raise InputError(f"The name {taken[0]} is taken. Give your calibrator another.")
     test, validation = _read_inputs(config)
     ((name, model),) = test.models.items()
-    kind, classes = model._kind, model.shape.classes
+    kind, classes = model.noun, model.shape.classes
     fitters = {**fitters_for(kind, classes), **(calibrators or {})}
     if config.calibrator is not None:
         check_choice("--calibrator", config.calibrator, [*fitters, "FILE.safetensors"])

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from uq_jax.evaluation.assessment import make_plan
 from uq_jax.evaluation.estimate import fact
-from uq_jax.evaluation.predictions import Predictions, changed
+from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.results import Entry, Results, sizes_of
+from uq_jax.evaluation.scoring import score
 from uq_jax.store.member_logits import TTA, Model
 from uq_jax.studies.evaluate.comparison import Comparison
-from uq_jax.studies.scoring import score
 
 
 def last_members(comparison: Comparison, workdir: Path) -> Iterator[Entry]:
     """The CLL of each chain's last member alone, paired with all other scores."""
     plan = dataclasses.replace(make_plan(["nll", "cll"]), seed=comparison.seed)
     for name, model in comparison.models.items():
-        if model.chain and model.shape.members > 1 and not name.endswith(TTA):
-            cll = score({name: _last(model)}, comparison.examples, plan, workdir).get(name, "cll")
+        if model.sampling.kind == "chain" and model.shape.members > 1 and not name.endswith(TTA):
+            last = model.select_members([model.shape.members - 1])
+            cll = score({name: last}, comparison.examples, plan, workdir).get(name, "cll")
             yield Entry(name, "last_member_cll", cll, {"size": model.shape.members})
 
 
@@ -32,9 +32,3 @@ def passes(results: Results, models: Iterable[Model], tta_draws: int) -> Iterato
         sizes, draws = sizes_of(results, name), tta_draws if name.endswith(TTA) else 1
         totals = draws * paid.get(name, np.array(sizes))[-len(sizes) :]
         yield Entry(name, "predict_passes", fact(totals), {"size": sizes})
-
-
-def _last(chain: Predictions) -> Predictions:
-    last = chain.shape.members - 1
-    shape = chain.shape._replace(members=1)
-    return changed(chain, shape=shape, _read=lambda run, _: chain.read(run, last), _costs={})

@@ -4,15 +4,18 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from uq_jax.evaluation.assessment import make_plan
 from uq_jax.evaluation.estimate import fact
 from uq_jax.evaluation.examples import make_examples
-from uq_jax.evaluation.predictions import Predictions, changed, members_as_runs
+from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.results import Entry, Place, Results, all_pairs, dee_entries, merged
+from uq_jax.evaluation.scoring import score
+from uq_jax.predictions import (
+    Predictions,
+)
+from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits as predictions
 from uq_jax.studies.distill.arms import Arm
 from uq_jax.studies.distill.page.findings import ENSEMBLE, SCRATCH, TEACHER
-from uq_jax.studies.scoring import score
 from uq_jax.studies.stored import as_predictions
 
 _MEANS = ("accuracy", "cll", "nll")
@@ -40,18 +43,18 @@ def score_study(
     def stored(name: str, size: int, split: str = "test") -> Predictions:
         model = as_predictions(predictions.load_model(workdir, split, name))
         # A teacher from a file cost something to train, but nobody here knows what.
-        is_known = model._costs["train_epochs"][0] > 0
+        is_known = model.costs["train_epochs"][0] > 0
         costs = {
-            c: totals[:size] for c, totals in model._costs.items() if is_known or "train" not in c
+            c: totals[:size] for c, totals in model.costs.items() if is_known or "train" not in c
         }
-        return changed(model, shape=model.shape._replace(members=size), _costs=costs)
+        return model.select_members(range(size)).with_costs(costs)
 
     def students(arm: Arm, split: str) -> Results:
         seeds = stored(arm.name, num_seeds, split)
         costs = {
-            c: [totals[-1] / num_seeds] for c, totals in seeds._costs.items() if split == "test"
+            c: [totals[-1] / num_seeds] for c, totals in seeds.costs.items() if split == "test"
         }
-        model = changed(members_as_runs(seeds), starts_from=SCRATCH, _costs=costs)
+        model = seeds.members_as_runs().starting_from(SCRATCH).with_costs(costs)
         return score(
             {arm.name: model}, examples[split], plan, workdir, {"split": split, **columns_of(arm)}
         )
@@ -69,7 +72,7 @@ def score_study(
     )
     ensembles = {
         "dee": (TEACHER, stored(TEACHER, num_teachers)),
-        "dee_scratch": (SCRATCH, changed(stored(SCRATCH, num_seeds), independent=True)),
+        "dee_scratch": (SCRATCH, stored(SCRATCH, num_seeds).with_sampling(Sampling("independent"))),
     }
     for metric, (name, members) in ensembles.items():
         if members.shape.members > 1:

@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 from uq_jax.errors import InputError
 from uq_jax.evaluation.examples import make_examples, to_fit_on
 from uq_jax.evaluation.metric import Metric
-from uq_jax.evaluation.predictions import Predictions, end_to_end
 from uq_jax.evaluation.results import Results
+from uq_jax.predictions import (
+    Predictions,
+)
+from uq_jax.sampling import Sampling
 from uq_jax.studies.evaluate.comparison import Comparison, at_chance, check_among
-from uq_jax.studies.evaluate.multi_label import MultiLabelComparison
 from uq_jax.studies.kept import Kept, Models, kept_examples
 from uq_jax.studies.options import Options
 
@@ -80,7 +82,9 @@ def evaluate(
         class_names=class_names,
         seed=seed,
     )
-    check_among(comparison.models, starts_from=[m.starts_from for m in comparison.models.values()])
+    check_among(
+        comparison.models, starts_from=[m.sampling.starts_from for m in comparison.models.values()]
+    )
     return comparison.run(about=describe(comparison), warnings=warnings)
 
 
@@ -112,11 +116,15 @@ def compare_arrays(
                 f"splits is {splits.dtype} {splits.shape}, not bool (repeats, {test.mask.size})."
             )
         splits = splits.reshape(len(splits), -1)[:, test.mask.ravel()]
+    if reference in models and (own := models[reference].sampling).kind == "unknown":
+        independent = Sampling("independent", own.starts_from)
+        models = models | {reference: models[reference].with_sampling(independent)}
     if validation is not None:
         check_partners(models, validation.models)
         models = {
-            name: end_to_end(model, validation.models[name]) for name, model in models.items()
+            name: model.concatenate(validation.models[name]) for name, model in models.items()
         }
+    names = None if class_names is None else list(map(str, class_names))
     examples = make_examples(
         test.labels,
         weights=test.weights,
@@ -125,10 +133,9 @@ def compare_arrays(
         validation=validation and to_fit_on(validation.labels, validation.weights),
         num_splits=options.num_splits,
         seed=seed,
+        class_names=names,
     )
-    names = None if class_names is None else list(class_names)
-    is_multi_label = test.labels.ndim > 1
-    comparison = (MultiLabelComparison if is_multi_label else Comparison)(
+    comparison = Comparison(
         models, examples, options, reference, names, test.column(by, "by"), seed
     )
     warnings = at_chance(test.models, test.labels)
@@ -141,7 +148,7 @@ def check_partners(test: Mapping[str, Predictions], validation: Mapping[str, Pre
         raise InputError(f"The models are {list(test)}, but validation has {list(validation)}.")
     for name, model in test.items():
         ours, theirs = model.shape, validation[name].shape
-        if ours != theirs._replace(examples=ours.examples) or model._kind != validation[name]._kind:
+        if ours != theirs._replace(examples=ours.examples) or model.noun != validation[name].noun:
             raise InputError(
                 f"{name} is {tuple(ours)} on test but {tuple(theirs)} on validation. "
                 "Give the same runs, members and classes for both."
@@ -155,4 +162,4 @@ def describe(comparison: Comparison) -> dict[str, str]:
         "tokens": f"{count:,} tokens of a vocabulary of {classes:,}, streamed",
         "labels": f"{count:,} examples with {classes:,} labels",
     }
-    return {"Data": texts.get(comparison.like._kind, f"{count:,} examples of {classes:,} classes")}
+    return {"Data": texts.get(comparison.like.noun, f"{count:,} examples of {classes:,} classes")}

@@ -13,11 +13,10 @@ import scipy.special
 from tqdm import tqdm
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.assessment import comparison_plan
-from uq_jax.evaluation.catalogue import find_metrics
+from uq_jax.evaluation.catalogue import BUILT_IN, find_metrics
 from uq_jax.evaluation.examples import Examples, numbered
 from uq_jax.evaluation.metric import ranks
-from uq_jax.evaluation.predictions import Predictions, changed, members_as_runs
+from uq_jax.evaluation.plan import comparison_plan
 from uq_jax.evaluation.results import (
     Pair,
     Results,
@@ -27,18 +26,19 @@ from uq_jax.evaluation.results import (
     ranked,
     with_subgroups,
 )
+from uq_jax.evaluation.scoring import score
+from uq_jax.predictions import (
+    Predictions,
+)
 from uq_jax.progress import is_watched
 from uq_jax.report.wording import counted, label, named
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.studies.options import Options
-from uq_jax.studies.scoring import score
 
 if TYPE_CHECKING:
     from uq_jax.report.page import Page
 
 TITLE = "Can these predictions be trusted?"
-_VERDICTS = ("cll", "accuracy", "nll", "brier", "au_arc")
-_OF_ANSWERS = ("au_arc", "accuracy", "confidence_brier", "confidence_nll")
 _MAX_SUBGROUPS = 50
 _FEW_ROWS = 60_000
 
@@ -62,16 +62,19 @@ class Comparison:
 
     def __post_init__(self) -> None:
         check_among(self.models, reference=[self.reference])
-        if self.reference is not None and self.models[self.reference].joint:
+        if (
+            self.reference is not None
+            and not self.models[self.reference].sampling.has_smaller_ensembles
+        ):
             raise InputError("The members of the reference must stand alone. Name a deep ensemble.")
         if self.class_names is not None and len(self.class_names) != self.classes:
             raise InputError(
                 f"class_names has {len(self.class_names)} names, but there are "
                 f"{self.classes} classes. Give one for each, in the order of the columns."
             )
-        if self.reference is not None and self.like._kind != "classes":
+        if self.reference is not None and self.like.labels is not None:
             raise InputError(
-                f"DEE needs ensembles of classifiers, not {self.like._kind}. Give no reference."
+                f"DEE needs ensembles of classifiers, not {self.like.noun}. Give no reference."
             )
         self._subgroups  # noqa: B018  Refuses too many.
 
@@ -108,8 +111,11 @@ class Comparison:
         )
         results = with_subgroups(merged(results, entries=dees), parts)
 
-        kind = self.like._kind
-        usual = _OF_ANSWERS if kind == "answers" else _VERDICTS
+        kind = self.like.noun
+        usual = self.like.verdict_metrics
+        unavailable = {
+            x: why for x, metric in BUILT_IN.items() if (why := self.like.why_not(metric))
+        }
         metrics = list(dict.fromkeys([*usual, *(m.name for m in extra if ranks(m))]))
         gaps = [
             Pair(name, name, metric, {"subgroup": later}, {"subgroup": first})
@@ -129,7 +135,12 @@ class Comparison:
         )
         pairs = all_pairs(ranked(results, metrics[0]), metrics) + gaps
         return dataclasses.replace(
-            results, _pairs=pairs, _reference=self.reference, _kind=kind, _page=page
+            results,
+            _pairs=pairs,
+            _reference=self.reference,
+            _kind=kind,
+            _unavailable=unavailable,
+            _page=page,
         )
 
     @property
@@ -169,13 +180,15 @@ class Comparison:
         orders = self.options.num_orders
         ensembles = {name: model for name, model in models.items() if model.shape.members > 1}
         kinds = {
-            "taken to be trained independently": lambda model: model.independent,
-            "a chain, kept in order": lambda model: model.chain,
-            "trained together, and scored only as a whole": lambda model: model.joint,
-            "samples of one training run": lambda m: not (m.independent or m.chain or m.joint),
+            "taken to be trained independently": "independent",
+            "a chain, kept in order": "chain",
+            "trained together, and scored only as a whole": "joint",
+            "samples of one training run": "samples",
+            "of unknown origin": "unknown",
         }
         found = {
-            text: [n for n, m in ensembles.items() if holds(m)] for text, holds in kinds.items()
+            text: [n for n, m in ensembles.items() if m.sampling.kind == kind]
+            for text, kind in kinds.items()
         }
         if ensembles:
             about["Members"] = "; ".join(f"{named(x)}: {text}" for text, x in found.items() if x)
@@ -197,7 +210,7 @@ def at_chance(models: Mapping[str, Predictions], labels: np.ndarray, split: str 
     """Warns of the models whose first member does no better than with its rows shuffled."""
     warnings = []
     for name, model in models.items():
-        if model._kind != "classes":
+        if model.noun != "classes":
             continue
         predicted, classes = model.read().astype(np.float32).argmax(-1), model.shape.classes
         ours, true = (np.bincount(x, minlength=classes) / len(labels) for x in (predicted, labels))
@@ -226,17 +239,17 @@ def _follows_labels(logits: np.ndarray, labels: np.ndarray) -> bool:
 def _with_single_network(models: Mapping[str, Predictions]) -> dict[str, Predictions]:
     """`single`: the networks that `compare` gave `single_tta`, without it."""
     ensemble, augmented = models.get(REFERENCE), models.get("single_tta")
-    if "single" in models or not (ensemble and augmented and ensemble._costs and augmented._costs):
+    if "single" in models or not (ensemble and augmented and ensemble.costs and augmented.costs):
         return dict(models)
-    if augmented.starts_from != REFERENCE:
+    if augmented.sampling.starts_from != REFERENCE:
         return dict(models)
-    costs = {name: costs[:1] for name, costs in augmented._costs.items()}
-    costs["predict_seconds"] = ensemble._costs["predict_seconds"][:1]
-    single = members_as_runs(ensemble, min(augmented.shape.runs, ensemble.shape.members))
+    costs = {name: costs[:1] for name, costs in augmented.costs.items()}
+    costs["predict_seconds"] = ensemble.costs["predict_seconds"][:1]
+    single = ensemble.members_as_runs(min(augmented.shape.runs, ensemble.shape.members))
     items = list(models.items())
     items.insert(
         list(models).index("single_tta"),
-        ("single", changed(single, _costs=costs, starts_from=REFERENCE)),
+        ("single", single.with_costs(costs).starting_from(REFERENCE)),
     )
     return dict(items)
 
@@ -248,4 +261,7 @@ def comparison_page(results: Results, **fields: object) -> "Page":
 
     kinds = {"answers": summaries.AnswersPage, "tokens": summaries.TokensPage}
     kinds |= {"classes": page.ComparisonPage, "labels": multi_label.MultiLabelPage}
+    if results._kind == "labels":
+        own = {name: fields[name] for name in ("title", "about", "warnings")}
+        fields = own | {"labels": fields["class_names"]}
     return kinds[results._kind](results, **fields)  # pyright: ignore[reportArgumentType]

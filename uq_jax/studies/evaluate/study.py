@@ -5,11 +5,14 @@ import os
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.predictions import Predictions, changed, members_as_runs
 from uq_jax.evaluation.results import Results
+from uq_jax.predictions import (
+    Predictions,
+)
 from uq_jax.predictions.arrays import choose_array, open_arrays
 from uq_jax.predictions.locations import blaming, is_table, locate
 from uq_jax.report.publish import publish
+from uq_jax.sampling import Sampling
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.workdir import open_workdir
 from uq_jax.studies.evaluate.arrays import compare_arrays, describe
@@ -79,11 +82,10 @@ def _kept(config: Config, inputs: Inputs) -> Kept:
             raise InputError(f"{name} cannot have both {other} and --{said[-1]}. Drop one.")
         if name in config.runs and model.shape.runs == 1:
             raise InputError(f"--runs={name} needs --logits={name}=PATH for each of several runs.")
-        model = changed(model, starts_from=starts.get(name, model.starts_from))
+        model = model.starting_from(starts.get(name, model.sampling.starts_from))
         if said == ["seeds"]:
-            return members_as_runs(model)
-        is_kind = {"chain": said == ["chain"], "joint": said == ["joint"], "independent": False}
-        return changed(model, **is_kind) if said else model
+            return model.members_as_runs()
+        return model.with_sampling(Sampling(said[0], model.sampling.starts_from)) if said else model
 
     return inputs.kept({name: described(name, model) for name, model in inputs.models.items()})
 

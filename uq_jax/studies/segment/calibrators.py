@@ -15,7 +15,7 @@ from uq_jax.calibrators.meta import ScaledMetaCal
 from uq_jax.calibrators.temperature import FLAT, TemperatureScaling, starting_temperature
 from uq_jax.data.scenes import SceneSet
 from uq_jax.errors import InputError
-from uq_jax.evaluation.assessment import FLOOR
+from uq_jax.evaluation.plan import FLOOR
 from uq_jax.metrics.probabilities import divide_logits
 from uq_jax.store.cache import digest
 from uq_jax.store.calibrators import read_calibrator, write_calibrator

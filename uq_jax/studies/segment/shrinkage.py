@@ -15,7 +15,7 @@ from uq_jax.calibrators import Calibrator
 from uq_jax.calibrators.affine import Dirichlet, VectorScaling
 from uq_jax.calibrators.local import LocalTemperatureScaling
 from uq_jax.data.scenes import VOID, evenly_spaced
-from uq_jax.evaluation.assessment import FLOOR
+from uq_jax.evaluation.plan import FLOOR
 from uq_jax.studies.segment.models import SplitLogits
 
 _SHARES = np.linspace(0, 1, 11, dtype=np.float32)

@@ -13,7 +13,7 @@ from uq_jax.data.scene_folders import inspect_folder, label_scenes, refuse_overl
 from uq_jax.data.scenes import SceneSet, evenly_spaced
 from uq_jax.data.synthetic_scenes import compose_scenes
 from uq_jax.errors import InputError
-from uq_jax.evaluation.assessment import FLOOR
+from uq_jax.evaluation.plan import FLOOR
 from uq_jax.evaluation.results import Pair, Results, merged
 from uq_jax.report.publish import publish
 from uq_jax.report.wording import counted, listing

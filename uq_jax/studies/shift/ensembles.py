@@ -130,7 +130,7 @@ def _ensemble(
     sections = ("seed", "train.", "fingerprint.", f"method.{method.name}.")
     record = {key: value for key, value in stored.items() if key.startswith(sections)}
     parameters = trainer.network.num_parameters
-    if like.joint:
+    if like.sampling.kind == "joint":
         record["members"] = size  # Another size is another ensemble, and no part of this one.
         member = ensembles[0].weights(0)  # Its layers may differ from the ordinary network's.
         parameters = sum(map(np.size, jax.tree.leaves(getattr(member, "params", member))))

@@ -8,7 +8,9 @@ import numpy as np
 
 from uq_jax.data import Split
 from uq_jax.data.streaming import Resize
-from uq_jax.evaluation.predictions import Predictions
+from uq_jax.predictions import (
+    Predictions,
+)
 
 # (repeat, member, images) -> logits [N, C]
 Predict = Callable[[int, int, Split], np.ndarray]

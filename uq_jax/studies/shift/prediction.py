@@ -12,7 +12,9 @@ from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.errors import InputError
-from uq_jax.evaluation.predictions import Predictions, changed
+from uq_jax.predictions import (
+    Predictions,
+)
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.atomic import atomic_path
 from uq_jax.store.member_logits import Model
@@ -42,8 +44,7 @@ def predict_all(
 def read_set(workdir: Path, models: Sequence[StudyModel], name: str) -> dict[str, Predictions]:
     def read(model: StudyModel) -> Predictions:
         own = as_predictions(Model(model.name, _stored_runs(workdir, model, name)))
-        fields = {"shape": own.shape, "_read": own._read, "_example_shape": own._example_shape}
-        return changed(model.like or own, _costs={}, **fields)
+        return own.with_sampling((model.like or own).sampling)
 
     return {model.name: read(model) for model in models}
 
@@ -116,8 +117,8 @@ def _store(model: StudyModel, predict: Predict, split: Split, workdir: Path, nam
     shape = model.repeats, model.members
     members = itertools.starmap(logits_of, np.ndindex(shape))
     with predictions.joined(members, (*shape, len(split)), workdir) as runs:
-        like = model.like
-        saved = Model(model.name, runs, bool(like and like.chain), joint=bool(like and like.joint))
+        kind = model.like and model.like.sampling.kind
+        saved = Model(model.name, runs, kind == "chain", joint=kind == "joint")
         hosts.on_first(lambda: predictions.save_model(workdir, name, saved))
 
 

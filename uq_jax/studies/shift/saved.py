@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.predictions import Predictions, changed, take
 from uq_jax.evaluation.results import Results
+from uq_jax.predictions import (
+    Predictions,
+)
 from uq_jax.predictions.locations import blaming, locate
 from uq_jax.predictions.shifted_files import ShiftedFiles, find_shifted_files
 from uq_jax.predictions.user_labels import read_labels
@@ -19,6 +21,7 @@ from uq_jax.predictions.user_predictions import (
     check_same_row_order,
     read_predictions,
 )
+from uq_jax.sampling import Sampling
 from uq_jax.store.workdir import flatten, open_workdir
 from uq_jax.studies import user_inputs
 from uq_jax.studies.evaluate.comparison import at_chance, check_among
@@ -68,7 +71,11 @@ def run(config: Config, flags: Flags, workdir: Path) -> Results:
     clean = read_test(
         user_inputs.Flags(specs[0], specs[1], flags.labels or next(map(str, found), None))
     )
-    if clean.labels.ndim > 1 or clean.labels.min() < 0 or clean.kept().models[names[0]]._outcomes:
+    if (
+        clean.labels.ndim > 1
+        or clean.labels.min() < 0
+        or clean.kept().models[names[0]].noun != "classes"
+    ):
         raise InputError(
             "shift needs every class's score and one label for each row. Use evaluate."
         )
@@ -89,8 +96,8 @@ def run(config: Config, flags: Flags, workdir: Path) -> Results:
         places |= {OOD + key: (path, 0, None) for key, path in model.files.ood.items()}
         path, block, rows = places[name]
         whole, is_chain = from_file(model.open(path, clean.like)), model.name in flags.chain
-        part = whole if rows is None else take(whole, rows + block * len(clean.labels))
-        return changed(part, chain=is_chain, independent=not is_chain)
+        part = whole if rows is None else whole.take(rows + block * len(clean.labels))
+        return part.with_sampling(Sampling("chain" if is_chain else "independent"))
 
     _, examples, classes = clean.like.members.shape
     about = {"Data": f"Saved predictions for {examples:,} examples of {classes:,} classes"}

@@ -12,19 +12,21 @@ import numpy as np
 from uq_jax import metrics
 from uq_jax.calibrators import fit_temperature
 from uq_jax.evaluation import estimate, ood
-from uq_jax.evaluation.assessment import make_plan
 from uq_jax.evaluation.bootstrap import map_draws, resample_counts
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.examples import Examples, make_examples, to_fit_on
-from uq_jax.evaluation.metric import Kernel, Metric
-from uq_jax.evaluation.predictions import Predictions, end_to_end, runs_as_members
+from uq_jax.evaluation.metric import Metric
+from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.resamples import Resamples
 from uq_jax.evaluation.results import Entry, Results, averaged, dee_entries, merged
+from uq_jax.evaluation.scoring import pool_of, score
 from uq_jax.evaluation.selective import AXES, SELECTIVE
 from uq_jax.evaluation.subsets import mixture
+from uq_jax.predictions import (
+    Predictions,
+)
 from uq_jax.store.cache import cached
-from uq_jax.studies.scoring import pool_of, score
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, set_name
 from uq_jax.studies.shift.page.lineup import SCORES, SETS
 from uq_jax.training.progress import progress_bar
@@ -55,7 +57,7 @@ def score_sets(
     with progress_bar("Scoring", len(fitted_on) * (1 + len(layout.pairs))) as bar:
 
         def of_set(name: str, corruption: str, severity: int) -> Results:
-            models = {key: end_to_end(model, fitted_on[key]) for key, model in read(name).items()}
+            models = {key: model.concatenate(fitted_on[key]) for key, model in read(name).items()}
             at = {"corruption": corruption, "severity": severity}
             return score(models, examples, plan, workdir, at, bar.update)
 
@@ -74,7 +76,7 @@ def score_sets(
         entries += map(_shaped, level._entries)
         entries += dee_entries(level._entries, level.curve(reference, "cll")) if reference else ()
     entries += (*singly, *_detection(read, layout, examples))
-    detection = {"ood_auroc": dataclasses.replace(BUILT_IN["ood_auroc"], formula=Kernel())}
+    detection = {"ood_auroc": BUILT_IN["ood_auroc"]}
     hidden = [entry for entry in entries if entry.metric.startswith("fit_")]
     listed = [entry for entry in entries if not entry.metric.startswith("fit_")]
     known: dict[str, Metric] = plan.metrics | detection
@@ -144,7 +146,7 @@ def _detection(read: Read, layout: Layout, examples: Examples) -> Iterator[Entry
     def doubts(models: Mapping[str, Predictions]) -> dict[tuple[str, int], list[np.ndarray]]:
         # A network's runs are an ensemble too, which mutual information needs.
         pooled = [
-            (n, runs_as_members(m))
+            (n, m.runs_as_members())
             for n, m in models.items()
             if m.shape.members == 1 < m.shape.runs
         ]

@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 
 from uq_jax.evaluation import results as core
-from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.estimate import Estimate
+from uq_jax.evaluation.plan import FLOOR
 from uq_jax.plots.style import series_style
 from uq_jax.report.drawings import diagram, reliability
 from uq_jax.report.page import Page, Paper, Sections

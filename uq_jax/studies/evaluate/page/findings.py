@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator
 
 from uq_jax.evaluation import results as core
-from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.bootstrap import LEVEL
 from uq_jax.evaluation.catalogue import BUILT_IN
+from uq_jax.evaluation.plan import FLOOR
 from uq_jax.evaluation.results import Pair, Results, ranked, sizes_of
 from uq_jax.report.tables import how_real
 from uq_jax.report.wording import (

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.estimate import Units
+from uq_jax.evaluation.plan import FLOOR
 from uq_jax.evaluation.results import Pair, Results
 from uq_jax.report.page import Block, Page, Paper, Sections
 from uq_jax.report.tables import Column, Row, Table, formatted, pairs_among, table

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from uq_jax.evaluation.assessment import FLOOR
 from uq_jax.evaluation.catalogue import BUILT_IN
+from uq_jax.evaluation.plan import FLOOR
 from uq_jax.evaluation.results import Pair, difference, direction, ranked
 from uq_jax.evaluation.selective import COST_RATIOS
 from uq_jax.report.tables import how_real

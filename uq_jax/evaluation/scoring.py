@@ -9,37 +9,59 @@ import jax
 import numpy as np
 
 from uq_jax.evaluation import assessment
-from uq_jax.evaluation.assessment import Arrays, Assessment, Plan
+from uq_jax.evaluation.assessment import Arrays, Assessment
 from uq_jax.evaluation.estimate import Estimate, fact
 from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.metric import Kernel
+from uq_jax.evaluation.plan import ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
-from uq_jax.evaluation.results import Entry, Place, Results
+from uq_jax.evaluation.results import Entry, Place, Results, averaged, merged
 from uq_jax.store.cache import cached
 
 
 def score(
     models: Mapping[str, Predictions],
     examples: Examples,
-    plan: Plan,
+    plan: ScoringPlan,
     workdir: Path | None = None,
     at: Place | None = None,
     on_model: Callable[[], object] = object,
 ) -> Results:
     """Each model's estimates, tagged with the columns `at`. With a `workdir`, they are cached."""
-    entries, diagrams = [], []
+    results = []
     for name, model in models.items():
-        runs = [_run(model, run, examples, plan, workdir) for run in range(model.shape.runs)]
-        found = assessment.combine(runs, name, pool_of(models, name), examples, model.shape.members)
-        place = {"size": model.shape.members, **(at or {})}
-        entries += _entries(name, model, found, examples, plan, place)
-        diagrams += (Entry(name, *diagram, place) for diagram in found.diagrams.items())
+        pool = pool_of(models, name)
+        parts = [
+            _score_model(name, pool, part, own, plan, workdir, {**(at or {}), **columns})
+            for columns, part, own in model.components(examples)
+        ]
+        if len(parts) > 1:
+            results.append(averaged(parts, label=None))
+        results += parts
         on_model()
-    return Results(entries, diagrams, plan.metrics)
+    return merged(*results)
+
+
+def _score_model(
+    name: str,
+    pool: str,
+    model: Predictions,
+    examples: Examples,
+    plan: ScoringPlan,
+    workdir: Path | None,
+    at: Place,
+) -> Results:
+    runs = [_run(model, run, examples, plan, workdir) for run in range(model.shape.runs)]
+    found = assessment.combine(runs, name, pool, examples, model.shape.members)
+    place = {"size": model.shape.members, **at}
+    diagrams = [Entry(name, *diagram, place) for diagram in found.diagrams.items()]
+    return Results(
+        list(_entries(name, model, found, examples, plan, place)), diagrams, plan.metrics
+    )
 
 
 def _run(
-    model: Predictions, run: int, examples: Examples, plan: Plan, workdir: Path | None
+    model: Predictions, run: int, examples: Examples, plan: ScoringPlan, workdir: Path | None
 ) -> Arrays:
     compute = functools.partial(assessment.score_run, model, run, examples, plan)
     # Nothing tells whether a user's formula has changed.
@@ -49,11 +71,11 @@ def _run(
         ([m.name for m in r.overall + r.by_example], len(r.overall), r.settings)
         for r in (plan.curve, plan.final)
     ]
-    kind = model._kind, model.chain, model.independent, model.joint, model.shape.runs == 1, run == 0
+    kind = type(model).__qualname__, model.sampling.kind, model.shape.runs == 1, run == 0
     settings = repr((vars(plan) | {"curve": requests, "final": None, "is_brief": None}, kind))
     groups = np.zeros(0) if examples.groups is None else examples.groups
     members = (model.read(run, member) for member in range(model.shape.members))
-    logits = [model._identity] if model._identity else members
+    logits = [model.identity] if model.identity else members
     return cached(
         workdir,
         itertools.chain([settings, groups], jax.tree.leaves(examples.task), logits),
@@ -64,7 +86,9 @@ def _run(
 def pool_of(models: Mapping[str, Predictions], name: str) -> str:
     """The first of the models that start from one another. In a circle, any one."""
     line = [name]
-    while (start := models[line[-1]].starts_from if line[-1] in models else None) is not None:
+    while (
+        start := models[line[-1]].sampling.starts_from if line[-1] in models else None
+    ) is not None:
         if start in line:
             return min(line[line.index(start) :])
         line.append(start)
@@ -72,7 +96,12 @@ def pool_of(models: Mapping[str, Predictions], name: str) -> str:
 
 
 def _entries(
-    name: str, model: Predictions, found: Assessment, examples: Examples, plan: Plan, at: Place
+    name: str,
+    model: Predictions,
+    found: Assessment,
+    examples: Examples,
+    plan: ScoringPlan,
+    at: Place,
 ) -> Iterator[Entry]:
     sizes = plan.sizes(model)
     curves: dict[str, Estimate] = dict(found.curve)
@@ -82,7 +111,7 @@ def _entries(
         del curves["zero_probability"]
     curves["zero_probability_rows"] = fact(np.round(rows, 2))
     if examples.subgroup is None:
-        curves |= {cost: fact(totals[-len(sizes) :]) for cost, totals in model._costs.items()}
+        curves |= {cost: fact(totals[-len(sizes) :]) for cost, totals in model.costs.items()}
     for metric, curve in curves.items():
         if plan.every_size:
             yield Entry(name, metric, curve, {**at, "size": tuple(sizes)})

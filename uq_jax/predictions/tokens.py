@@ -4,9 +4,8 @@ All that a score needs of the vocabulary is one sum, as a function of the temper
 on a grid, and interpolated.
 """
 
-import dataclasses
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ from uq_jax.calibrators.search import missing_gap
 from uq_jax.calibrators.temperature import TemperatureScaling
 from uq_jax.errors import InputError
 from uq_jax.evaluation.held_out import HeldOut, Task
-from uq_jax.evaluation.predictions import Predictions, lazy
+from uq_jax.evaluation.predictions import NO_EVENT, OF_ALL_CLASSES, Predictions
 from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.exponential import decay
 from uq_jax.metrics.inputs import as_array
@@ -40,8 +39,7 @@ _NODES = np.arange(_STEPS_IN_AN_OCTAVE * _OCTAVES + 1)
 _BLOCK_ELEMENTS, _CHUNK_ELEMENTS, _MAX_CHUNK = 2**17, 2**22, 1024
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Tokens:
+class Tokens(Predictions):
     """All that `uq.evaluate` needs of a language model's logits, in 150 bytes for each token.
 
     Temperatures are found between 0.25 and 4.
@@ -49,13 +47,16 @@ class Tokens:
     Attributes:
         labels: `[N]`, of the tokens that count, in the order given.
         sequences: `[N]`, the number of each token's sequence, from 0.
-        num_classes: The size of the vocabulary.
     """
 
-    labels: np.ndarray
-    sequences: np.ndarray
-    num_classes: int
-    _table: np.ndarray
+    noun = "tokens"
+    lacks: ClassVar[Mapping[str, str]] = {
+        "event": NO_EVENT,
+        **dict.fromkeys(
+            (*OF_ALL_CLASSES, "calibrated squares"),
+            "it needs all the logits, which Tokens do not keep. Score a sample of them as arrays.",
+        ),
+    }
 
     @classmethod
     def from_batches(cls, batches: Iterable[tuple[ArrayLike, ArrayLike]]) -> Self:
@@ -97,22 +98,24 @@ class Tokens:
             raise InputError("There is no token to score. A generator can be read only once.")
         labels, sequences = map(np.concatenate, zip(*parts, strict=True))
         table = np.frombuffer(tables, np.float32).reshape(len(labels), -1)
-        return cls(labels, sequences, classes, table)
+        tokens = cls.lazy(lambda *_: table, (1, 1, len(labels), classes))
+        tokens.labels, tokens.sequences = labels, sequences
+        return tokens
+
+    def outcomes(
+        self, run: int, members: Sequence[int], task: Task
+    ) -> tuple[Outcomes, HeldOut, None]:
+        return (*_outcomes(self.read(run), task), None)
 
     def fit_temperature(self) -> TemperatureScaling:
         """The temperature that minimises the NLL of all these tokens, as a calibrator."""
-        (node,), converged = _best_nodes(self._table, np.ones((1, len(self.labels)), bool))
+        (node,), converged = _best_nodes(self.read(), np.ones((1, self.shape.examples), bool))
         temperature = jnp.float32(1 / _beta(node))
-        return TemperatureScaling(temperature, jnp.array(converged), num_classes=self.num_classes)
+        return TemperatureScaling(temperature, jnp.array(converged), num_classes=self.shape.classes)
 
     def __repr__(self) -> str:
-        counts = len(self.labels), len(np.unique(self.sequences)), self.num_classes
+        counts = self.shape.examples, len(np.unique(np.asarray(self.sequences))), self.shape.classes
         return "Tokens(tokens={}, sequences={}, classes={})".format(*counts)
-
-
-def as_predictions(tokens: Tokens) -> Predictions:
-    shape = 1, 1, len(tokens.labels), tokens.num_classes
-    return lazy(lambda *_: tokens._table, shape, _kind="tokens", _outcomes=_outcomes)
 
 
 def _check_batch(logits: np.ndarray, labels: np.ndarray, classes: int | None) -> None:

@@ -1,0 +1,46 @@
+"""A classifier's logits, which can give every score."""
+
+import functools
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+from jax import Array
+
+from uq_jax.evaluation import subsets
+from uq_jax.evaluation.held_out import Task
+from uq_jax.evaluation.kernel import Request
+from uq_jax.evaluation.predictions import NO_EVENT, Predictions
+from uq_jax.metrics.distributions import are_distributions, warn_of_missing_mass
+
+
+class Logits(Predictions, axis="c"):
+    """A row holds the logits of one example's classes, of which exactly one is true."""
+
+    noun = "classes"
+    lacks: ClassVar[Mapping[str, str]] = {"event": NO_EVENT}
+
+    def curve(
+        self,
+        run: int,
+        orders: np.ndarray,
+        sizes: range,
+        task: Task,
+        request: Request,
+        jackknife: bool,
+    ) -> subsets.Walk:
+        read = functools.partial(self.read, run)
+        return subsets.walk(read, self.shape[2:], orders, sizes, task, request, jackknife)
+
+    def mean_logits(self, run: int = 0) -> Array:
+        return subsets.mixture(self, run)
+
+    @staticmethod
+    def convert_probabilities(probs: np.ndarray) -> np.ndarray:
+        # The log comes first, because float32 would round 1e-60 to an impossible class.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logits = np.log(probs.astype(np.float64))
+        # Only scoring knows which rows are masked, so it is left to refuse the NaN.
+        is_usable = are_distributions(probs)
+        warn_of_missing_mass(probs if is_usable.all() else probs[is_usable])
+        return np.where(is_usable[:, None], logits, np.nan).astype(np.float32)
