@@ -342,7 +342,7 @@ def test_a_score_from_outside_shows_in_a_curve_a_verdict_and_a_page(tmp_path, ca
         ({"metrics": "cll"}, "tuple"),
         ({"metrics": [spherical]}, "uq.Metric"),
         ({"metrics": [uq.Metric("nll", spherical)]}, "another name"),
-        ({"metrics": [uq.Metric("mean", lambda z, y: z.mean())]}, "not their mean"),
+        ({"metrics": [uq.Metric("mean", lambda z, y: z.mean())]}, "per_example=False"),
         ({"metrics": [uq.Metric("host", lambda z, y: np.asarray(z)[:, 0])]}, "jax.numpy"),
     ],
 )

@@ -72,9 +72,9 @@ class Inputs(NamedTuple):
     def kept(self, models: dict[str, Predictions] | None = None) -> Kept:
         is_unchecked = any(source.whole for source in self.sources.values())
         weights = self.columns.get("weights")
-        return kept_examples(
-            models or self.models, self.labels, None, weights, check_logits=is_unchecked
-        )
+        models = models or self.models
+        labels = self.labels if next(iter(models.values())).labels is None else None
+        return kept_examples(models, labels, None, weights, check_logits=is_unchecked)
 
     @property
     def like(self) -> UserFile:
