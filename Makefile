@@ -8,7 +8,7 @@ LOWEST := $(VENV)-lowest
 .PHONY: demo test test-slow test-lowest lint reference
 
 demo: $(READY)
-	$(BIN)/uq-jax compare --preset=converged --workdir=runs/converged
+	$(BIN)/uq-jax compare --workdir=runs/converged
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile

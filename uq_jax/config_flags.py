@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import docstring_parser
 from absl import flags
 
+from uq_jax.settings import mark_as_given
+
 _PARSERS = {
     bool: flags.BooleanParser(),
     int: flags.IntegerParser(),
@@ -93,6 +95,7 @@ def with_field(config: Any, path: Sequence[str], value: Any) -> Any:
     name, *inner = path
     changed = copy.copy(config)
     vars(changed)[name] = with_field(getattr(config, name), inner, value)
+    mark_as_given(changed, name)
     return changed
 
 

@@ -22,7 +22,7 @@ from uq_jax.methods import (
     train_ensemble,
 )
 from uq_jax.studies import compare
-from uq_jax.studies.member_logits import Entry, predict_and_store
+from uq_jax.studies.member_logits import MethodJob, predict_and_store
 from uq_jax.training import Recipe, Trainer
 from uq_jax.training.checks import check_network
 
@@ -86,7 +86,7 @@ def test_masks_train_as_a_table_of_their_labelled_pixels_does(make_model, method
 def test_predictions_are_stored_with_a_row_for_each_pixel(tmp_path):
     data = from_arrays((IMAGES, MASKS), (IMAGES[:5], MASKS[:5]), ignore_label=255)
     model = OfRows(nnx.Rngs(0))
-    entry = Entry(DeepEnsemble(), num_members=1, repeats=1, variants={"deep_ensemble": 0})
+    entry = MethodJob(DeepEnsemble(), num_members=1, repeats=1, variants={"deep_ensemble": 0})
 
     (stored,) = predict_and_store(Trainer(OfRows, data, trained=[model]), entry, tmp_path)
 

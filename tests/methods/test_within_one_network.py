@@ -15,7 +15,7 @@ from tests.training import toy
 from uq_jax.methods import MIMO, SNGP, BatchEnsemble, mimo
 from uq_jax.store import member_logits as predictions
 from uq_jax.studies import compare
-from uq_jax.studies.member_logits import Entry, predict_and_store
+from uq_jax.studies.member_logits import MethodJob, predict_and_store
 from uq_jax.training import Batch, Network, Recipe, Trainer, Weights, loop
 from uq_jax.training.objective import Objective
 
@@ -242,10 +242,12 @@ def test_each_size_is_stored_apart_and_each_repeat_is_its_own_run(name, tmp_path
     trainer = Trainer(TwoLayers, VECTORS, Recipe(1, 50), workdir=tmp_path, progress=False)
 
     def stored(size, repeats):
-        entry = Entry(METHODS[name], size, repeats, {name: 0})
+        entry = MethodJob(METHODS[name], size, repeats, {name: 0})
         predict_and_store(trainer, entry, tmp_path)
         model = predictions.load_model(tmp_path, "test", name)
-        assert model.joint and all(len(totals) == size for totals in model.costs.values())
+        assert model.sampling.kind == "joint" and all(
+            len(totals) == size for totals in model.costs.values()
+        )
         return np.array(model.runs), model.costs["predict_seconds"]
 
     (three, seconds), (two, _) = stored(3, 2), stored(2, 1)

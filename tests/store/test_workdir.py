@@ -1,12 +1,16 @@
+import copy
 import dataclasses
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from uq_jax.config_flags import with_field
 from uq_jax.errors import InputError
-from uq_jax.store.workdir import open_workdir, read_record
+from uq_jax.settings import Settings, StudySettings
+from uq_jax.store.workdir import open_workdir, read_record, resumed
 
 
 @dataclasses.dataclass
@@ -26,7 +30,7 @@ def test_the_record_holds_the_config_its_format_and_the_versions(tmp_path):
     record = read_record(tmp_path / "new" / "run")
     assert record.pop("versions")["numpy"] == np.__version__
     config = {"widths": [16, 32], "report.bins": 15, "report_seed": 0}
-    assert record == {"format_version": 1, "study": "compare", "config": config, "device": "cpu"}
+    assert record == {"format_version": 2, "study": "compare", "config": config, "device": "cpu"}
 
 
 def test_only_free_fields_may_change(tmp_path):
@@ -53,9 +57,64 @@ def test_a_network_recorded_without_the_field_had_batch_norm(tmp_path):
         return {"teacher": {"model": {"name": "vgg16"} | added}, "student": {"name": "resnet8"}}
 
     use(tmp_path, config())
+    (tmp_path / "config.json").write_text(json.dumps(read_record(tmp_path) | {"format_version": 1}))
     with pytest.raises(InputError, match=r"teacher\.model\.batch_norm from true to false, on"):
         use(tmp_path, config(batch_norm=False))
     use(tmp_path, config(batch_norm=True))
+
+
+@dataclasses.dataclass
+class Training(Settings):
+    epochs: int = 10
+    rate: float = 0.1
+
+
+@dataclasses.dataclass
+class Study(StudySettings):
+    seed: int = 0
+    widths: tuple = (16,)
+    train: Training = dataclasses.field(default_factory=lambda: Training(epochs=60))
+
+
+def test_what_is_not_given_comes_from_the_directory(tmp_path, capsys):
+    stored = Study(3, (8, 4), Training(5, 0.2))
+    assert resumed(Study(), tmp_path, "compare") == Study()
+    use(tmp_path, stored)
+
+    for config in (Study(), copy.deepcopy(Study()), pickle.loads(pickle.dumps(Study(3)))):
+        assert resumed(config, tmp_path, "compare") == stored
+        assert config.train.epochs == 60
+    assert "seed=3, widths=[8, 4], train.epochs=5, train.rate=0.2" in capsys.readouterr().out
+    assert resumed(Study(), tmp_path, "distill") == Study()
+
+
+def test_what_is_given_is_refused_even_if_it_equals_the_default(tmp_path):
+    use(tmp_path, Study(3, train=Training(5)))
+    assigned = Study()
+    assigned.train.epochs = 60
+    by_flag = with_field(Study(), ("train", "epochs"), 60)
+
+    for config in (Study(0), Study(seed=0), Study(train=Training()), assigned, by_flag):
+        with pytest.raises(
+            InputError, match=r"changes (seed from 3|train.epochs from 5) to \d+, on"
+        ):
+            use(tmp_path, resumed(config, tmp_path, "compare"))
+
+
+def test_other_defaults_yield_to_what_is_given_or_stored(tmp_path):
+    def defaults(config):
+        return {"seed": 9, "train.epochs": 9, "train.rate": config.train.epochs / 100}
+
+    use(tmp_path, {"train": {"epochs": 5}})
+    assert resumed(Study(seed=0), tmp_path, "compare", defaults) == Study(train=Training(5, 0.05))
+
+
+def test_what_a_killed_writer_left_is_removed(tmp_path):
+    use(tmp_path)
+    (left := tmp_path / "figures" / ".partial-0a1b-dee.png").parent.mkdir()
+    left.touch()
+    use(tmp_path)
+    assert not left.exists()
 
 
 def test_a_run_that_stored_nothing_binds_nothing(tmp_path):
@@ -80,7 +139,7 @@ def test_a_busy_directory_is_refused_and_a_stale_lock_is_not(tmp_path):
         ("thesis.tex", "", "holds other files"),
         ("config.json", '{"hidden_size": 768}', "not from uq_jax"),
         ("config.json", '{"format_version": 1, "stu', "damaged"),
-        ("config.json", '{"format_version": 2}', "Upgrade uq_jax"),
+        ("config.json", '{"format_version": 3}', "Upgrade uq_jax"),
     ],
 )
 def test_a_foreign_directory_is_refused_untouched(tmp_path, name, text, message):

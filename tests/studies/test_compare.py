@@ -33,8 +33,10 @@ NAMES = [
     "snapshots",
     "snapshots_tta",
 ]
+DATA = toy.vectors(toy.jitter)
 CONFIG = compare.Config(
     train=Recipe(epochs=2, batch_size=16, learning_rate=0.1),
+    methods=("mc_dropout", "snapshots"),
     method=Catalogue(snapshots=Snapshots(cycle_epochs=1)),
     num_members=3,
     repeats=2,
@@ -61,7 +63,7 @@ class NoisyWeights(FromTrained):
 
 def run(workdir, dry_run=False, **changes):
     config = dataclasses.replace(CONFIG, **changes)
-    compare.run(config, workdir, dry_run=dry_run, make_model=toy.MLP, data=toy.vectors(toy.jitter))
+    compare.run(config, workdir, dry_run=dry_run, make_model=toy.MLP, data=DATA)
 
 
 def logits_in(workdir):
@@ -120,19 +122,24 @@ def test_each_method_is_stored_with_and_without_tta(finished, split, size):
         assert np.shape(model.runs) == (repeats, 3, size, 3)
         assert model.costs["train_epochs"] == epochs
         assert np.all(np.diff(model.costs["predict_seconds"], prepend=0) > 0)
-        assert model.chain == (method == "snapshots")
+        assert model.sampling.keeps_order == (method == "snapshots")
         assert np.mean(np.argmax(model.runs, -1) == labels) > 0.6
         members.extend(np.reshape(model.runs, (-1, size * 3)))
     assert len(np.unique(members, axis=0)) == len(members)
 
 
-def test_a_directory_begun_with_one_chain_trains_more_only_when_asked(moved, published):
-    run(moved, repeat_chains=False)
-    run(moved)
-    run(moved, repeat_chains=True)
+def test_a_directory_resumes_with_its_stored_settings(moved, published, trained):
+    def resume(**given):
+        compare.run(compare.Config(**given), moved, make_model=toy.MLP, data=DATA)
 
-    chains = [len(m.runs) for models in published for m in models if m.name == "snapshots"]
-    assert chains == [1, 1, 2]
+    resume(repeat_chains=False)
+    resume()
+    resume(repeat_chains=True)
+
+    chains = [np.shape(m.runs)[:2] for each in published for m in each if m.name == "snapshots"]
+    assert chains == [(1, 3), (1, 3), (2, 3)] and trained == []
+    with pytest.raises(InputError, match=r"train\.epochs from 2 to 60"):
+        resume(train=Recipe(epochs=60))
 
 
 def test_repeat_r_starts_from_member_r_of_the_deep_ensemble(finished):
@@ -252,7 +259,9 @@ def test_nothing_is_said_of_members_that_fit_or_a_last_one_that_may_be_no_better
 def test_passes_count_augmentations_and_a_shared_pass_once():
     seconds = {"deep": [1, 2, 3], "deep_tta": [4, 8, 12], "heads": [1, 1, 1]}
     sizes = {name: (3,) if name == "heads" else (1, 2, 3) for name in seconds}
-    stored = [predictions.Model(x, [], costs={"predict_seconds": seconds[x]}) for x in seconds]
+    stored = [
+        predictions.StoredLogits(x, [], costs={"predict_seconds": seconds[x]}) for x in seconds
+    ]
     results = uq.Results([Entry(x, "cll", fact(sizes[x]), {"size": sizes[x]}) for x in seconds])
 
     passes = [each.estimate.value.tolist() for each in compare.regime.passes(results, stored, 4)]
@@ -260,16 +269,38 @@ def test_passes_count_augmentations_and_a_shared_pass_once():
     assert passes == [[1, 2, 3], [4, 8, 12], [1]]
 
 
-def test_flags_change_a_preset_and_leave_the_defaults_alone(monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", ("train[:1024]", 60, 64, 0.3, 20)),
+        ("--preset=converged", ("train[:1024]", 60, 64, 0.3, 20)),
+        ("--config.train.epochs=9 --config.data.train_split=train", ("train", 9, 64, 0.3, 3)),
+        ("--config.model.name=lenet", ("train[:1024]", 60, 64, 0.1, 20)),
+        ("--config.data.name=cifar10", ("train", 60, 128, 0.1, 20)),
+        ("--preset=converged --config.data.name=folder:pets", ("train", 60, 128, 0.1, 20)),
+        (
+            "--config.data.name=cifar10 --config.data.train_split=train[:1024] "
+            "--config.train.learning_rate=0.3",
+            ("train[:1024]", 60, 128, 0.3, 20),
+        ),
+    ],
+)
+def test_only_the_embedded_sample_is_cut_and_gets_its_tuned_rate(monkeypatch, flags, expected):
     configs = []
-    monkeypatch.setattr(compare, "run", lambda config, workdir: configs.append(config))
-    # 10 is also the default without a preset.
-    for flags in (["--config.train.epochs=10", "--preset=converged"], []):
-        assert cli.main(["compare", "--workdir=out", *flags]) == 0
 
-    changed = compare.preset("converged")
-    changed.train.epochs = 10
-    assert configs == [changed, compare.Config()] and changed != compare.preset("converged")
+    def stop(config):
+        configs.append(config)
+        raise InputError("Stopped before training.")
+
+    monkeypatch.setattr(compare.Config, "check", stop)
+    cli.main(["compare", "--workdir=out", *flags.split()])
+
+    (config,) = configs
+    recipe = dataclasses.astuple(config.train)[:3]
+    assert (config.data.train_split, *recipe, config.method.snapshots.cycle_epochs) == expected
+
+
+def test_an_unknown_preset_is_refused(capsys):
     assert cli.main(["compare", "--workdir=out", "--preset=quick"]) == 2
     assert "'quick' is unknown. Choose from converged" in capsys.readouterr().err
 

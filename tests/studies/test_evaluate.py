@@ -14,6 +14,7 @@ from tests import reference
 from tests.evaluation.test_real_predictions import tolerance
 from uq_jax import cli
 from uq_jax.evaluation import assessment
+from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.csv_files import load_results
 from uq_jax.store.workdir import open_workdir
@@ -159,8 +160,14 @@ def test_a_validation_set_alone_decides_the_temperature(tmp_path, monkeypatch, n
 def test_a_comparisons_models_are_read_beside_the_users(here, tmp_path, no_page):
     with open_workdir(tmp_path / "compare", "compare", {}) as stored:
         predictions.save_labels(stored, "test", LABELS)
-        predictions.save_model(stored, "test", predictions.Model("deep_ensemble", [DEEP]))
-        predictions.save_model(stored, "test", predictions.Model("fge", [DEEP, COPIES], chain=True))
+        predictions.save_model(
+            stored,
+            "test",
+            predictions.StoredLogits("deep_ensemble", [DEEP], Sampling("independent")),
+        )
+        predictions.save_model(
+            stored, "test", predictions.StoredLogits("fge", [DEEP, COPIES], Sampling("chain"))
+        )
     save(tmp_path, mine=reference.mixture(DEEP[:2])[None].repeat(3, axis=0).astype(np.float32))
 
     assert evaluate(tmp_path / "run", f"--logits={stored}", f"--logits={tmp_path}/mine.npy") == 0

@@ -56,6 +56,7 @@ def main():
     config = compare.Config(
         # Batches of 10 do not divide among 4 or 8 devices, so there the member axis is padded.
         train=Recipe(epochs=2, batch_size=10, learning_rate=0.05, optimizer="sgd"),
+        methods=("mc_dropout", "snapshots"),
         method=Catalogue(snapshots=Snapshots(cycle_epochs=1)),
         num_members=3,
         repeats=2,

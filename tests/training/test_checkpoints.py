@@ -112,7 +112,7 @@ def test_a_file_that_is_missing_for_a_moment_is_no_damage(root, monkeypatch):
 
 @pytest.mark.parametrize("name", ["net.npy", "net.json"])
 def test_damaged_predictions_are_set_aside_and_unreadable_ones_raise(tmp_path, monkeypatch, name):
-    model = predictions.Model("net", [np.ones((2, 50, 3), np.float32)])
+    model = predictions.StoredLogits("net", [np.ones((2, 50, 3), np.float32)])
     predictions.save_model(tmp_path, "test", model)
     file = tmp_path / "predictions/test" / name
     file.write_bytes(cut_off := DAMAGES["cut off"](file.read_bytes()))

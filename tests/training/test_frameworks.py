@@ -11,6 +11,7 @@ from tests.training import toy
 from uq_jax.errors import InputError
 from uq_jax.methods import SWAG, Ensemble, Laplace, Variational, train_ensemble
 from uq_jax.training import Network, Recipe, Trainer
+from uq_jax.training.network import random_weights
 
 DATA, KEY = toy.vectors(), jax.random.key(0)
 INPUTS = DATA.test.inputs[:16]
@@ -128,7 +129,7 @@ def test_training_takes_the_same_steps_as_in_nnx(model, weights, trained_in_nnx)
     run, fresh = trainer.train(trainer.ordinary_plan(), [0], lambda _: weights)[0], trainer.network
     toy.assert_same(run.weights(), trained_in_nnx, 1e-5)
     assert np.abs(trained_in_nnx.params["fc.bias"] - weights.params["fc.bias"]).min() > 1e-3
-    assert jax.tree.structure(fresh.init_once(KEY)) == jax.tree.structure(weights)
+    assert jax.tree.structure(random_weights(fresh, KEY)) == jax.tree.structure(weights)
 
 
 @pytest.mark.parametrize("method", [Laplace(scale=1), "stochastic_bn", SWAG(2, (0.1,))])

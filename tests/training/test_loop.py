@@ -15,6 +15,7 @@ from tests.training import toy
 from uq_jax.data import from_arrays
 from uq_jax.errors import InputError
 from uq_jax.training import DeviceConfig, Plan, Recipe, Summary, Trainer, loop, trainer
+from uq_jax.training.network import random_weights
 from uq_jax.training.objective import batch_accuracy
 from uq_jax.training.plan import cross_entropy
 from uq_jax.training.progress import progress_bar
@@ -229,7 +230,9 @@ def test_logged_accuracy_breaks_ties_as_argmax_does():
 def test_members_are_initialised_under_vmap_as_one_by_one():
     network, keys = make_trainer().network, jax.random.split(jax.random.key(0), 2)
     together = jax.vmap(network.init)(keys)
-    toy.assert_same(jax.tree.map(lambda leaf: leaf[1], together), network.init_once(keys[1]), 1e-6)
+    toy.assert_same(
+        jax.tree.map(lambda leaf: leaf[1], together), random_weights(network, keys[1]), 1e-6
+    )
 
 
 class Notebook(io.StringIO):

@@ -38,7 +38,7 @@ def forget(path, *names):
     record = read_record(path)
     for name in names:
         del record["config"][name]
-    (path / "config.json").write_text(json.dumps(record))
+    (path / "config.json").write_text(json.dumps(record | {"format_version": 1}))
 
 
 @pytest.mark.parametrize(

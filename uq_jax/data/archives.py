@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from uq_jax.data.dataset import ArraySplit
-from uq_jax.data.splits import Source
+from uq_jax.data.splits import DataSource
 from uq_jax.errors import InputError
 from uq_jax.store.atomic import atomic_path
 
@@ -37,7 +37,7 @@ _CIFAR_PIXELS = 3 * 32 * 32
 _DAMAGE = (OSError, EOFError, zlib.error, tarfile.TarError, KeyError, ValueError)
 
 
-def embedded_sample() -> Source:
+def embedded_sample() -> DataSource:
     """The part of Fashion-MNIST that ships inside the package."""
     with np.load(Path(__file__).parent / "embedded" / "fashion_mnist.npz") as file:
         splits = {
@@ -47,7 +47,7 @@ def embedded_sample() -> Source:
     return _source(splits, FASHION_MNIST_CLASSES)
 
 
-def fashion_mnist(folder: Path) -> Source:
+def fashion_mnist(folder: Path) -> DataSource:
     """Xiao, Rasul and Vollgraf (2017), arXiv:1708.07747."""
     paths = _fetch(FASHION_MNIST_URL, list(_FASHION_MNIST_DIGESTS), folder)
     train_images, train_labels, test_images, test_labels = map(_read_idx, paths)
@@ -58,14 +58,14 @@ def fashion_mnist(folder: Path) -> Source:
     return _source(splits, FASHION_MNIST_CLASSES)
 
 
-def cifar10(folder: Path) -> Source:
+def cifar10(folder: Path) -> DataSource:
     """Krizhevsky (2009), "Learning multiple layers of features from tiny images"."""
     (path,) = _fetch(CIFAR_URL, ["cifar-10-binary.tar.gz"], folder)
     members = {"train": [f"data_batch_{i}.bin" for i in range(1, 6)], "test": ["test_batch.bin"]}
     return _read_cifar(path, members, "batches.meta.txt", label_bytes=1)
 
 
-def cifar100(folder: Path) -> Source:
+def cifar100(folder: Path) -> DataSource:
     """As `cifar10`, with the 100 fine labels."""
     (path,) = _fetch(CIFAR_URL, ["cifar-100-binary.tar.gz"], folder)
     members = {"train": ["train.bin"], "test": ["test.bin"]}
@@ -74,10 +74,10 @@ def cifar100(folder: Path) -> Source:
 
 def _source(
     splits: Mapping[str, tuple[np.ndarray, np.ndarray]], class_names: tuple[str, ...]
-) -> Source:
+) -> DataSource:
     images, labels = map(np.concatenate, zip(*splits.values(), strict=True))
     examples = ArraySplit(np.ascontiguousarray(images), labels.astype(np.int32))
-    return Source(examples, {name: len(pair[1]) for name, pair in splits.items()}, class_names)
+    return DataSource(examples, {name: len(pair[1]) for name, pair in splits.items()}, class_names)
 
 
 def _fetch(base_url: str, names: list[str], folder: Path) -> list[Path]:
@@ -118,7 +118,7 @@ def _read_idx(path: Path) -> np.ndarray:
 
 def _read_cifar(
     path: Path, members: Mapping[str, list[str]], names_member: str, label_bytes: int
-) -> Source:
+) -> DataSource:
     """A record has its labels, the finest last, then a red, a green and a blue plane."""
     try:
         # Unzipping to the end checks the CRC, which tarfile alone would stop short of.

@@ -15,7 +15,7 @@ from tensorflow_datasets.core import visibility
 from tqdm import tqdm
 
 from uq_jax.data.archives import TIMEOUT_SECONDS
-from uq_jax.data.splits import Source, Wanted
+from uq_jax.data.splits import DataSource, Wanted
 from uq_jax.data.streaming import Sizing, stream
 from uq_jax.errors import InputError
 from uq_jax.progress import is_watched
@@ -26,7 +26,7 @@ from uq_jax.store.damage import PARSE_ERRORS, set_aside
 _ORDER_FEATURES = ("id", "file_name", "image/filename")
 
 
-def read_tfds(name: str, data_dir: Path, side: Sizing, wanted: Wanted) -> Source:
+def read_tfds(name: str, data_dir: Path, side: Sizing, wanted: Wanted) -> DataSource:
     """Reads a data set by its TFDS name, after preparing it in `data_dir` if need be."""
     builder = find_builder(name, data_dir)
     image_key, label_key = _image_and_label(name, builder.info)
@@ -56,7 +56,7 @@ def read_tfds(name: str, data_dir: Path, side: Sizing, wanted: Wanted) -> Source
         channels=1 if features[image_key].shape[-1] == 1 else 3,
         side=side,
     )
-    return Source(examples, sizes, tuple(features[label_key].names), ranks)
+    return DataSource(examples, sizes, tuple(features[label_key].names), ranks)
 
 
 def find_builder(name: str, data_dir: Path) -> Any:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from uq_jax.data.splits import Source, Wanted
+from uq_jax.data.splits import DataSource, Wanted
 from uq_jax.data.streaming import Sizing, stream
 from uq_jax.errors import InputError
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
-def read_folder(root: Path, side: Sizing, wanted: Wanted, has_splits: bool) -> Source:
+def read_folder(root: Path, side: Sizing, wanted: Wanted, has_splits: bool) -> DataSource:
     """Reads `root/SPLIT/CLASS/*` if there is a `root/train` or `has_splits`, or `root/CLASS/*`."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Correct the path in data.name.")
@@ -46,7 +46,7 @@ def read_folder(root: Path, side: Sizing, wanted: Wanted, has_splits: bool) -> S
         raise InputError(f"{folders[next(iter(splits))]} has no images in subfolders. Add them.")
     ranks = np.concatenate(order)
     examples = stream(lambda i: (paths[i], str(paths[i])), np.array(labels), channels=3, side=side)
-    return Source(examples.subset(ranks), sizes, class_names, ranks)
+    return DataSource(examples.subset(ranks), sizes, class_names, ranks)
 
 
 def _subfolders(folder: Path) -> list[Path]:

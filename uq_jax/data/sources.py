@@ -15,6 +15,7 @@ from uq_jax.data.folders import read_folder
 from uq_jax.data.streaming import Resize, StreamedSplit, resized
 from uq_jax.data.transforms import CentreCrop, PadCropFlip, ResizedCropFlip, Standardise
 from uq_jax.errors import InputError
+from uq_jax.settings import Settings
 from uq_jax.store.paths import local_path
 
 # A split that is larger than this when decoded stays on disk. Results are the same either way.
@@ -22,8 +23,9 @@ MAX_BYTES_IN_MEMORY = 2**31
 # The channel statistics of a large training set come from about this many of its pixels.
 _PIXELS_FOR_STATISTICS = 2**26
 
+EMBEDDED_SAMPLE = "fashion_mnist_sample"
 _BUILT_IN = {
-    "fashion_mnist_sample": lambda _: archives.embedded_sample(),
+    EMBEDDED_SAMPLE: lambda _: archives.embedded_sample(),
     "fashion_mnist": lambda data_dir: archives.fashion_mnist(data_folder(data_dir)),
     "cifar10": lambda data_dir: archives.cifar10(data_folder(data_dir)),
     "cifar100": lambda data_dir: archives.cifar100(data_folder(data_dir)),
@@ -31,7 +33,7 @@ _BUILT_IN = {
 
 
 @dataclasses.dataclass
-class DataConfig:
+class DataConfig(Settings):
     """Which data, how it is split, and how it is augmented.
 
     Attributes:
@@ -49,7 +51,7 @@ class DataConfig:
         flip: Whether augmentation mirrors images. Turn it off for digits and text.
     """
 
-    name: str = "fashion_mnist_sample"
+    name: str = EMBEDDED_SAMPLE
     data_dir: str = ""
     train_split: str = "train"
     validation_split: str = ""
@@ -122,7 +124,7 @@ def data_folder(data_dir: str) -> Path:
 
 def _open(
     config: DataConfig, resize: Resize | None = None, only: splits.Wanted | None = None
-) -> splits.Source:
+) -> splits.DataSource:
     for field in ("image_size", "padding"):
         if getattr(config, field) < 0:
             raise InputError(f"data.{field}={getattr(config, field)} is negative. Use 0 or more.")

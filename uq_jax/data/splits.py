@@ -18,7 +18,7 @@ Wanted = Callable[[Collection[str]], Collection[str]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Source:
+class DataSource:
     """All the examples of a data set, one of its own splits after another.
 
     Attributes:
@@ -35,7 +35,7 @@ class Source:
 
 
 def choose(
-    source: Source, train: str, validation: str, test: str, validation_share: float
+    source: DataSource, train: str, validation: str, test: str, validation_share: float
 ) -> dict[str, np.ndarray]:
     """Returns the indices of each role's examples. An empty spec asks for the default."""
     chosen = {"train": _select(source, "train", train)}
@@ -64,7 +64,7 @@ def choose(
     return chosen | {"test": _in_original_order(source, chosen["test"])}
 
 
-def choose_test(source: Source, train: str, test: str) -> np.ndarray:
+def choose_test(source: DataSource, train: str, test: str) -> np.ndarray:
     """The test examples of `choose`, from a source that need hold only `holding_test`."""
     role, spec = _test_origin(source.sizes, train, test)
     indices = _select(source, role, spec)
@@ -94,13 +94,13 @@ def _test_origin(available: Collection[str], train: str, test: str) -> tuple[str
     return ("test", test or "test") if test or "test" in available else ("train", train)
 
 
-def _in_original_order(source: Source, indices: np.ndarray) -> np.ndarray:
+def _in_original_order(source: DataSource, indices: np.ndarray) -> np.ndarray:
     if source.ranks is None:
         return indices
     return indices[np.argsort(source.ranks[indices], kind="stable")]
 
 
-def _select(source: Source, role: str, spec: str) -> np.ndarray:
+def _select(source: DataSource, role: str, spec: str) -> np.ndarray:
     field = f"data.{role}_split={spec!r}"
     ends = np.cumsum(list(source.sizes.values()))
     splits = dict(zip(source.sizes, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))

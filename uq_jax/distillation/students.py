@@ -18,10 +18,11 @@ from uq_jax.distillation.teacher import Teacher, logits_and_maps
 from uq_jax.distillation.teaching import Teaching
 from uq_jax.errors import InputError, explaining
 from uq_jax.methods import Members, Method
+from uq_jax.sampling import Sampling
 from uq_jax.training import Batch, Network, Plan, Recipe, Trainer, Weights
 from uq_jax.training.checks import check_recipe
 from uq_jax.training.examples import abstract_batch
-from uq_jax.training.network import Arrays
+from uq_jax.training.network import Arrays, random_weights
 from uq_jax.training.objective import Objective, mean_cross_entropy
 
 _RANDOMNESS = "student"
@@ -48,6 +49,8 @@ class Distillation(Method):
         recipe: The students' own recipe, in place of the usual one.
         name: Names the checkpoints.
     """
+
+    sampling = Sampling("independent")
 
     teacher: Teacher
     teaching: Teaching = dataclasses.field(default_factory=Teaching)
@@ -96,7 +99,7 @@ class Distillation(Method):
 
         def start(index: int) -> Weights:
             key = trainer.named(_RANDOMNESS).key
-            weights = trainer.network.init_once(key("init", index))
+            weights = random_weights(trainer.network, key("init", index))
             return self._with_adapter(trainer, example, weights, key("adapter", index))
 
         runs = trainer.train(self.plan(trainer), range(num_members), start)

@@ -13,7 +13,7 @@ from uq_jax.errors import require_from_zero
 from uq_jax.methods.joint import Init, WithinOneNetwork, cost_of
 from uq_jax.methods.linear_layers import check_plain, features_of, linear_layers
 from uq_jax.methods.method import Members
-from uq_jax.methods.sampling import normal_like
+from uq_jax.methods.posteriors import normal_like
 from uq_jax.training import Batch, Network, Plan, Run, Trainer, Weights
 from uq_jax.training.layer_hooks import LayerCall, array_name, hook_call
 from uq_jax.training.network import Arrays

@@ -19,10 +19,11 @@ from uq_jax.methods.sngp import SNGP
 from uq_jax.methods.stochastic_bn import StochasticBatchNorm
 from uq_jax.methods.swag import SWAG
 from uq_jax.methods.variational import Variational
+from uq_jax.settings import Settings
 
 
 @dataclasses.dataclass
-class Catalogue:
+class Catalogue(Settings):
     """Every built-in method with its settings, under its name.
 
     Attributes:
@@ -70,7 +71,6 @@ class Catalogue:
                 f"{kind}.name is {name!r}. Use lower-case letters, digits and _, "
                 "and neither 'labels' nor the ending _tta."
             )
-        # Users' own methods had the joint ones' names before those were built in.
-        if name in known and not known[name].joint and type(method) is not type(known[name]):
+        if name in known and type(method) is not type(known[name]):
             raise InputError(f"{kind}.name is {name!r}, a built-in method's. Choose another.")
         return method

@@ -9,7 +9,8 @@ import optax
 
 from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.method import Members, Method
-from uq_jax.methods.sampling import normal_like, prior_decay
+from uq_jax.methods.posteriors import normal_like, prior_decay
+from uq_jax.sampling import Sampling
 from uq_jax.training import Plan, Trainer
 from uq_jax.training.recipe import cyclic_cosine
 
@@ -38,7 +39,7 @@ class CyclicalSGLD(Method):
     """
 
     name = "csgld"
-    chain = True
+    sampling = Sampling("chain")
 
     cycle_epochs: int = 6
     sampling_epochs: int = 2

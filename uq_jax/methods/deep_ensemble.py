@@ -3,6 +3,7 @@
 import dataclasses
 
 from uq_jax.methods.method import Members, Method
+from uq_jax.sampling import Sampling
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.training import Trainer
 
@@ -16,8 +17,10 @@ class DeepEnsemble(Method):
     """
 
     name = REFERENCE
+    sampling = Sampling("independent")
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
         if self.name == REFERENCE:
             return Members.from_runs(trainer.reference(range(num_members)))
+        # A subclass with another name has networks of its own.
         return Members.from_runs(trainer.train(trainer.ordinary_plan(), range(num_members)))

@@ -7,6 +7,7 @@ import optax
 
 from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.method import FromTrained, Members
+from uq_jax.sampling import Sampling
 from uq_jax.training import Plan, Trainer
 
 
@@ -26,7 +27,7 @@ class FGE(FromTrained):
     """
 
     name = "fge"
-    chain = True
+    sampling = Sampling("chain")
 
     cycle_epochs: int = 2
     learning_rate: float = 0.0

@@ -2,13 +2,16 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
 
 from uq_jax.errors import InputError, explaining, require_counts
 from uq_jax.methods.method import Members, Method
+from uq_jax.sampling import Sampling
 from uq_jax.training import Batch, Cost, Plan, Run, Trainer, Weights
+from uq_jax.training.network import random_weights
 
 # An ordinary network's random weights, from a key.
 Init = Callable[[jax.Array], Weights]
@@ -22,10 +25,13 @@ class WithinOneNetwork(Method):
         num_members: Its size in `compare`. 0 takes the study's.
     """
 
-    repeated = True
-    joint = True
+    sampling = Sampling("joint")
 
     num_members: int = dataclasses.field(default=0, kw_only=True)
+
+    @property
+    def fixed_size(self) -> int | None:
+        return self.num_members or None
 
     @abc.abstractmethod
     def _plan(self, trainer: Trainer, size: int) -> Plan: ...
@@ -57,7 +63,8 @@ class WithinOneNetwork(Method):
 
         def start(index: int) -> Weights:
             key = trainer.key("init", index)
-            return self._first_weights(trainer, num_members, trainer.network.init_once, key)
+            init = functools.partial(random_weights, trainer.network)
+            return self._first_weights(trainer, num_members, init, key)
 
         run = trainer.train_repeat(self._plan(trainer, num_members), repeat, start)
         return self._members(trainer, num_members, run)

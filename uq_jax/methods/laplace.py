@@ -14,7 +14,7 @@ from scipy import linalg
 from uq_jax.data.dataset import IGNORED, Inputs
 from uq_jax.errors import InputError, require_from_zero
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.sampling import proper_precision, validation_log_likelihood
+from uq_jax.methods.posteriors import proper_precision, validation_log_likelihood
 from uq_jax.training import Batch, Network, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
 from uq_jax.training.network import Arrays

@@ -7,6 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 
+from uq_jax.sampling import Sampling
+from uq_jax.settings import Settings
+from uq_jax.store.member_logits import REFERENCE
 from uq_jax.training import Cost, Network, Recipe, Run, Trainer
 from uq_jax.training.prediction import Forward
 
@@ -73,33 +76,42 @@ class Members:
 
 
 @dataclasses.dataclass
-class Method(abc.ABC):
+class Method(Settings, abc.ABC):
     """A way to ensemble. Subclass it as a dataclass, whose fields are its settings.
 
     Attributes:
         name: Names its files, and its rows in the report.
-        chain: Whether later members cost more training, so that they must keep their order.
-        repeated: Whether `compare` averages it over several repeats.
-        joint: Whether its members are trained together. A part of them is then no smaller
-            ensemble, so only the whole is scored, and each size is stored apart.
-        independent: Whether each member is trained anew, so that their spread shows the variance
-            between training runs.
+        sampling: How its members arise, such as `Sampling("chain")`. For that and for the kinds
+            "independent" and "joint", `chain = True` and its like are short forms.
     """
 
     name: ClassVar[str]
-    chain: ClassVar[bool] = False
-    repeated: ClassVar[bool] = False
-    joint: ClassVar[bool] = False
-    independent: ClassVar[bool] = False
+    sampling: ClassVar[Sampling] = Sampling("unknown")
 
-    def check(self, trainer: Trainer) -> None:  # noqa: B027
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for kind in ("independent", "chain", "joint"):
+            if vars(cls).get(kind) is True:
+                cls.sampling = dataclasses.replace(cls.sampling, kind=kind)
+
+    @property
+    def starts_from(self) -> str | None:
+        """The model whose member r this method starts from in repeat r."""
+        return self.sampling.starts_from
+
+    @property
+    def fixed_size(self) -> int | None:
+        """Its number of members in a comparison, if that is not the study's."""
+        return None
+
+    def check(self, trainer: Trainer) -> None:
         """Raises `InputError` if a setting, the model or the data will not do. Trains nothing."""
 
     @abc.abstractmethod
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
         """Trains what `num_members` members need.
 
-        Member i must not depend on `num_members`, so that an ensemble can grow. In a `joint`
+        Member i must not depend on `num_members`, so that an ensemble can grow. In a joint
         method it may, and the name of each plan that does must then hold `num_members`.
 
         Args:
@@ -120,17 +132,17 @@ class FromTrained(Method):
         pretrain: A recipe for a network of its own to start from instead.
     """
 
-    repeated = True
+    sampling = Sampling("samples")
 
     pretrain: Recipe | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def starts_from(self) -> str | None:
+        return REFERENCE if self.pretrain is None else None
 
     def start_recipe(self, trainer: Trainer) -> Recipe:
         """How the network that it starts from is trained."""
         return self.pretrain or trainer.recipe
-
-    def start_member(self, repeat: int) -> int | None:
-        """The deep ensemble's member that a repeat starts from, or None if it has its own."""
-        return repeat if self.pretrain is None else None
 
     def start(self, trainer: Trainer, repeat: int) -> Run:
         """The network that a repeat starts from, trained now if it is not yet stored."""

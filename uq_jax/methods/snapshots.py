@@ -4,6 +4,7 @@ import dataclasses
 
 from uq_jax.errors import require_counts
 from uq_jax.methods.method import Members, Method
+from uq_jax.sampling import Sampling
 from uq_jax.training import Plan, Recipe, Trainer
 from uq_jax.training.recipe import cyclic_cosine
 
@@ -25,7 +26,7 @@ class Snapshots(Method):
     """
 
     name = "snapshots"
-    chain = True
+    sampling = Sampling("chain")
 
     cycle_epochs: int = 5
     learning_rate: float = 0.0

@@ -14,7 +14,7 @@ from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.joint import Init, WithinOneNetwork
 from uq_jax.methods.linear_layers import check_plain, classifier_call, linear_layers, trace_calls
 from uq_jax.methods.method import Members, SharedPass
-from uq_jax.methods.sampling import validation_log_likelihood
+from uq_jax.methods.posteriors import validation_log_likelihood
 from uq_jax.methods.spectral_norm import bounded, first_directions
 from uq_jax.training import Batch, Network, Plan, Run, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name, inputs_of

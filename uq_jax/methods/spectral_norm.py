@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from uq_jax.methods.linear_layers import Call, features_of, linear_layers, window_rank
-from uq_jax.methods.sampling import normal_like
+from uq_jax.methods.posteriors import normal_like
 from uq_jax.training import Network, Weights
 from uq_jax.training.layer_hooks import array_name
 from uq_jax.training.network import Arrays

@@ -8,7 +8,7 @@ import numpy as np
 from uq_jax.errors import InputError
 from uq_jax.methods.batch_statistics import batch_statistics
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.sampling import normal_like
+from uq_jax.methods.posteriors import normal_like
 from uq_jax.training import Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
 from uq_jax.training.network import Arrays

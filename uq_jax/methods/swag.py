@@ -13,7 +13,7 @@ from absl import logging
 from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.batch_statistics import refresh_batch_norm, require_known_statistics
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.sampling import normal_like, validation_log_likelihood
+from uq_jax.methods.posteriors import normal_like, validation_log_likelihood
 from uq_jax.training import Cost, Network, Plan, Run, Summary, Trainer, Weights
 from uq_jax.training.network import Arrays
 

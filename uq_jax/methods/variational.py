@@ -14,7 +14,7 @@ import optax
 
 from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.sampling import normal_like, prior_decay, proper_precision
+from uq_jax.methods.posteriors import normal_like, prior_decay, proper_precision
 from uq_jax.training import Batch, Network, Plan, Recipe, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
 from uq_jax.training.network import Arrays

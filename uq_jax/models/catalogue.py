@@ -15,6 +15,7 @@ from uq_jax.models.preresnet import PreBottleneck, PreResNet, WideBlock
 from uq_jax.models.resnet import IMAGENET_DEPTHS, ResNet
 from uq_jax.models.small_cnn import SmallCNN
 from uq_jax.models.vgg import VGG16
+from uq_jax.settings import Settings
 
 _Size = TypeVar("_Size")
 
@@ -22,7 +23,7 @@ _USUAL_DROPOUT = {"small_cnn": 0.2, "vgg16": 0.5}
 
 
 @dataclasses.dataclass
-class ModelConfig:
+class ModelConfig(Settings):
     """Which network, and how large.
 
     Attributes:

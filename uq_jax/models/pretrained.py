@@ -88,13 +88,13 @@ def load_pretrained(name_or_folder: str | os.PathLike[str]) -> Pretrained:
     return Pretrained(**vars(_description(source)), model=model)
 
 
-def _description(source: sources.Source) -> Description:
+def _description(source: sources.SavedNetwork) -> Description:
     return Description(
         source.family, source.num_classes, source.resize.size, source.resize, source.standardise
     )
 
 
-def _read(name: str | os.PathLike[str]) -> sources.Source:
+def _read(name: str | os.PathLike[str]) -> sources.SavedNetwork:
     def read(filename: str) -> sources.Settings:
         return hub.read_json(hub.fetch(name, filename))
 

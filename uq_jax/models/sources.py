@@ -44,7 +44,7 @@ class UnsupportedError(Exception):
     """Holds the setting, as `name=value`."""
 
 
-class Source(NamedTuple):
+class SavedNetwork(NamedTuple):
     family: str
     num_classes: int
     resize: Resize
@@ -53,7 +53,7 @@ class Source(NamedTuple):
     rename: Callable[[str], str] = str
 
 
-def from_timm(config: Settings) -> Source:
+def from_timm(config: Settings) -> SavedNetwork:
     # Early versions of timm wrote everything at the top level.
     name, data = config["architecture"], config.get("pretrained_cfg", config)
     if name in _TIMM_RESNETS:
@@ -79,7 +79,7 @@ def from_timm(config: Settings) -> Source:
         raise UnsupportedError(f"crop_pct={share}")
     keep_shape = _choice(data, "crop_mode", "center", "squash") == "center"
     resample = Image.Resampling[_choice(data, "interpolation", "bicubic", "bilinear").upper()]
-    return Source(
+    return SavedNetwork(
         family,
         num_classes,
         Resize(side, math.floor(side / share), keep_shape, resample),
@@ -88,7 +88,7 @@ def from_timm(config: Settings) -> Source:
     )
 
 
-def from_transformers(config: Settings, read_processor: Callable[[], Settings]) -> Source:
+def from_transformers(config: Settings, read_processor: Callable[[], Settings]) -> SavedNetwork:
     if config["model_type"] != "vit":
         raise UnsupportedError(f"model_type={config['model_type']!r}")
     _choice(config, "architectures", ["ViTForImageClassification"])
@@ -113,7 +113,7 @@ def from_transformers(config: Settings, read_processor: Callable[[], Settings]) 
         mean, deviation = 0, 1
     scale = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
     epsilon = float(config["layer_norm_eps"])
-    return Source(
+    return SavedNetwork(
         "vit",
         # transformers leaves the labels out when they are its default two.
         len(config["id2label"]) if "id2label" in config else int(config.get("num_labels", 2)),

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from uq_jax.sampling import Sampling
+from uq_jax.store import migrations
 from uq_jax.store.atomic import atomic_path, write_text
 from uq_jax.store.damage import PARSE_ERRORS, set_aside
+from uq_jax.store.workdir import binding_config
 
 # The model that the deep ensemble equivalent is counted in.
 REFERENCE = "deep_ensemble"
@@ -19,23 +22,21 @@ TTA = "_tta"
 
 
 @dataclasses.dataclass(frozen=True)
-class Model:
+class StoredLogits:
     """One model's predictions on one split.
 
     Attributes:
         name: What tables and figures call it.
         runs: Member logits `[M, N, C]`, once for each repeat of the method. Scores are averaged
             over them, to even out the variance between the networks that a method starts from.
-        chain: Whether later members cost more training, so that they keep their order.
+        sampling: How the members arose.
         costs: For each cost, such as `train_seconds`, its total for the first 1..M members.
-        joint: Whether the members were trained together, so that only all of them are an ensemble.
     """
 
     name: str
     runs: Sequence[np.ndarray]
-    chain: bool = False
+    sampling: Sampling = dataclasses.field(default_factory=Sampling)
     costs: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
-    joint: bool = False
 
     @property
     def num_members(self) -> int:
@@ -50,18 +51,21 @@ def load_labels(workdir: Path, split: str) -> np.ndarray:
     return np.load(workdir / "predictions" / split / "labels.npy")
 
 
-def save_model(workdir: Path, split: str, model: Model) -> None:
+def save_model(workdir: Path, split: str, model: StoredLogits) -> None:
     """Writes the logits, then the description, whose presence marks the model as stored."""
     folder = workdir / "predictions" / split
     for repeat, logits in enumerate(model.runs):
         _save_array(_logits_path(folder, model.name, repeat), logits)
+    save_description(workdir, split, model)
+
+
+def save_description(workdir: Path, split: str, model: StoredLogits) -> None:
     description = {
         "repeats": len(model.runs),
-        "chain": model.chain,
-        "joint": model.joint,
+        "sampling": dataclasses.asdict(model.sampling),
         "costs": {name: [float(cost) for cost in costs] for name, costs in model.costs.items()},
     }
-    path = folder / f"{model.name}.json"
+    path = workdir / "predictions" / split / f"{model.name}.json"
     _set_aside_if_damaged(path, lambda: json.loads(path.read_bytes()))
     write_text(path, json.dumps(description))
 
@@ -81,7 +85,7 @@ def stored_names(workdir: Path, split: str) -> list[str]:
     return sorted(path.stem for path in (workdir / "predictions" / split).glob("[!.]*.json"))
 
 
-def load_model(workdir: Path, split: str, name: str) -> Model:
+def load_model(workdir: Path, split: str, name: str) -> StoredLogits:
     """Opens a stored model. Its logits stay on disk until they are read."""
     folder = workdir / "predictions" / split
     description = json.loads((folder / f"{name}.json").read_text(encoding="utf-8"))
@@ -89,16 +93,25 @@ def load_model(workdir: Path, split: str, name: str) -> Model:
         np.load(_logits_path(folder, name, repeat), mmap_mode="r")
         for repeat in range(description["repeats"])
     ]
-    joint = description.get("joint", False)
-    return Model(name, runs, description["chain"], description["costs"], joint)
+    if "sampling" in description:
+        sampling = Sampling(**description["sampling"])
+    else:
+        sampling = migrations.sampling_of_description(name, description, binding_config(workdir))
+    return StoredLogits(name, runs, sampling, description["costs"])
 
 
-def load_if_whole(workdir: Path, split: str, name: str) -> Model:
+def load_if_whole(workdir: Path, split: str, name: str) -> StoredLogits:
     """A model that is missing or cut off has no runs. Either way its checkpoints give it back."""
     try:
         return load_model(workdir, split, name)
     except (FileNotFoundError, *PARSE_ERRORS):
-        return Model(name, [])
+        return StoredLogits(name, [])
+
+
+def files_of(workdir: Path, name: str) -> list[Path]:
+    """All that is stored of a model on any split. The descriptions come first."""
+    patterns = f"*/{name}.json", f"*/{name}.npy", f"*/repeats/{name}.*.npy"
+    return [path for pattern in patterns for path in (workdir / "predictions").glob(pattern)]
 
 
 def _logits_path(folder: Path, name: str, repeat: int) -> Path:

@@ -8,26 +8,81 @@ import json
 import os
 import platform
 import re
-from collections.abc import Collection, Iterator, Mapping
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import numpy as np
 
 from uq_jax.errors import InputError
+from uq_jax.settings import StudySettings, with_defaults
+from uq_jax.store import migrations
 from uq_jax.store.atomic import write_text
 from uq_jax.store.paths import local_path
 
 # A config as `config.json` holds it: values of any JSON type, by dotted names.
 StoredConfig = Mapping[str, Any]
-FORMAT_VERSION = 1
+Config = TypeVar("Config", bound=StudySettings)
+FORMAT_VERSION = 2
+# Stands in a stored recipe for the user's own optimiser or schedule.
+OWN = "own"
 _LIBRARIES = ("uq_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-_NETWORK_NAME = re.compile(r"(model|student|teacher\.model)\.name")
 # TensorStore keeps only the system's words, and NumPy only how much it wrote.
 _DISK_FULL = re.compile(
     r"No space left on device|Disk quota exceeded|\d+ requested and \d+ written"
 )
+
+
+class ChangedSettingsError(InputError):
+    """A run differs from the one that made a work directory.
+
+    Attributes:
+        changes: By the dotted name of each field, what it changes from and to.
+    """
+
+    def __init__(self, path: Path, changes: Mapping[str, str], cure: str = "") -> None:
+        self.changes = changes
+        listed = ", ".join(f"{name} {change}" for name, change in changes.items())
+        cure = cure or "Change it back, or use a new work directory."
+        super().__init__(f"This run changes {listed}, on which what {path} holds depends. {cure}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputError, self.args
+
+
+def resumed(
+    config: Config,
+    path: str | os.PathLike[str],
+    study: str,
+    defaults: Callable[[Config], Mapping[str, Any]] | None = None,
+) -> Config:
+    """A copy of `config` in which the fields that nobody has set hold what the directory stored.
+
+    A field that was set stays as it is, so `open_workdir` refuses it if it conflicts.
+
+    Args:
+        config: The study's config.
+        path: The work directory, which need not exist.
+        study: The study's name.
+        defaults: Gives other defaults by their dotted names, such as those that suit the config's
+            data. They apply to fields that are neither set nor stored.
+    """
+    stored = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in binding_config(local_path(path), study).items()
+        if _is_plain(value) and name not in config.not_resumed
+    }
+    if defaults is not None:
+        config = with_defaults(config, defaults(with_defaults(config, stored)))
+    as_stored = with_defaults(config, stored)
+    before, after = flatten(config), flatten(as_stored)
+    taken = [name for name in stored if name in after and after[name] != before[name]]
+    if taken:
+        listed = ", ".join(f"{name}={json.dumps(stored[name])}" for name in taken)
+        print(f"Resuming with the stored settings {listed}.")
+    return as_stored
 
 
 @contextlib.contextmanager
@@ -39,6 +94,8 @@ def open_workdir(
     free: Collection[str] = (),
     device: str = "",
     assumed: Mapping[str, Any] | None = None,
+    discard: Iterable[Path] = (),
+    starts_over: bool = False,
 ) -> Iterator[Path]:
     """Locks the directory, checks `config` against the stored one, records it and yields the path.
 
@@ -50,6 +107,8 @@ def open_workdir(
             that only one of the two configs has is no change, and stays on record.
         device: For the record.
         assumed: What fields were in a directory that is older than they are.
+        discard: Files and folders to delete, once the check has passed.
+        starts_over: Whether nothing that depends on the stored config remains after that.
     """
     path = local_path(path).resolve()
     with _explaining_full_disk(path):
@@ -61,9 +120,13 @@ def open_workdir(
                 stored = read_record(path)
                 # A run that stored nothing, such as one that diverged at once, binds no later one.
                 if _holds_results(path):
-                    stored["config"] = {**(assumed or {}), **stored["config"]}
-                    _check_unchanged(path, stored, study, fields, free)
-                    fields = stored["config"] | fields
+                    _check_same_study(path, stored["study"], study)
+                    before = {} if starts_over else {**(assumed or {}), **stored["config"]}
+                    _check_unchanged(path, before, fields, free)
+                    fields = before | fields
+                # No other run is writing here, so a killed one left these.
+                for unwanted in [*path.rglob(".partial-*"), *discard]:
+                    _remove(unwanted)
             record = {
                 "format_version": FORMAT_VERSION,
                 "study": study,
@@ -93,7 +156,15 @@ def read_record(path: Path) -> dict[str, Any]:
             f"{file} has format {record['format_version']}, and this uq_jax reads up to "
             f"{FORMAT_VERSION}. Upgrade uq_jax."
         )
-    return record
+    return migrations.upgrade_record(record)
+
+
+def binding_config(path: Path, study: str | None = None) -> StoredConfig:
+    """The stored config, or nothing if the directory holds no results, or none of this study."""
+    if not ((path / "config.json").exists() and _holds_results(path)):
+        return {}
+    record = read_record(path)
+    return record["config"] if study in (None, record["study"]) else {}
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
@@ -106,28 +177,38 @@ def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
     return {name: value for section in sections for name, value in section.items()}
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether a stored value is the setting itself, and not a description of an object."""
+    items = value if isinstance(value, list) else [value]
+    return all(item != OWN and not isinstance(item, dict | list) for item in items)
+
+
+def _check_same_study(path: Path, stored: str, study: str) -> None:
+    if stored != study:
+        raise InputError(f"{path} belongs to {stored}. Give {study} a new work directory.")
+
+
 def _check_unchanged(
-    path: Path, stored: dict[str, Any], study: str, fields: dict[str, Any], free: Collection[str]
+    path: Path, before: StoredConfig, fields: StoredConfig, free: Collection[str]
 ) -> None:
-    if stored["study"] != study:
-        raise InputError(f"{path} belongs to {stored['study']}. Give {study} a new work directory.")
-    # A network on record from before `batch_norm` was a field of its config had batch norm.
-    networks = filter(None, map(_NETWORK_NAME.fullmatch, stored["config"]))
-    before = {f"{match[1]}.batch_norm": True for match in networks} | stored["config"]
-    changes = [
-        f"{name} from {json.dumps(before[name])} to {json.dumps(value)}"
+    changes = {
+        name: f"from {json.dumps(before[name])} to {json.dumps(value)}"
         for name, value in fields.items()
         if name in before
         # NaN differs from itself, but its text does not.
         and before[name] != value
         and json.dumps(before[name]) != json.dumps(value)
         and not any(f"{name}.".startswith(f"{section}.") for section in free)
-    ]
+    }
     if changes:
-        raise InputError(
-            f"This run changes {', '.join(changes)}, on which what {path} holds depends. "
-            "Change it back, or use a new work directory."
-        )
+        raise ChangedSettingsError(path, changes)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -175,7 +256,7 @@ def _visible_files(path: Path) -> list[str]:
 
 
 def _holds_results(path: Path) -> bool:
-    return bool(set(_visible_files(path)) - {"config.json", "tensorboard"})
+    return bool(set(_visible_files(path)) - {"config.json", "tensorboard", "fingerprints"})
 
 
 def _as_json(value: Any) -> Any:

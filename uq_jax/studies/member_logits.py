@@ -17,10 +17,11 @@ from uq_jax.data.dataset import ArraySplit
 from uq_jax.errors import InputError
 from uq_jax.methods import Ensemble, Method
 from uq_jax.methods.ensemble import fit_ensemble, group_logits, prediction_groups
+from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.atomic import atomic_path
 from uq_jax.store.damage import DAMAGED, PARSE_ERRORS, set_aside
-from uq_jax.store.member_logits import Model
+from uq_jax.store.member_logits import StoredLogits
 from uq_jax.studies.training_fit import TRAIN, training_sample
 from uq_jax.training import Trainer, hosts
 from uq_jax.training.progress import progress_bar
@@ -30,7 +31,7 @@ _TIMES = ("draw_seconds", "predict_seconds")
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class MethodJob:
     """One method's part in a comparison.
 
     Attributes:
@@ -43,6 +44,11 @@ class Entry:
     repeats: int
     variants: Mapping[str, int]
     on_train: bool = False
+
+    def sampling(self, variant: str) -> Sampling:
+        """A variant with augmentation shares its training runs with the plain one."""
+        starts_from = self.method.starts_from or self.method.name
+        return Sampling(self.method.sampling.kind, None if starts_from == variant else starts_from)
 
     def splits(self, data: Dataset, variant: str) -> dict[str, Split]:
         is_sampled = self.on_train and not self.variants[variant]
@@ -58,25 +64,27 @@ def save_labels(workdir: Path, data: Dataset) -> None:
         hosts.on_first(functools.partial(predictions.save_labels, workdir, name, split.labels))
 
 
-def predict_and_store(trainer: Trainer, entry: Entry, workdir: Path) -> list[Model]:
+def predict_and_store(trainer: Trainer, job: MethodJob, workdir: Path) -> list[StoredLogits]:
     """Returns each variant's predictions on the test set, of just the size that was asked for."""
-    pending = workdir / "checkpoints" / entry.method.name / "pending_logits"
+    pending = workdir / "checkpoints" / job.method.name / "pending_logits"
     outputs = [
-        _Output(entry, workdir, pending, name, split_name, split)
-        for name in entry.variants
-        for split_name, split in entry.splits(trainer.data, name).items()
+        _Output(job, workdir, pending, name, split_name, split)
+        for name in job.variants
+        for split_name, split in job.splits(trainer.data, name).items()
     ]
     unfinished = [output for output in outputs if not output.is_finished()]
     # An older directory lacks the training sample, and perhaps the checkpoints to predict it from.
     if any(output.split_name != TRAIN for output in unfinished):
         ensembles = [
-            fit_ensemble(trainer, entry.method, entry.num_members, repeat, entry.repeats)
-            for repeat in range(entry.repeats)
+            fit_ensemble(trainer, job.method, job.num_members, repeat, job.repeats)
+            for repeat in range(job.repeats)
         ]
-        _predict(trainer, entry, ensembles, unfinished)
+        _predict(trainer, job, ensembles, unfinished)
         costs = _training_costs(ensembles)
         for output in unfinished:
             hosts.on_first(lambda output=output: output.finish(costs))
+    for output in outputs:
+        hosts.on_first(output.update_sampling)
     hosts.on_first(lambda: _clear(pending))
     return [output.model() for output in outputs if output.split_name == "test"]
 
@@ -85,15 +93,15 @@ class _Output:
     """One variant on one split. Until it is whole, each new member waits in a file of its own."""
 
     def __init__(
-        self, entry: Entry, workdir: Path, pending: Path, name: str, split_name: str, split: Split
+        self, job: MethodJob, workdir: Path, pending: Path, name: str, split_name: str, split: Split
     ) -> None:
         self.name, self.split_name, self.split = name, split_name, split
-        self._entry, self._workdir, self._pending = entry, workdir, pending
+        self._job, self._workdir, self._pending = job, workdir, pending
         self._stored = predictions.load_if_whole(workdir, split_name, name)
 
     def is_finished(self) -> bool:
-        last = self._entry.num_members - 1
-        return all(self._is_stored(repeat, last) for repeat in range(self._entry.repeats))
+        last = self._job.num_members - 1
+        return all(self._is_stored(repeat, last) for repeat in range(self._job.repeats))
 
     def member(self, repeat: int, index: int) -> tuple[np.ndarray, np.ndarray] | None:
         """A member's logits and its `_TIMES`, if they are at hand."""
@@ -111,7 +119,7 @@ class _Output:
         if not np.isfinite(logits.max(axis=-1)).all():
             raise InputError(
                 f"Member {index} of {self.name} predicts NaN or infinity. "
-                f"Check the settings of {self._entry.method.name}, or leave it out."
+                f"Check the settings of {self._job.method.name}, or leave it out."
             )
 
         def write() -> None:
@@ -124,7 +132,7 @@ class _Output:
         hosts.on_first(write)
 
     def finish(self, costs: Mapping[str, list[float]]) -> None:
-        shape = self._entry.repeats, self._entry.num_members
+        shape = self._job.repeats, self._job.num_members
         seconds = np.zeros((*shape, len(_TIMES)))
 
         def read(place: tuple[int, ...]) -> np.ndarray:
@@ -137,14 +145,21 @@ class _Output:
         with predictions.joined(members, (*shape, *self.split.labels.shape), self._workdir) as runs:
             totals = seconds.mean(axis=0).cumsum(axis=0).T.tolist()
             costs = {**costs, **dict(zip(_TIMES, totals, strict=True))}
-            method = self._entry.method
-            model = Model(self.name, runs, method.chain, costs, method.joint)
+            model = StoredLogits(self.name, runs, self._job.sampling(self.name), costs)
             predictions.save_model(self._workdir, self.split_name, model)
 
-    def model(self) -> Model:
+    def update_sampling(self) -> None:
+        """A method may declare its sampling after its members were stored."""
+        stored = predictions.load_if_whole(self._workdir, self.split_name, self.name)
+        sampling = self._job.sampling(self.name)
+        if stored.runs and stored.sampling != sampling:
+            declared = dataclasses.replace(stored, sampling=sampling)
+            predictions.save_description(self._workdir, self.split_name, declared)
+
+    def model(self) -> StoredLogits:
         stored = predictions.load_model(self._workdir, self.split_name, self.name)
-        size = self._entry.num_members
-        runs = [run[:size] for run in stored.runs[: self._entry.repeats]]
+        size = self._job.num_members
+        runs = [run[:size] for run in stored.runs[: self._job.repeats]]
         costs = {name: totals[:size] for name, totals in stored.costs.items()}
         return dataclasses.replace(stored, runs=runs, costs=costs)
 
@@ -152,12 +167,13 @@ class _Output:
         # A run that stopped while saving may have left files of different lengths.
         runs, costs = self._stored.runs, self._stored.costs
         lengths = {len(runs[repeat]), len(costs["predict_seconds"])} if repeat < len(runs) else {0}
-        if self._entry.method.joint:
-            return lengths == {self._entry.num_members}
+        if not self._job.method.sampling.has_smaller_ensembles:
+            return lengths == {self._job.num_members}
         return index < min(lengths)
 
     def _path(self, repeat: int, index: int) -> Path:
-        of_size = f"of{self._entry.num_members}" if self._entry.method.joint else ""
+        is_joint = not self._job.method.sampling.has_smaller_ensembles
+        of_size = f"of{self._job.num_members}" if is_joint else ""
         return self._pending / f"{self.name}.{self.split_name}.{repeat}.{index}{of_size}"
 
 
@@ -170,11 +186,11 @@ def _clear(pending: Path) -> None:
 
 
 def _predict(
-    trainer: Trainer, entry: Entry, ensembles: list[Ensemble], outputs: list[_Output]
+    trainer: Trainer, job: MethodJob, ensembles: list[Ensemble], outputs: list[_Output]
 ) -> None:
     one_example = ArraySplit(next(trainer.data.test.batches([np.arange(1)])), np.zeros(1, int))
-    plain, compiled = [output for output in outputs if not entry.variants[output.name]], set()
-    with progress_bar(f"Predicting {entry.method.name}", entry.repeats * entry.num_members) as bar:
+    plain, compiled = [output for output in outputs if not job.variants[output.name]], set()
+    with progress_bar(f"Predicting {job.method.name}", job.repeats * job.num_members) as bar:
         for repeat, ensemble in enumerate(ensembles):
             _predict_in_one_pass(ensemble, repeat, plain, one_example)
             for group in prediction_groups(ensemble):
@@ -184,7 +200,7 @@ def _predict(
                 draws = {index: _timed(ensemble.weights, index) for index in needed}
                 for output in (output for output in outputs if missing[output]):
                     tta, drawn = (
-                        entry.variants[output.name],
+                        job.variants[output.name],
                         {i: draws[i][0] for i in missing[output]},
                     )
                     if (repeat, tta, len(drawn)) not in compiled:

@@ -4,13 +4,14 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from uq_jax.errors import InputError
+from uq_jax.settings import Settings
 
 if TYPE_CHECKING:
     from uq_jax.evaluation.metric import Metric
 
 
 @dataclasses.dataclass
-class Options:
+class Options(Settings):
     """How predictions are scored.
 
     Attributes:

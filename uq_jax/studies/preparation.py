@@ -8,10 +8,20 @@ import numpy as np
 from uq_jax import models
 from uq_jax.data import DataConfig, Dataset, load
 from uq_jax.data.inputs import is_pytree
+from uq_jax.data.sources import EMBEDDED_SAMPLE
 from uq_jax.errors import InputError
 from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
 from uq_jax.training.network import MakeModel
+
+
+def uses_sample(config: DataConfig, own: Dataset | None) -> bool:
+    return own is None and config.name == EMBEDDED_SAMPLE
+
+
+def sample_defaults(config: DataConfig, own: Dataset | None) -> dict[str, str]:
+    """For `resumed`: a study trains on part of the embedded sample, and on all of other data."""
+    return {} if uses_sample(config, own) else {"data.train_split": "train"}
 
 
 def data_of(config: DataConfig, own: Dataset | None) -> Dataset:

@@ -199,9 +199,9 @@ def _stored(spec: str, flag: str, split: str) -> Iterator[Source]:
         workdir, names = _find_stored(locate(spec), split)
         if not names:
             return
-        config, labels = read_record(workdir)["config"], predictions.load_labels(workdir, split)
+        labels = predictions.load_labels(workdir, split)
         for name, title in names.items():
-            model = as_predictions(predictions.load_model(workdir, split, name), config)
+            model = as_predictions(predictions.load_model(workdir, split, name))
             if len(model.example_shape) > 1:
                 raise InputError(
                     "it has a label for each token or pixel. Load its arrays, and give them to "

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -91,6 +92,14 @@ def compiler_options() -> dict[str, str]:
     return {"xla_cpu_experimental_ynn_fusion_type": kinds}
 
 
+def jit_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` for a function that runs so seldom that optimising it would not pay.
+
+    The result cannot be called inside another trace.
+    """
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
 def mesh_shape(members: int, batch_size: int, devices: int) -> tuple[int, int]:
     """Shares the devices among members as far as that is even, and the rest within each batch.
 
@@ -110,7 +119,7 @@ def balanced_group_size(members: int, most: int) -> int:
     return math.ceil(members / math.ceil(members / max(most, 1)))
 
 
-class Layout:
+class DeviceLayout:
     """The shardings for one group of members.
 
     Attributes:

@@ -9,6 +9,7 @@ from flax import linen, nnx
 
 from uq_jax.data.dataset import Inputs, describe_shapes
 from uq_jax.errors import InputError, explaining
+from uq_jax.training.devices import jit_once
 from uq_jax.training.frameworks.base import Framework, Kind, Mode, Part
 from uq_jax.training.frameworks.flax_linen import Linen
 from uq_jax.training.frameworks.flax_nnx import Layer, Nnx, layers_of
@@ -44,10 +45,7 @@ class Network:
         self.framework = _framework(make_model, inputs)
         self.shapes = self.framework.shapes
         self.init = jax.jit(self.framework.init)
-        # It runs once for each member, so optimising it would take far longer than it saves. A
-        # function with options for the compiler cannot be traced, which `init` can.
-        options = {"xla_backend_optimization_level": 0}
-        self.init_once = jax.jit(self.framework.init, compiler_options=options)
+        self._init_once = jit_once(self.framework.init)
 
     @property
     def num_parameters(self) -> int:
@@ -124,6 +122,11 @@ class Network:
         if not all(np.isfinite(array).all() for array in weights.params.values()):
             raise InputError(f"{name} holds NaN or infinity. Leave it out.")
         return weights
+
+
+def random_weights(network: Network, key: jax.Array) -> Weights:
+    """`network.init(key)` outside any trace, where it is far quicker to compile."""
+    return network._init_once(key)
 
 
 def _framework(make_model: Any, inputs: Inputs) -> Framework:

@@ -25,7 +25,7 @@ class Predictor:
 
     def __init__(self, network: Network, data: Dataset, batch_size: int) -> None:
         self._network, self._data, self._batch_size = network, data, batch_size
-        self._layout = devices.Layout(1, batch_size)
+        self._layout = devices.DeviceLayout(1, batch_size)
         self._jitted = functools.cache(self._jit)
 
     def __call__(

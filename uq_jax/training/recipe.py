@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from uq_jax.errors import InputError, require_counts, require_from_zero
+from uq_jax.settings import Settings, default_fields
 from uq_jax.training.optimizers import adopt
 
 MakeOptimizer = Callable[[optax.ScalarOrSchedule], optax.GradientTransformation]
@@ -21,7 +22,7 @@ _CHOICES = {
 
 
 @dataclasses.dataclass
-class Recipe:
+class Recipe(Settings):
     """The training of each member of the deep ensemble, from which other methods take defaults.
 
     Attributes:
@@ -66,7 +67,8 @@ class Recipe:
         require_from_zero(prefix, **{field: getattr(self, field) for field in numbers})
         for field, owner in self._overruled().items():
             value = getattr(self, field)
-            if value != getattr(Recipe, field) and (field, value) != ("weight_decay", 0):
+            is_default = field in default_fields(self) or value == getattr(Recipe, field)
+            if not is_default and (field, value) != ("weight_decay", 0):
                 raise InputError(
                     f"{prefix}{field} would do nothing beside your own {owner}. Set it in that."
                 )

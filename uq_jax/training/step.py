@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 
 from uq_jax.data import Dataset
 from uq_jax.data.dataset import Inputs
-from uq_jax.training.devices import Layout, compiler_options, put
+from uq_jax.training.devices import DeviceLayout, compiler_options, put
 from uq_jax.training.examples import read_examples
 from uq_jax.training.network import Arrays, Network, Weights
 from uq_jax.training.optimizers import descend
@@ -78,7 +78,7 @@ class GroupStep:
     def __init__(
         self, network: Network, data: Dataset, plan: Plan, like: State, members: int
     ) -> None:
-        self.layout = layout = Layout(members, plan.batch_size)
+        self.layout = layout = DeviceLayout(members, plan.batch_size)
         self.members = members
 
         def stacked(leaf: Any) -> jax.ShapeDtypeStruct:

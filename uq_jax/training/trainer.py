@@ -24,7 +24,7 @@ from uq_jax.training.checkpoints import DiskStore, MemoryStore, Store
 from uq_jax.training.devices import DeviceConfig
 from uq_jax.training.examples import abstract_batch
 from uq_jax.training.loop import Loop
-from uq_jax.training.network import Arrays, MakeModel, Network, Weights
+from uq_jax.training.network import Arrays, MakeModel, Network, Weights, random_weights
 from uq_jax.training.objective import AugmentBatch, Batch, LogitLoss, Objective
 from uq_jax.training.plan import Plan, cross_entropy
 from uq_jax.training.prediction import Forward, Predictor
@@ -329,7 +329,7 @@ class Trainer:
 
         def first_state(index: int) -> State:
             key = self.key(f"{plan.name}/init", index)
-            return make_state(start(index) if start else self.network.init_once(key))
+            return make_state(start(index) if start else random_weights(self.network, key))
 
         curves = self._curves and self._curves / name
         return Loop(name, self.seed, plan, self.data.train, step, first_state, curves, bar)

@@ -13,8 +13,9 @@ import numpy as np
 import optax
 
 from uq_jax.data import Dataset, Split
+from uq_jax.store import migrations
 from uq_jax.store.member_logits import TTA
-from uq_jax.store.workdir import flatten, open_workdir, read_record
+from uq_jax.store.workdir import OWN, binding_config, flatten, open_workdir, read_record
 from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
 from uq_jax.training.examples import abstract_batch
@@ -34,8 +35,6 @@ from uq_jax.training.trainer import Trainer
 _SAMPLED_INPUTS = 256
 # Of large images, fewer go through the preprocessing and the augmentation.
 _SKETCHED_VALUES = 2**22
-# Stands in a recipe on record for the user's own optimiser or schedule.
-_OWN = "own"
 _USUAL = {"loss": "cross-entropy", "augment_batch": "none", "members": "trained here"}
 
 
@@ -65,20 +64,9 @@ def open_training_workdir(
         },
     }
     unused = [f"method.{name}" for name in methods if not _has_stored(path, name)]
-    with open_shared_workdir(path, study, fields, [*free, *unused], _assumed(trainer, methods)):
+    assumed = migrations.unrecorded_priors(binding_config(path, study), len(trainer.data.train))
+    with open_shared_workdir(path, study, fields, [*free, *unused], assumed):
         yield
-
-
-def _assumed(trainer: Trainer, methods: Mapping[str, Any]) -> dict[str, Any]:
-    """The values that later settings had in a directory that does not record them."""
-    assumed: dict[str, Any] = {f"fingerprint.{name}": value for name, value in _USUAL.items()}
-    for name in {"csgld", "laplace", "vi"} & methods.keys():
-        recipe = getattr(methods[name], "pretrain", None) or trainer.recipe
-        # Those two took any weight decay for a prior, which can still be asked for by its value.
-        mistaken = name != "csgld" and not recipe.decay_is_prior
-        precision = round(len(trainer.data.train) * recipe.weight_decay, 9) if mistaken else 0.0
-        assumed[f"method.{name}.prior_precision"] = precision
-    return assumed
 
 
 @contextlib.contextmanager
@@ -145,13 +133,13 @@ def _as_recorded(trainer: Trainer, recipe: Recipe) -> Recipe:
     """A function's text changes with Optax's version, so only its sketch is compared."""
     own = [name for name in ("optimizer", "schedule") if not isinstance(getattr(recipe, name), str)]
     peak = recipe.peak_rate(len(trainer.data.train))
-    return dataclasses.replace(recipe, learning_rate=peak, **dict.fromkeys(own, _OWN))
+    return dataclasses.replace(recipe, learning_rate=peak, **dict.fromkeys(own, OWN))
 
 
 def for_reading(recorded: Recipe) -> Recipe:
     """A recipe on record, fit to find its finished runs though not to train them."""
     stand_ins = {"optimizer": _no_optimizer, "schedule": Recipe.schedule}
-    own = {name: stand_ins[name] for name in stand_ins if getattr(recorded, name) == _OWN}
+    own = {name: stand_ins[name] for name in stand_ins if getattr(recorded, name) == OWN}
     return dataclasses.replace(recorded, **own)
 
 

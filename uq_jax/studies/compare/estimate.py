@@ -9,14 +9,14 @@ import psutil
 
 from uq_jax.methods import Ensemble
 from uq_jax.methods.ensemble import fit_ensemble
-from uq_jax.studies.member_logits import Entry
+from uq_jax.studies.member_logits import MethodJob
 from uq_jax.training import Trainer
 from uq_jax.training.dry_run import DryRun
 from uq_jax.training.progress import progress_bar
 
 
 @dataclasses.dataclass(frozen=True)
-class Needs:
+class MethodNeeds:
     """What one method adds to a study that starts from nothing."""
 
     train_seconds: float
@@ -26,22 +26,22 @@ class Needs:
 
 
 @dataclasses.dataclass(frozen=True)
-class Estimate:
-    methods: dict[str, Needs]
+class StudyNeeds:
+    methods: dict[str, MethodNeeds]
     device_bytes: int
     process_bytes: int
 
 
-def estimate(trainer: Trainer, entries: Sequence[Entry]) -> Estimate:
+def estimate(trainer: Trainer, jobs: Sequence[MethodJob]) -> StudyNeeds:
     dry_run, methods = DryRun(trainer), {}
-    with progress_bar("Dry run", len(entries)) as bar:
-        for entry in entries:
-            methods[entry.method.name] = _try_briefly(dry_run, entry)
+    with progress_bar("Dry run", len(jobs)) as bar:
+        for job in jobs:
+            methods[job.method.name] = _try_briefly(dry_run, job)
             bar.update()
-    return Estimate(methods, dry_run.ledger.device_bytes, psutil.Process().memory_info().rss)
+    return StudyNeeds(methods, dry_run.ledger.device_bytes, psutil.Process().memory_info().rss)
 
 
-def as_text(estimate: Estimate, workdir: Path) -> str:
+def as_text(estimate: StudyNeeds, workdir: Path) -> str:
     rows = {name: dataclasses.astuple(needs) for name, needs in estimate.methods.items()}
     rows["all"] = total = tuple(map(sum, zip(*rows.values(), strict=True)))
     table = [("method", "training", "predicting", "checkpoints", "predictions")] + [
@@ -62,30 +62,30 @@ def as_text(estimate: Estimate, workdir: Path) -> str:
     )
 
 
-def _try_briefly(dry_run: DryRun, entry: Entry) -> Needs:
+def _try_briefly(dry_run: DryRun, job: MethodJob) -> MethodNeeds:
     ledger, data = dry_run.ledger, dry_run.data
     began, stored = ledger.clock(), ledger.checkpoint_bytes
-    ensemble = fit_ensemble(dry_run, entry.method, entry.num_members)
+    ensemble = fit_ensemble(dry_run, job.method, job.num_members)
     train_seconds = ledger.clock() - began
     # Only the first member pays for compilation.
-    first, later = (_member_seconds(dry_run, entry, ensemble) for _ in range(2))
-    members = entry.num_members * entry.repeats
-    splits = (split for name in entry.variants for split in entry.splits(data, name).values())
+    first, later = (_member_seconds(dry_run, job, ensemble) for _ in range(2))
+    members = job.num_members * job.repeats
+    splits = (split for name in job.variants for split in job.splits(data, name).values())
     examples = sum(split.labels.size for split in splits)
-    return Needs(
-        train_seconds=train_seconds * entry.repeats,
+    return MethodNeeds(
+        train_seconds=train_seconds * job.repeats,
         predict_seconds=first + later * (members - 1),
-        checkpoint_bytes=(ledger.checkpoint_bytes - stored) * entry.repeats,
+        checkpoint_bytes=(ledger.checkpoint_bytes - stored) * job.repeats,
         prediction_bytes=4 * members * examples * data.num_classes,
     )
 
 
-def _member_seconds(dry_run: DryRun, entry: Entry, ensemble: Ensemble) -> float:
+def _member_seconds(dry_run: DryRun, job: MethodJob, ensemble: Ensemble) -> float:
     clock, others_share = dry_run.ledger.clock, 0.0
     began = clock()
     weights = ensemble.weights(0)
-    for name, tta in entry.variants.items():
-        for split in entry.splits(dry_run.data, name).values():
+    for name, tta in job.variants.items():
+        for split in job.splits(dry_run.data, name).values():
             before = clock()
             if ensemble.shared_logits(split, tta) is None:
                 ensemble.member_logits(0, weights, split, tta)

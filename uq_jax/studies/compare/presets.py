@@ -9,7 +9,7 @@ from uq_jax.methods.swag import SWAG
 from uq_jax.methods.variational import Variational
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.models import ModelConfig
-from uq_jax.studies.compare.study import Config
+from uq_jax.studies.compare.config import Config
 from uq_jax.training import Recipe
 
 
@@ -17,33 +17,20 @@ def preset(name: str) -> Config:
     """A config to start from, as `uq-jax compare --preset=NAME` does.
 
     Args:
-        name: "converged" is the demo, on 1,024 of the embedded images. "gpu_hour" is the
-            comparison of Ashukha et al. (2020), on a fifth of CIFAR-100 with ResNet-20.
+        name: "converged" is the default. "gpu_hour" is the comparison
+            of Ashukha et al. (2020), on a fifth of CIFAR-100 with ResNet-20.
 
     Returns:
         A new config, which may be changed.
 
     Example:
         >>> from uq_jax.studies import compare
-        >>> compare.preset("converged").data.train_split
-        'train[:1024]'
+        >>> compare.preset("gpu_hour").model.name
+        'resnet20'
     """
-    presets = {"converged": _converged, "gpu_hour": _gpu_hour}
+    presets = {"converged": Config, "gpu_hour": _gpu_hour}
     check_choice("Preset", name, presets)
     return presets[name]()
-
-
-def _converged() -> Config:
-    """Chosen on validation data by `experiments/fashion_mnist_tuning.py`."""
-    return Config(
-        data=DataConfig(train_split="train[:1024]"),
-        train=Recipe(epochs=60, batch_size=64, learning_rate=0.3),
-        methods=("deep_ensemble", "snapshots", "fge", "mc_dropout"),
-        method=Catalogue(
-            snapshots=Snapshots(cycle_epochs=20),
-            fge=FGE(cycle_epochs=4),
-        ),
-    )
 
 
 def _gpu_hour() -> Config:

@@ -10,7 +10,7 @@ from uq_jax.evaluation.estimate import fact
 from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.results import Entry, Results, sizes_of
 from uq_jax.evaluation.scoring import score
-from uq_jax.store.member_logits import TTA, Model
+from uq_jax.store.member_logits import TTA, StoredLogits
 from uq_jax.studies.evaluate.comparison import Comparison
 
 
@@ -24,7 +24,7 @@ def last_members(comparison: Comparison, workdir: Path) -> Iterator[Entry]:
             yield Entry(name, "last_member_cll", cll, {"size": model.shape.members})
 
 
-def passes(results: Results, models: Iterable[Model], tta_draws: int) -> Iterator[Entry]:
+def passes(results: Results, models: Iterable[StoredLogits], tta_draws: int) -> Iterator[Entry]:
     """How often an example goes through the network. Unlike seconds, that holds on any machine."""
     # A member that came with another's pass took no time at all.
     paid = {m.name: np.cumsum(np.diff(m.costs["predict_seconds"], prepend=0) > 0) for m in models}

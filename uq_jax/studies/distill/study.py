@@ -28,7 +28,7 @@ from uq_jax.studies.distill.teachers import (
     Teachers,
     find_teachers,
 )
-from uq_jax.studies.member_logits import Entry, predict_and_store, save_labels
+from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import DeviceConfig, Recipe, Trainer, Weights, hosts
@@ -159,7 +159,9 @@ def _method(arm: Arm, teacher: Teacher) -> Distillation:
 def _train(trainer: Trainer, method: Method, count: int, workdir: Path) -> list[Weights]:
     """Trains `count` networks, stores their predictions on plain inputs, and returns them."""
     ensemble = fit_ensemble(trainer, method, count)
-    predict_and_store(trainer, Entry(method, count, 1, {method.name: 0}, on_train=True), workdir)
+    predict_and_store(
+        trainer, MethodJob(method, count, 1, {method.name: 0}, on_train=True), workdir
+    )
     return [ensemble.weights(index) for index in range(count)]
 
 

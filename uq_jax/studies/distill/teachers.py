@@ -10,6 +10,7 @@ from uq_jax import models
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError, require_counts
 from uq_jax.methods import Members, Method
+from uq_jax.sampling import Sampling
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
 from uq_jax.studies.distill.page.findings import TEACHER
@@ -22,7 +23,7 @@ from uq_jax.studies.finished_comparison import (
 from uq_jax.studies.preparation import network_of
 from uq_jax.training import Cost, Network, Recipe, Trainer, Weights
 from uq_jax.training.checkpoints import DiskStore
-from uq_jax.training.network import MakeModel, fill_leaves, weights_of
+from uq_jax.training.network import MakeModel, fill_leaves, random_weights, weights_of
 from uq_jax.training.workdir import for_reading, model_fingerprint, weights_fingerprint
 
 
@@ -57,6 +58,8 @@ class Teachers(Method):
     """The teachers as an ensemble to score. They are trained here unless they were `loaded`."""
 
     name = TEACHER
+    # Every student learns from the same teachers, so they are taken as given.
+    sampling = Sampling("samples")
 
     make_model: MakeModel
     network_name: str
@@ -91,7 +94,7 @@ def find_teachers(config: TeacherConfig, data: Dataset, make_model: MakeModel | 
     if not config.weights:
         return Teachers(make_model, name, config.train)
     key, network = jax.random.key(0), Network(make_model)
-    model = network.build(network.init_once(key), key)
+    model = network.build(random_weights(network, key), key)
     models.load_weights(model, config.weights)
     return Teachers(make_model, name, None, [(weights_of(model), Cost())])
 

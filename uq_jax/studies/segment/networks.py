@@ -21,7 +21,7 @@ from uq_jax.studies.segment.config import Config
 from uq_jax.studies.segment.models import Lineup, SceneModel
 from uq_jax.training import Network, Run, Trainer, Weights
 from uq_jax.training.devices import compiler_options
-from uq_jax.training.network import weights_of
+from uq_jax.training.network import random_weights, weights_of
 
 
 class Networks:
@@ -100,7 +100,7 @@ class Networks:
 
         def start(index: int) -> Weights:
             key = trainer.key("head", index)
-            model = trainer.network.build(trainer.network.init_once(key), key)
+            model = trainer.network.build(random_weights(trainer.network, key), key)
             load_segformer(model, path, encoder_only=True)
             return weights_of(model)
 

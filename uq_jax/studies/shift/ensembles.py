@@ -111,7 +111,7 @@ def stored_ensembles(
 def _ensemble(
     name: str, method: Method, trainer: Trainer, path: Path, stored: StoredConfig
 ) -> StudyModel:
-    like = as_predictions(predictions.load_model(path, "test", name), stored)
+    like = as_predictions(predictions.load_model(path, "test", name))
     size, tta = like.shape.members, stored["tta_draws"] * name.endswith(TTA)
     ensembles = [fit_ensemble(trainer, method, size, repeat) for repeat in range(like.shape.runs)]
 

@@ -15,9 +15,10 @@ from uq_jax.errors import InputError
 from uq_jax.predictions import (
     Predictions,
 )
+from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.atomic import atomic_path
-from uq_jax.store.member_logits import Model
+from uq_jax.store.member_logits import StoredLogits
 from uq_jax.studies.shift.images import Images
 from uq_jax.studies.shift.layout import CLEAN, OOD, Layout, set_name
 from uq_jax.studies.shift.model import Predict, StudyModel
@@ -43,7 +44,7 @@ def predict_all(
 
 def read_set(workdir: Path, models: Sequence[StudyModel], name: str) -> dict[str, Predictions]:
     def read(model: StudyModel) -> Predictions:
-        own = as_predictions(Model(model.name, _stored_runs(workdir, model, name)))
+        own = as_predictions(StoredLogits(model.name, _stored_runs(workdir, model, name)))
         return own.with_sampling((model.like or own).sampling)
 
     return {model.name: read(model) for model in models}
@@ -117,8 +118,8 @@ def _store(model: StudyModel, predict: Predict, split: Split, workdir: Path, nam
     shape = model.repeats, model.members
     members = itertools.starmap(logits_of, np.ndindex(shape))
     with predictions.joined(members, (*shape, len(split)), workdir) as runs:
-        kind = model.like and model.like.sampling.kind
-        saved = Model(model.name, runs, kind == "chain", joint=kind == "joint")
+        sampling = model.like.sampling if model.like else Sampling("samples")
+        saved = StoredLogits(model.name, runs, sampling)
         hosts.on_first(lambda: predictions.save_model(workdir, name, saved))
 
 
