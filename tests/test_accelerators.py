@@ -17,6 +17,7 @@ import uq_jax as uq
 from tests import reference
 from tests.training import toy
 from uq_jax.calibrators import descent
+from uq_jax.evaluation.plan import OF_POSITIVE_CLASS
 from uq_jax.methods import Catalogue
 from uq_jax.methods.ensemble import fit_ensemble
 from uq_jax.training import DeviceConfig, Recipe, Trainer, step
@@ -24,7 +25,9 @@ from uq_jax.training import DeviceConfig, Recipe, Trainer, step
 pytestmark = pytest.mark.slow
 MEMBERS, LABELS = reference.problem(members=3, examples=400, classes=4)
 SPLITS = reference.halves(400, repeats=5)
-SCORES = [name for name in uq.METRICS if not name.endswith(("_slope", "_intercept"))]
+# These need two classes, or costs.
+SCREENING = (*OF_POSITIVE_CLASS, "platt_cll", "expected_cost", "referral_rate")
+SCORES = [name for name in uq.METRICS if name.removeprefix("calibrated_") not in SCREENING]
 PRODUCTS = ("dot_general", "conv_general_dilated")
 
 

@@ -148,10 +148,20 @@ def by_device(logits, labels, where):
     seen = uq.metrics.Accumulator.init(), uq.Collector.init(capacity=160, num_classes=7)
     return [part.update(logits, labels, where=where).merge_across("data") for part in seen]
 
+@jax.jit
+@jax.shard_map(mesh=mesh, in_specs=P(None, "data"), out_specs=P())
+def in_three_steps(logits, labels, where):
+    empty = uq.Collector.init(capacity=160, num_classes=7)
+    first = empty.update(logits[0], labels[0], where=where[0])
+    later = empty.update(logits[1], labels[1], where=where[1])
+    return first.merge(later.update(logits[2], labels[2], where=where[2])).merge_across("data")
+
 sums, seen = by_device(*batch)
+stepped = in_three_steps(*(np.asarray(x).reshape(3, 200, *x.shape[1:]) for x in batch))
 sharded = uq.metrics.Accumulator.init().update(*batch[:2], where=batch[2])
 area = seen.compute(metrics=("au_arc",))["au_arc"]
-scores = [sums.compute()["ece"], sharded.compute()["ece"], area]
+cll = stepped.compute(metrics=("cll",))["cll"]
+scores = [sums.compute()["ece"], sharded.compute()["ece"], area, cll]
 print(json.dumps([jax.device_count(), sums.count, *map(float, scores)]))
 """
 
@@ -163,4 +173,5 @@ def test_four_devices_give_the_one_shot_values():
     (logits,), labels = reference.problem(members=1)
     kept = logits[:590], labels[:590]
     want = [4, 590, reference.ece(*kept), reference.ece(*kept), reference.au_arc(*kept)]
+    want.append(float(uq.calibrated_log_likelihood(*kept)))
     assert json.loads(output) == pytest.approx(want, rel=1e-5)

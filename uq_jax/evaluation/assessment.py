@@ -72,7 +72,7 @@ def score_run(predictions: Predictions, run: int, examples: Examples, plan: Scor
     if plan.tested:
         _add_tests(arrays, jax.device_get(walk.raw), examples, plan)
     if plan.drawn and not predictions.why_not(BUILT_IN["sce"]):
-        _add_sweeps(arrays, walk, task, plan.diagram_bins)
+        _add_sweeps(arrays, walk, task, plan.diagram_bins, plan.final.settings.positive)
     return arrays
 
 
@@ -147,9 +147,11 @@ def _add_ece(arrays: Arrays, binned: Binned, examples: Examples) -> None:
         arrays["shifts"][f"{name}_noise_floor"] = floors - floors.mean()
 
 
-def _add_sweeps(arrays: Arrays, walk: subsets.Walk, task: Task, num_bins: int) -> None:
+def _add_sweeps(
+    arrays: Arrays, walk: subsets.Walk, task: Task, num_bins: int, positive: int | None
+) -> None:
     logits, raw, labels, where = jax.device_get((walk.logits, walk.raw, task.labels, task.where))
-    found = class_sweeps.class_sweeps(logits, raw.log_odds, labels, where, num_bins)
+    found = class_sweeps.class_sweeps(logits, raw.log_odds, labels, where, num_bins, positive)
     arrays["final"] |= {name: found.pop(name) for name in ("sce", "ace", "tace")}
     found["ece_by_bins"] = class_sweeps.ece_by_bins(raw.log_odds, raw.correct, where)
     arrays["diagrams"] |= found

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from uq_jax.errors import InputError
+from uq_jax.evaluation import screening
 from uq_jax.evaluation.metric import Kernel, Metric, View
 from uq_jax.evaluation.prediction_sets import set_metric
-from uq_jax.metrics import binning, classwise, detection, logistic, rejection, smooth
+from uq_jax.metrics import binning, classwise, detection, rejection, smooth
 from uq_jax.metrics.inputs import as_keywords, average, check_choice
 from uq_jax.metrics.outcomes import floored
 from uq_jax.metrics.uncertainty import row_entropy, share_of_pairs
@@ -35,8 +36,18 @@ def _confidence_loss(view: View) -> Array:
     return -floored(likelihood, view.settings.floor)
 
 
-def _of_two_classes(influence: Callable[[Array, Array, Array], Array]) -> Kernel:
-    return Kernel(lambda view: influence(view.logits, view.labels, view.where), needs=("logits",))
+def _perplexity(view: View) -> Array:
+    """Its mean is `exp(NLL)`, and its bootstrap is that one's to first order."""
+    losses = -_log_likelihood(view)
+    nll = average(losses, view.where)
+    return jnp.exp(nll) * (1 + losses - nll)
+
+
+def _of_logits(formula: Callable[[View], Array]) -> Kernel:
+    """A row that cannot be scored has NaN for `correct`, which sorting alone would hide."""
+    return Kernel(
+        lambda view: formula(view) + 0 * view.outcomes.correct, needs=("logits", "prediction")
+    )
 
 
 def _binned(error: Callable[[binning.Bins], Array], kind: str = "") -> Kernel:
@@ -165,6 +176,8 @@ _RAW = (
     _share("smooth_ece", "Smooth ECE", Kernel(overall=_smooth_error), False),
     _loss("confidence_nll", "NLL of confidence", _CONFIDENCE_LOSS, _FROM_ZERO),
     _loss("confidence_brier", "Brier of confidence", _SQUARED_GAP, _SHARE),
+    _loss("perplexity", "Perplexity", Kernel(_perplexity, needs=("label",)), (1.0, math.inf)),
+    _loss("expected_cost", "Expected cost", _of_logits(screening.expected_cost), _ANY),
 )
 _CLL = Metric(
     "cll",
@@ -177,7 +190,6 @@ _CLL = Metric(
 _CALIBRATION_LOSS = Kernel(_calibration_loss, needs=("label", "fit"))
 _EXPECTED_ENTROPY = _of_members(lambda _, mean, __: mean)
 _INFORMATION = _of_members(lambda view, mean, _: jnp.maximum(_entropy(view) - mean, 0))
-_PREVALENCE = Kernel(lambda view: jnp.float32(view.labels == 1), needs=("label",))
 _OTHERS = (
     # NLL is the sum of these two (Berta et al. 2025, arXiv:2501.19195).
     dataclasses.replace(_loss("refinement", "Refinement", _NLL, _FROM_ZERO), calibrated=True),
@@ -187,12 +199,23 @@ _OTHERS = (
     _score("expected_entropy", "Expected entropy", _EXPECTED_ENTROPY, _ANY),
     _score("mutual_information", "Mutual information", _INFORMATION, _ANY),
     _score("disagreement", "Disagreement", _of_members(lambda _, __, pairs: pairs), _ANY),
-    _score("calibration_slope", "Slope", _of_two_classes(logistic.slope_influence), _ANY),
-    _score(
-        "calibration_intercept", "Intercept", _of_two_classes(logistic.intercept_influence), _ANY
+    _score("calibration_slope", "Slope", _of_logits(screening.slope), _ANY),
+    _score("calibration_intercept", "Intercept", _of_logits(screening.intercept), _ANY),
+    _share("auroc", "AUROC", _of_logits(screening.auroc), True),
+    _share("auprc", "AUPRC", _of_logits(screening.auprc), True),
+    _share("sensitivity", "Sensitivity", _of_logits(screening.sensitivity), True),
+    _share("specificity", "Specificity", _of_logits(screening.specificity), True),
+    _share("ppv", "PPV", _of_logits(screening.ppv), True),
+    Metric(
+        "platt_cll",
+        _of_logits(screening.platt_log_likelihood),
+        higher_is_better=True,
+        label="CLL after Platt",
+        limits=_CLL.limits,
     ),
+    _share("referral_rate", "Referred", _of_logits(screening.is_referred), None),
     _share("label_accuracy", "Accuracy", _LABEL_ACCURACY, True),
-    _share("prevalence", "Prevalence", _PREVALENCE, None),
+    _share("prevalence", "Prevalence", _of_logits(screening.is_positive), None),
     *filter(None, map(set_metric, ("set_coverage", "set_size"))),
 )
 

@@ -62,6 +62,7 @@ def class_sweeps(
     labels: np.ndarray,
     where: np.ndarray,
     num_bins: int,
+    positive: int | None,
 ) -> dict[str, np.ndarray]:
     """`top_odds` are the log-odds of each row's prediction, and `where` a mask or weights."""
     kept, count = np.flatnonzero(where), where.sum(dtype=np.float64)
@@ -75,7 +76,7 @@ def class_sweeps(
         classes.append(column.between(CLASS_EDGES))
         binned = {setting: column.of_equal_mass(*setting) for setting in set(settings)}
         gaps.append([_gap(column.between(widths)), *(_gap(binned[each]) for each in settings)])
-        if (index, logits.shape[1]) == (1, 2):
+        if index == positive:
             found["positive"] = column.of_equal_mass(_POSITIVE_BINS)
     sce, ace, *errors = np.mean(gaps, axis=0) / count
     tace, *swept = np.divide(errors, [bins for bins, _ in settings[1:]])

@@ -29,7 +29,9 @@ class Collector:
         logits: `[capacity, C]`.
         labels: `[capacity]`.
         count: The number of examples offered, kept or not.
-        weights: `[capacity]`, as they were given. None counts each example once.
+        weights: `[capacity]`, as they were given.
+        batch_numbers: `[capacity]`, the update that each example came with, from 0.
+        num_batches: The number of updates so far.
 
     Example:
         >>> seen = uq.Collector.init(capacity=4, num_classes=2)
@@ -41,7 +43,9 @@ class Collector:
     logits: Array
     labels: Array
     count: Array
-    weights: Array | None = None
+    weights: Array
+    batch_numbers: Array
+    num_batches: Array
 
     @classmethod
     def init(cls, *, capacity: int, num_classes: int) -> Self:
@@ -55,9 +59,9 @@ class Collector:
             A collector of no examples.
         """
         logits = jnp.zeros((capacity, num_classes), jnp.float32)
-        # The weights are there from the start, since a scan's carry cannot gain a leaf.
+        labels, batch_numbers = (jnp.zeros(capacity, jnp.int32) for _ in range(2))
         weights = jnp.ones(capacity, jnp.float32)
-        return cls(logits, jnp.zeros(capacity, jnp.int32), jnp.int32(0), weights)
+        return cls(logits, labels, jnp.int32(0), weights, batch_numbers, jnp.int32(0))
 
     @compiled
     def update(
@@ -85,13 +89,8 @@ class Collector:
         logits, labels, _ = as_examples(logits, labels, where)
         if logits.shape[1] != self.logits.shape[1]:
             raise InputError(f"logits {logits.shape} do not fit a collector {self.logits.shape}.")
-        slots = jnp.where(where, self.count + jnp.cumsum(where) - 1, len(self.labels))
-        return type(self)(
-            self.logits.at[slots].set(logits, mode="drop"),
-            self.labels.at[slots].set(labels, mode="drop"),
-            self._count_with(where.sum(dtype=jnp.int32)),
-            self._weights.at[slots].set(weights.astype(jnp.float32), mode="drop"),
-        )
+        numbers = jnp.zeros(len(labels), jnp.int32)
+        return self._append(logits, labels, weights, numbers, jnp.int32(1))
 
     def merge(self, other: Self) -> Self:
         """Joins two collectors.
@@ -102,12 +101,20 @@ class Collector:
         Returns:
             These examples and then the other's, in this one's capacity.
         """
-        merged = self.update(other.logits, other.labels, where=other.where, weights=other.weights)
+        if other.logits.shape[1] != self.logits.shape[1]:
+            raise InputError(f"Cannot merge {other.logits.shape} into {self.logits.shape}.")
+        weights = other.weights * other.where
+        merged = self._append(
+            other.logits, other.labels, weights, other.batch_numbers, other.num_batches
+        )
         count = jnp.where(other.overflowed, len(self.labels) + 1, 0)
         return dataclasses.replace(merged, count=jnp.maximum(self._count_with(other.count), count))
 
     def merge_across(self, axis_name: str) -> Self:
         """Joins the collectors of all devices, inside `shard_map` or `pmap`.
+
+        The examples are put back in the order of the batches that the devices shared. The halves of
+        CLL follow that order, so every score is the same on any number of devices.
 
         Args:
             axis_name: The mapped axis.
@@ -116,8 +123,11 @@ class Collector:
             All their examples, in the sum of their capacities.
         """
         each = lax.all_gather(self, axis_name, to="invarying")
-        merged = self.init(capacity=each.labels.size, num_classes=self.logits.shape[1])
-        merged = merged.update(each.logits, each.labels, where=each.where, weights=each.weights)
+        order = jnp.argsort(each.batch_numbers.ravel(), stable=True)
+        columns = each.logits, each.labels, each.weights * each.where, each.batch_numbers
+        logits, labels, weights, numbers = (lax.collapse(x, 0, 2)[order] for x in columns)
+        merged = self.init(capacity=len(order), num_classes=self.logits.shape[1])
+        merged = merged._append(logits, labels, weights, numbers, each.num_batches.max())
         count = jnp.where(each.overflowed.any(), each.labels.size + 1, merged.count)
         return dataclasses.replace(merged, count=count)
 
@@ -139,7 +149,7 @@ class Collector:
                 f"but its capacity is {len(self.labels)}."
             )
         # A plain mask is faster, and counts exactly beyond float32's 2^24.
-        is_plain = not isinstance(unit := (self._weights == 1).all(), Tracer) and unit
+        is_plain = not isinstance(unit := (self.weights == 1).all(), Tracer) and unit
         curve = ensemble_curve(
             self.logits[None],
             self.labels,
@@ -160,9 +170,20 @@ class Collector:
         """Whether it was offered more examples than it holds."""
         return self.count > self.labels.shape[-1]
 
-    @property
-    def _weights(self) -> Array:
-        return jnp.ones(self.labels.shape, jnp.float32) if self.weights is None else self.weights
+    def _append(
+        self, logits: Array, labels: Array, weights: Array, numbers: Array, num_batches: Array
+    ) -> Self:
+        """Adds the examples of some batches, whose `numbers` start at 0."""
+        where = is_kept(weights)
+        slots = jnp.where(where, self.count + jnp.cumsum(where) - 1, len(self.labels))
+        return type(self)(
+            self.logits.at[slots].set(logits, mode="drop"),
+            self.labels.at[slots].set(labels, mode="drop"),
+            self._count_with(where.sum(dtype=jnp.int32)),
+            self.weights.at[slots].set(weights.astype(jnp.float32), mode="drop"),
+            self.batch_numbers.at[slots].set(self.num_batches + numbers, mode="drop"),
+            self.num_batches + num_batches,
+        )
 
     def _count_with(self, more: Array) -> Array:
         # It stops short of wrapping round, which would hide the overflow.

@@ -43,7 +43,7 @@ def at_full_size(
     drawn: bool,
 ) -> tuple[Scores, Binned, dict[str, Array]]:
     """The request's scores, ECE's parts, and the arrays behind the figures."""
-    where, (num_bins, binning, _) = task.where, request.settings
+    where, (num_bins, binning, *_) = task.where, request.settings
     views = jax.tree.map(lambda *parts: jnp.vstack(parts), raw, *([fit.outcomes] if fit else []))
     index = jax.vmap(
         lambda view: assign_bins(view.confidence, where, num_bins, binning, view.log_odds)[0]

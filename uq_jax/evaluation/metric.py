@@ -31,6 +31,8 @@ class Settings(NamedTuple):
     num_bins: int = 15
     binning: str = "width"  # of ECE
     floor: float | None = None
+    positive: int | None = None  # the class that the scores of screening are about
+    costs: tuple[tuple[float, ...], ...] | None = None  # by true class and decision
 
 
 class View(NamedTuple):

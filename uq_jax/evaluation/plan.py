@@ -4,13 +4,25 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.catalogue import BUILT_IN, DEFAULT_METRICS, find_metrics
+from uq_jax.evaluation import screening
+from uq_jax.evaluation.catalogue import BUILT_IN, find_metrics
 from uq_jax.evaluation.kernel import Request
-from uq_jax.evaluation.metric import Metric, Settings, is_mean
+from uq_jax.evaluation.metric import Kernel, Metric, Settings, is_mean
 from uq_jax.evaluation.predictions import Predictions
 
 # The probability at which a study scores a label that the model ruled out.
 FLOOR = 1e-12
+# With a positive class, and with costs. Those that have a direction get verdicts.
+OF_POSITIVE_CLASS = (
+    *("auroc", "auprc", "sensitivity", "specificity", "ppv"),
+    *("prevalence", "calibration_slope", "calibration_intercept"),
+)
+_DECISION_CURVE = Metric("decision_curve", Kernel(screening.net_benefit, needs=("logits",)))
+_DECISIONS = Metric(
+    "decisions", Kernel(overall=screening.decision_counts, needs=("logits",)), interval="none"
+)
+# These are scored like the others, but are the arrays behind figures.
+DIAGRAMS = (_DECISION_CURVE, _DECISIONS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,13 +68,15 @@ def make_plan(
     num_bins: int = 15,
     binning: str = "width",
     unbounded: Iterable[str] = (),
+    positive: int | None = None,
+    costs: tuple[tuple[float, ...], ...] | None = None,
 ) -> ScoringPlan:
     """Every mean gets its interval, except those of the curve that `unbounded` names."""
 
     def request(metrics: Sequence[Metric], plain: set[str]) -> Request:
         means = tuple(m for m in metrics if is_mean(m) and m.name not in plain)
         others = tuple(m for m in metrics if m not in means)
-        return Request(others, means, Settings(num_bins, binning, FLOOR))
+        return Request(others, means, Settings(num_bins, binning, FLOOR, positive, costs))
 
     asked = find_metrics(curve)
     unasked = {"zero_probability"} - {metric.name for metric in asked}
@@ -73,21 +87,30 @@ def make_plan(
     )
 
 
-def comparison_plan(extra: Iterable[str | Metric], num_bins: int, like: Predictions) -> ScoringPlan:
-    """That of `evaluate` and `compare`, without what predictions `like` these cannot give."""
+def comparison_plan(
+    like: Predictions,
+    extra: Iterable[str | Metric] = (),
+    num_bins: int = 15,
+    positive: int | None = None,
+    costs: tuple[tuple[float, ...], ...] | None = None,
+) -> ScoringPlan:
+    """That of `evaluate` and `compare`, for predictions `like` these."""
     extra = find_metrics(extra)
-    for metric in extra:
+    final: list[str | Metric] = [x for x in like.final_metrics if not like.why_not(BUILT_IN[x])]
+    if positive is not None:
+        final += [*OF_POSITIVE_CLASS, _DECISION_CURVE]
+        if like.shape.classes == 2:
+            final.append("platt_cll")
+    if costs is not None:
+        final += ["expected_cost", _DECISIONS]
+        if len(costs[0]) > len(costs):
+            final.append("referral_rate")
+    for metric in find_metrics([*extra, *final]):
         if reason := like.why_not(metric):
             raise InputError(f"{metric.name} cannot be scored: {reason}")
-    curve = (*DEFAULT_METRICS, "refinement", "calibration_loss", "overconfidence", "converged")
-    curve += ("predictive_entropy", "expected_entropy", "mutual_information", "disagreement")
-    curve += like.extra_metrics
-    final = ("calibrated_au_arc", "ece_mass", "mce", "squared_calibration_error")
-    final += ("misclassification_auroc", "misclassification_aupr", "smooth_ece")
-    if like.shape.classes == 2:
-        final += ("calibration_slope", "calibration_intercept")
-    curve, final = ([x for x in xs if not like.why_not(BUILT_IN[x])] for xs in (curve, final))
+    curve = [x for x in like.curve_metrics if not like.why_not(BUILT_IN[x])]
     unbounded = {"calibrated_au_arc", "predictive_entropy"} - {metric.name for metric in extra}
-    plan = make_plan([*curve, *extra], final, num_bins, unbounded=unbounded)
+    plan = make_plan([*curve, *extra], final, num_bins, "width", unbounded, positive, costs)
+    # A model that is scored label by label has no test of its own, and no class-wise errors.
     is_whole = like.label_shape == like.example_shape
     return dataclasses.replace(plan, tested=is_whole, drawn=is_whole)

@@ -13,6 +13,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from uq_jax.errors import InputError
+from uq_jax.evaluation.catalogue import DEFAULT_METRICS
 from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.held_out import HeldOut, Task
 from uq_jax.evaluation.kernel import Request
@@ -92,13 +93,21 @@ class Predictions:
         "event": NO_EVENT,
         **dict.fromkeys(OF_ALL_CLASSES, "it needs every class's logit, which this kind lacks."),
     }
-    # The scores that a comparison gives verdicts on. The first one ranks the models.
+    # What a comparison scores at every size, and at the full size alone, unless it is lacking.
+    curve_metrics: ClassVar[tuple[str, ...]] = (
+        *DEFAULT_METRICS,
+        *("refinement", "calibration_loss", "overconfidence", "converged"),
+        *("predictive_entropy", "expected_entropy", "mutual_information", "disagreement"),
+    )
+    final_metrics: ClassVar[tuple[str, ...]] = (
+        *("calibrated_au_arc", "ece_mass", "mce", "squared_calibration_error"),
+        *("misclassification_auroc", "misclassification_aupr", "smooth_ece"),
+    )
+    # Those that it gives verdicts on. The first one ranks the models.
     verdict_metrics: ClassVar[tuple[str, ...]] = (
         *("cll", "accuracy", "nll", "brier", "au_arc"),
         *("refinement", "calibration_loss"),
     )
-    # Scores that a comparison adds for this kind, beside those that it gives to all.
-    extra_metrics: ClassVar[tuple[str, ...]] = ()
 
     shape: Shape
     example_shape: tuple[int, ...]

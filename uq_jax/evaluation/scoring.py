@@ -13,7 +13,7 @@ from uq_jax.evaluation.assessment import Arrays, Assessment
 from uq_jax.evaluation.estimate import Estimate, fact
 from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.metric import Kernel
-from uq_jax.evaluation.plan import ScoringPlan
+from uq_jax.evaluation.plan import DIAGRAMS, ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.evaluation.results import Entry, Place, Results, averaged, merged
 from uq_jax.store.cache import cached
@@ -53,6 +53,8 @@ def _score_model(
 ) -> Results:
     runs = [_run(model, run, examples, plan, workdir) for run in range(model.shape.runs)]
     found = assessment.combine(runs, name, pool, examples, model.shape.members)
+    for metric in set(DIAGRAMS) & set(plan.metrics.values()):
+        found.diagrams[metric.name] = found.final.pop(metric.name)
     place = {"size": model.shape.members, **at}
     diagrams = [Entry(name, *diagram, place) for diagram in found.diagrams.items()]
     return Results(

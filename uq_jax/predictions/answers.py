@@ -40,7 +40,8 @@ class Answers(BinaryOutcomes):
         ),
     }
     verdict_metrics = ("au_arc", "accuracy", "confidence_brier", "confidence_nll")
-    extra_metrics = (
+    curve_metrics = (
+        *BinaryOutcomes.curve_metrics,
         *("confidence_brier", "confidence_nll"),
         *("calibrated_confidence_brier", "calibrated_confidence_nll"),
     )

@@ -22,9 +22,10 @@ class MultiLabel(Predictions, axis="l"):
     lacks = BinaryOutcomes.lacks
     verdict_metrics = (
         *("cll", "nll", "brier", "label_accuracy"),
-        *("refinement", "calibration_loss"),
+        *("refinement", "calibration_loss", "auroc", "auprc"),
     )
-    extra_metrics = ("label_accuracy", "prevalence")
+    curve_metrics = (*Predictions.curve_metrics, "label_accuracy")
+    final_metrics = ("prevalence", "auroc", "auprc")
 
     @property
     def label_shape(self) -> tuple[int, ...]:

@@ -57,6 +57,7 @@ class Tokens(Predictions):
             "it needs all the logits, which Tokens do not keep. Score a sample of them as arrays.",
         ),
     }
+    curve_metrics = (*Predictions.curve_metrics, "perplexity", "calibrated_perplexity")
 
     @classmethod
     def from_batches(cls, batches: Iterable[tuple[ArrayLike, ArrayLike]]) -> Self:

@@ -7,6 +7,8 @@ from uq_jax.errors import InputError
 from uq_jax.settings import Settings
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from uq_jax.evaluation.metric import Metric
 
 
@@ -19,12 +21,19 @@ class Options(Settings):
         num_orders: Member orders that a curve is averaged over. 1 keeps the stored order.
         num_bins: For the binned errors and the reliability diagrams.
         metrics: More scores for the table and the curves: names from `uq.METRICS`, or your own.
+        positive: The class to find, by its label or name, for AUROC, AUPRC, sensitivity and PPV.
+            Of two classes, the default is 1 for labels of 0 and 1, and otherwise the rarer one.
+        costs: A row for each true class, with the cost of deciding on each class. One more column
+            is the cost of a referral. As a flag, the rows follow each other: `0,1,20,0` makes a
+            missed case of class 1 cost 20 false alarms.
     """
 
     num_splits: int = 5
     num_orders: int = 20
     num_bins: int = 15
     metrics: "tuple[str | Metric, ...]" = ()
+    positive: str | int | None = None
+    costs: "tuple[float, ...] | ArrayLike | None" = None
 
     def check(self) -> None:
         from uq_jax.evaluation.catalogue import find_metrics

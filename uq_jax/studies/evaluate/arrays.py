@@ -32,6 +32,8 @@ def evaluate(
     splits: ArrayLike | None = None,
     validation: tuple[Any, ...] | None = None,
     class_names: Sequence[str] | None = None,
+    positive: str | int | None = None,
+    costs: ArrayLike | None = None,
     num_bins: int = 15,
     num_splits: int = 5,
     num_orders: int = 20,
@@ -57,6 +59,10 @@ def evaluate(
         validation: The same models on other examples, their labels or None, and perhaps their
             weights. Temperatures are then fitted there.
         class_names: For the page.
+        positive: The class to find, by its label or name, for AUROC, AUPRC, sensitivity and PPV.
+            Of two classes, the default is 1 for labels of 0 and 1, and otherwise the rarer one.
+        costs: `[C, C]`, a row for each true class with the cost of deciding on each class. One more
+            column is the cost of a referral. Each model then gets its `expected_cost`.
         num_bins: For the binned errors and the diagrams.
         num_splits: Random halves, for the calibrated scores.
         num_orders: Member orders that a curve is averaged over. 1 keeps the given order.
@@ -70,7 +76,7 @@ def evaluate(
         >>> results.verdict("ours", "deep", "cll")  # doctest: +SKIP
         'worse'
     """
-    options = Options(num_splits, num_orders, num_bins, metrics)  # pyright: ignore[reportArgumentType]
+    options = Options(num_splits, num_orders, num_bins, metrics, positive, costs)  # pyright: ignore[reportArgumentType]
     comparison, warnings = compare_arrays(
         kept_examples(models, labels, where, weights),
         _kept_validation(*validation) if validation else None,

@@ -16,7 +16,7 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation.catalogue import BUILT_IN, find_metrics
 from uq_jax.evaluation.examples import Examples, numbered
 from uq_jax.evaluation.metric import ranks
-from uq_jax.evaluation.plan import comparison_plan
+from uq_jax.evaluation.plan import ScoringPlan, comparison_plan
 from uq_jax.evaluation.results import (
     Pair,
     Results,
@@ -33,6 +33,7 @@ from uq_jax.predictions import (
 from uq_jax.progress import is_watched
 from uq_jax.report.wording import counted, label, named
 from uq_jax.store.member_logits import REFERENCE
+from uq_jax.studies.evaluate.screening import cost_matrix, positive_class
 from uq_jax.studies.options import Options
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Comparison:
     Attributes:
         models: Each has any validation examples after its own.
         by: `[N]`, each example's subgroup.
+        label_values: Each class's label as the user wrote it. The default is its column.
     """
 
     models: Mapping[str, Predictions]
@@ -59,6 +61,7 @@ class Comparison:
     class_names: Sequence[str] | None = None
     by: np.ndarray | None = None
     seed: int = 0
+    label_values: Sequence[object] | None = None
 
     def __post_init__(self) -> None:
         check_among(self.models, reference=[self.reference])
@@ -77,6 +80,7 @@ class Comparison:
                 f"DEE needs ensembles of classifiers, not {self.like.noun}. Give no reference."
             )
         self._subgroups  # noqa: B018  Refuses too many.
+        self._plan  # noqa: B018  Refuses scores that cannot be given.
 
     def run(
         self,
@@ -89,7 +93,7 @@ class Comparison:
     ) -> Results:
         models, options = _with_single_network(self.models), self.options
         extra = find_metrics(options.metrics)
-        plan = comparison_plan(extra, options.num_bins, self.like)
+        plan = self._plan
         rows = sum(model.shape.runs * model.shape.examples for model in models.values())
         is_brief = rows * (1 + len(self._subgroups)) <= _FEW_ROWS
         plan = dataclasses.replace(
@@ -117,6 +121,11 @@ class Comparison:
             x: why for x, metric in BUILT_IN.items() if (why := self.like.why_not(metric))
         }
         metrics = list(dict.fromkeys([*usual, *(m.name for m in extra if ranks(m))]))
+        metrics += [
+            m.name
+            for m in plan.final.by_example
+            if ranks(m) and not m.calibrated and m.name not in metrics
+        ]
         gaps = [
             Pair(name, name, metric, {"subgroup": later}, {"subgroup": first})
             for name in models
@@ -152,6 +161,20 @@ class Comparison:
         return self.like.shape.classes
 
     @functools.cached_property
+    def _plan(self) -> ScoringPlan:
+        options, labels, positive = self.options, self.examples.labels, None
+        if labels.ndim == 1 and not self.like.why_not(BUILT_IN["auroc"]):
+            values = range(self.classes) if self.label_values is None else self.label_values
+            positive = positive_class(options.positive, labels, values, self.class_names)
+        elif options.positive is not None:
+            raise InputError(
+                f"positive names a class, which {self.like.noun} do not have. Drop it."
+            )
+        classes = self.classes if labels.ndim == 1 else 2
+        costs = None if options.costs is None else cost_matrix(options.costs, classes)
+        return comparison_plan(self.like, options.metrics, options.num_bins, positive, costs)
+
+    @functools.cached_property
     def _subgroups(self) -> dict[str, np.ndarray]:
         """The largest first."""
         if self.by is None:
@@ -177,6 +200,8 @@ class Comparison:
             about["Temperature"] = f"fitted on the other half of the test set, over {halves}"
         if examples.weights is not None:
             about["Weights"] = f"from {examples.weights.min():.3g} to {examples.weights.max():.3g}"
+        if (positive := self._plan.final.settings.positive) is not None:
+            about["Positive class"] = str((self.class_names or range(self.classes))[positive])
         orders = self.options.num_orders
         ensembles = {name: model for name, model in models.items() if model.shape.members > 1}
         kinds = {
