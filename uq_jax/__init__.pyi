@@ -7,6 +7,7 @@ from . import metrics as metrics
 from . import models as models
 from . import plots as plots
 from . import segmentation as segmentation
+from . import serving as serving
 from . import training as training
 from .errors import InputError as InputError
 from .evaluation.bootstrap import Interval as Interval

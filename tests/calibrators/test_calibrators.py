@@ -87,7 +87,9 @@ def test_histogram_binning_matches_its_definition():
     for row, column in np.ndindex(want.shape):
         if (same := old[:, column] == new[row, column]).any():
             want[row, column] = np.mean(Y[same] == column)
-    assert_same_probs(fitted("histogram")(NEW), want / want.sum(1, keepdims=True), 1e-6)
+    assert_same_probs(
+        uq.calibrators.fit_histogram(X, Y)(NEW), want / want.sum(1, keepdims=True), 1e-6
+    )
 
 
 def test_isotonic_agrees_with_scikit_learn():
@@ -98,12 +100,14 @@ def test_isotonic_agrees_with_scikit_learn():
     want = np.transpose(
         [peer.predict(p) for peer, p in zip(peers, reference.probs(NEW).T, strict=True)]
     )
-    assert_same_probs(fitted("isotonic")(NEW), want / want.sum(1, keepdims=True), 2e-3)
+    assert_same_probs(
+        uq.calibrators.fit_isotonic(X, Y)(NEW), want / want.sum(1, keepdims=True), 2e-3
+    )
 
 
 def test_a_row_mapped_to_all_zeros_keeps_its_probabilities():
     logits = uq.from_probs(np.array([[0.5, 0.3, 0.2], [0.1, 0.1, 0.8], [0.1, 0.8, 0.1]]))
-    fit = uq.calibrators.fit_histogram(logits, [2, 0, 0])
+    fit = uq.calibrators.fit_histogram(logits, [2, 0, 1], scarce_classes=())
     fit = jax.tree.map(lambda leaf: leaf * (leaf.dtype != np.float32), fit)
     assert_same_probs(fit(logits), np.exp(logits), 1e-6)
 

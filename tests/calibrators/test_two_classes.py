@@ -103,6 +103,36 @@ def test_a_changed_prior_is_found_and_corrected():
         uq.calibrators.change_prior([1, 0], [1, 1])
 
 
+def screening(prevalence, separation, seed, count=3000):
+    """A model that is calibrated at 3% positives, on examples with another share of them."""
+    rng = np.random.default_rng(seed)
+    labels = (rng.uniform(size=count) < prevalence) * 1
+    evidence = separation * rng.normal(separation * (labels - 0.5))
+    return np.c_[np.zeros(count), evidence + np.log(0.03 / 0.97)], labels
+
+
+@pytest.mark.parametrize("separation", [1, 2])
+def test_scores_that_have_all_fallen_fit_no_prior(separation):
+    lower = screening(0.03, separation, 1)[0] - [0, 2]
+    with pytest.raises(uq.InputError, match="do not fit any prior"):
+        uq.calibrators.estimate_prior(lower, [0.97, 0.03])
+
+
+@pytest.mark.parametrize("separation", [1, 2, 3])
+def test_a_reference_tells_other_shifts_from_a_change_of_prior(separation):
+    def estimate(logits):
+        reference = screening(0.03, separation, 0)
+        return uq.calibrators.estimate_prior(logits, [0.97, 0.03], reference=reference)[1]
+
+    for prevalence in (0, 0.03, 0.3):
+        found = estimate(screening(prevalence, separation, 1)[0])
+        assert found > 0 and found == pytest.approx(prevalence, abs=0.03)
+    same = screening(0.03, separation, 1)[0]
+    for shifted in (same - [0, 2], same - [2, 0], same / 2, same * 2):
+        with pytest.raises(uq.InputError, match="do not fit any prior"):
+            estimate(shifted)
+
+
 def test_a_class_too_rare_to_predict_is_no_sign_of_misaligned_rows():
     model = {"risk": uq.Predictions(np.c_[0 * TRUTH, TRUTH])}
     assert not at_chance(model, LABELS) and at_chance(model, LABELS[::-1])

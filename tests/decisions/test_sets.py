@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import uq_jax as uq
 from tests import reference
-from uq_jax.decisions import fit_sets, nonconformity
+from uq_jax.decisions import draws, fit_sets, nonconformity
 from uq_jax.decisions.sets import conformal_quantile
 
 (LOGITS,), LABELS = reference.problem(members=1, examples=800, classes=6, scale=2)
@@ -42,7 +42,8 @@ def quantile(scores, coverage):
 def test_sets_are_the_papers_and_survive_a_file(score, by_class, randomised, tmp_path):
     options = {"penalty": 0.05, "free_ranks": 2} if score == "raps" else {}
     options |= {"coverage": 0.8, "score": score, "by_class": by_class, "randomised": randomised}
-    shares = [np.asarray(nonconformity._uniform(x))[:, None] * randomised for x in (FITTED, NEW)]
+    no_ties = np.zeros(1, np.uint32)
+    shares = [np.asarray(draws.from_rows(x, no_ties))[:, None] * randomised for x in (FITTED, NEW)]
 
     sets = jax.jit(lambda *data: fit_sets(*data, **options))(FITTED, OWN)
     uq.save_calibrator(sets, tmp_path / "sets.safetensors")
@@ -55,9 +56,9 @@ def test_sets_are_the_papers_and_survive_a_file(score, by_class, randomised, tmp
 
 def test_sorting_gives_what_comparing_gives(monkeypatch):
     logits = np.where(np.arange(6) == 5, -np.inf, NEW)
-    compared = nonconformity.aps(logits, 0), nonconformity.ranks(logits)
+    compared = nonconformity.aps(logits, np.zeros(400)), nonconformity.ranks(logits)
     monkeypatch.setattr(nonconformity, "_MAX_COMPARED", 0)
-    ordered = nonconformity.aps(logits, 0), nonconformity.ranks(logits)
+    ordered = nonconformity.aps(logits, np.zeros(400)), nonconformity.ranks(logits)
     np.testing.assert_allclose(compared, ordered, atol=1e-6)
 
 
@@ -70,6 +71,39 @@ def test_the_quantile_has_the_exact_rank(count, coverage, repeated):
 
 
 quantile_of = jax.jit(conformal_quantile, static_argnums=2)
+
+
+def saturated(seed, count=4000):
+    """Four rows in five are the same certain one. The others are calibrated and uncertain."""
+    rng = np.random.default_rng(seed)
+    logits, is_certain = rng.standard_normal((count, 3), np.float32), np.arange(count) % 5 > 0
+    logits[is_certain] = [40, 0, 0]
+    return logits, (logits + rng.gumbel(size=logits.shape)).argmax(-1), is_certain
+
+
+@pytest.mark.parametrize("as_counts", [False, True])
+def test_tied_rows_get_their_own_draws_in_batches_of_any_size(as_counts):
+    logits, labels, is_certain = saturated(0)
+    weights = np.where(is_certain, 3200 * (np.arange(4000) == 1), 1) if as_counts else None
+    sets = fit_sets(logits, labels, score="aps", weights=weights)
+    logits, labels, _ = saturated(1)
+
+    def coverages(members):
+        covered = np.reshape(members, (4000, 3))[np.arange(4000), labels]
+        return [covered[is_certain].mean(), covered[~is_certain].mean()]
+
+    assert coverages(sets(logits)) == pytest.approx([0.9, 0.9], abs=0.025)
+    assert coverages(sets(logits, key=jax.random.key(0))) == pytest.approx([0.9, 0.9], abs=0.025)
+    one_at_a_time = jax.vmap(sets)(logits)
+    assert coverages(one_at_a_time) == pytest.approx([1, 0.9], abs=0.025)
+    np.testing.assert_array_equal(one_at_a_time[~is_certain], sets(logits)[~is_certain])
+
+
+def test_one_or_two_examples_never_shut_their_class_out():
+    with pytest.warns(UserWarning, match="in every set: 2[.]"):
+        few = (OWN != 2) | (np.cumsum(OWN == 2) <= 2)
+        sets = fit_sets(FITTED, OWN, coverage=0.5, by_class=True, where=few)
+    assert sets(NEW)[:, 2].all()
 
 
 def test_too_few_examples_give_full_sets_and_say_so():
@@ -120,7 +154,7 @@ def test_the_curve_holds_each_size_to_the_other_halves_threshold():
     )
 
 
-def draws(trials, examples, seed=0):
+def simulated(trials, examples, seed=0):
     """An overconfident model of five classes, of which the last is rare."""
     rng = np.random.default_rng(seed)
     truth = 1.5 * rng.standard_normal((trials, examples, 5), np.float32) - np.float32(
@@ -133,7 +167,7 @@ def draws(trials, examples, seed=0):
 @pytest.mark.parametrize("score", ["lac", "aps", "raps"])
 @pytest.mark.parametrize(("by_class", "examples"), [(False, 24), (True, 300)])
 def test_simulated_coverage_is_as_stated(score, by_class, examples):
-    logits, labels = draws(2000, examples + 100)
+    logits, labels = simulated(2000, examples + 100)
 
     def covered(logits, labels):
         sets = fit_sets(logits[100:], labels[100:], score=score, by_class=by_class)
@@ -148,8 +182,10 @@ def test_simulated_coverage_is_as_stated(score, by_class, examples):
 
 @pytest.mark.slow
 def test_the_interval_of_a_set_size_holds_the_thresholds_error():
-    (logits,), (labels,) = draws(1, 400_000, seed=1)
+    (logits,), (labels,) = simulated(1, 400_000, seed=1)
     truth = float(fit_sets(logits, labels)(logits).sum(-1).mean())
-    values = jax.vmap(lambda *data: uq.example_scores(*data, metric="set_size"))(*draws(400, 2000))
+    values = jax.vmap(lambda *data: uq.example_scores(*data, metric="set_size"))(
+        *simulated(400, 2000)
+    )
     _, lower, upper = uq.interval(values)
     assert 0.92 <= np.mean((lower <= truth) & (truth <= upper)) <= 0.98

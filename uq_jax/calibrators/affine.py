@@ -1,7 +1,7 @@
 """Calibrators that are affine in the logits or the log-probabilities: vector and Dirichlet."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +9,18 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Calibrator, calibrator
+from uq_jax.calibrators.lbfgs import minimise
+from uq_jax.calibrators.scarce import find_scarce
 from uq_jax.calibrators.temperature import fit_temperature
 from uq_jax.metrics.inputs import as_examples, as_keywords, average, compiled
-from uq_jax.metrics.outcomes import pick, split_at_prediction, unless_spoiled
+from uq_jax.metrics.outcomes import split_at_prediction, unless_spoiled
 from uq_jax.metrics.probabilities import log_softmax
 from uq_jax.metrics.weights import are_counts, is_kept, is_weighted, nonzero, restrict, weighted
 
-_MAX_STEPS = 500
-# A prior this wide moves no fit that the data decide, and keeps the bias of an unseen class finite.
+# A Gaussian prior this wide moves no fit that the data decide.
 _PRIOR_VARIANCE = 100.0
+# Where the summed NLL falls below this many nats, the fit is separating the classes.
+_LEAST_TOTAL_NLL = 2.0
 _WEAKEST_PENALTY = 1e-4
 
 
@@ -46,9 +49,7 @@ class Dirichlet(Calibrator):
     penalty: Array
 
     def map_logits(self, logits: Array) -> Array:
-        return self._of_features(_features(logits, self.log_floor))
-
-    def _of_features(self, features: Array) -> Array:
+        features = _features(logits, self.log_floor)
         return jnp.matmul(features, self.weight.T, precision="highest") + self.bias
 
 
@@ -57,6 +58,7 @@ def fit_vector(
     logits: ArrayLike,
     labels: ArrayLike,
     *,
+    scarce_classes: Sequence[int] | None = None,
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> VectorScaling:
@@ -68,6 +70,8 @@ def fit_vector(
     Args:
         logits: `[..., C]`, of examples that the model never trained on.
         labels: `[...]` integers in `[0, C)`.
+        scarce_classes: Classes that get the other classes' mean parameters, so that a lack of
+            examples does not remove them. By default, those with very few examples.
         where: `[...]` bool. False leaves an example out.
         weights: `[...]`, at least 0. Whole numbers act as repeated rows.
 
@@ -80,19 +84,23 @@ def fit_vector(
     """
     logits, labels, where = as_examples(logits, labels, where, weights)
     label_gap, classes = split_at_prediction(logits, labels).label_gap, logits.shape[-1]
-    fitted = restrict(where, jnp.isfinite(label_gap))
-    start = _start(logits, labels, fitted)
+    scarce = find_scarce(labels, where, classes, scarce_classes)
+    possible = restrict(where, jnp.isfinite(label_gap))
+    start, fitted = _start(logits, labels, possible), restrict(possible, ~scarce[labels])
+    takes_part = jnp.isfinite(logits.T) & ~scarce[:, None]
+    columns = jnp.where(takes_part, logits.T, 0)
 
-    def build(params: Array) -> VectorScaling:
+    def weight_and_bias(params: Array) -> tuple[Array, Array]:
         change = params[0] / start.deviation
-        return VectorScaling(
-            start.beta + change, params[1] - change * start.mean, num_classes=classes
-        )
+        return start.beta + change, params[1] - change * start.mean
 
     def loss(params: Array) -> Array:
-        return _nll(build(params)(logits), labels, fitted) + _prior(params, fitted)
+        weight, bias = weight_and_bias(params)
+        nll = _nll(weight[:, None] * columns + bias[:, None], takes_part, labels, fitted)
+        return nll + _regulariser(params, nll, fitted)
 
-    result = build(_minimise(loss, jnp.zeros((2, classes), jnp.float32)))
+    found = weight_and_bias(minimise(loss, jnp.zeros((2, classes), jnp.float32)))
+    result = VectorScaling(*(_mean_for(scarce, values) for values in found), num_classes=classes)
     return jax.tree.map(lambda leaf: unless_spoiled(leaf, label_gap, where), result)
 
 
@@ -103,6 +111,7 @@ def fit_dirichlet(
     *,
     penalty: float | None = None,
     bias_penalty: float = 1e-2,
+    scarce_classes: Sequence[int] | None = None,
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Dirichlet:
@@ -114,6 +123,8 @@ def fit_dirichlet(
         penalty: Weighs the mean square of the off-diagonal weights. By default it falls from 100
             C^2 in steps of ten while the NLL of a held-out fifth of the examples improves.
         bias_penalty: Weighs the mean square of the biases.
+        scarce_classes: Classes that get the other classes' mean parameters, so that a lack of
+            examples does not remove them. By default, those with very few examples.
         where: `[...]` bool. False leaves an example out.
         weights: `[...]`, at least 0. Whole numbers act as repeated rows.
 
@@ -130,31 +141,47 @@ def fit_dirichlet(
     log_floor = jnp.where(log_floor < 0, log_floor, -1)  # One-hot rows have no least probability.
     features = _features(logits, log_floor)
     start, diagonal = _start(features, labels, where), jnp.eye(classes, dtype=bool)
+    scarce = find_scarce(labels, where, classes, scarce_classes)
+    fitted, takes_part = restrict(where, ~scarce[labels]), ~scarce[:, None]
+    columns = features.T
 
-    def fit(penalty: Array, subset: Array) -> Dirichlet:
+    def weight_and_bias(params: Array) -> tuple[Array, Array]:
+        change = jnp.where(scarce[None], 0, params[:-1]) / start.deviation
+        return start.beta * diagonal + change, params[-1] - (change * start.mean).sum(1)
+
+    def nll_of(params: Array, subset: Array) -> Array:
+        weight, bias = weight_and_bias(params)
+        scores = jnp.matmul(weight, columns, precision="highest") + bias[:, None]
+        return _nll(scores, takes_part, labels, subset)
+
+    def fit(params: Array, penalty: Array, subset: Array) -> Array:
         # Off the diagonal, a strong penalty would otherwise dwarf every other curvature.
         damping = jnp.where(diagonal, 1, lax.rsqrt(1 + 6 * penalty / classes / start.deviation**2))
+        damping = jnp.vstack([damping, jnp.ones(classes, jnp.float32)])
 
-        def build(params: Array) -> Dirichlet:
-            change = params[:-1] * damping / start.deviation
-            weight, bias = start.beta * diagonal + change, params[-1] - (change * start.mean).sum(1)
-            return Dirichlet(weight, bias, log_floor, penalty, num_classes=classes)
+        def loss(undamped: Array) -> Array:
+            weight, bias = weight_and_bias(damping * undamped)
+            off_diagonal = jnp.where(diagonal, 0, weight**2).sum() / (classes * (classes - 1))
+            odir = penalty * off_diagonal + bias_penalty * (bias**2).mean()
+            nll = nll_of(damping * undamped, subset)
+            return nll + odir + _regulariser(undamped, nll, subset)
 
-        def loss(params: Array) -> Array:
-            model = build(params)
-            off_diagonal = jnp.where(diagonal, 0, model.weight**2).sum() / (classes * (classes - 1))
-            odir = penalty * off_diagonal + bias_penalty * (model.bias**2).mean()
-            nll = _nll(model._of_features(features), labels, subset)
-            return nll + odir + _prior(params, subset)
+        return damping * minimise(loss, params / damping)
 
-        return build(_minimise(loss, jnp.zeros((classes + 1, classes), jnp.float32)))
-
-    def held_out_nll(penalty: Array) -> Array:
-        fitted, held_out = _hold_out_a_fifth(where)
-        return _nll(fit(penalty, fitted)._of_features(features), labels, held_out)
-
-    chosen = _weaken(held_out_nll, 100 * classes**2) if penalty is None else jnp.float32(penalty)
-    result = fit(chosen, where)
+    params = jnp.zeros((classes + 1, classes), jnp.float32)
+    if penalty is None:
+        training, held_out = _hold_out_a_fifth(fitted)
+        params, chosen = _search_penalty(
+            lambda params, penalty: fit(params, penalty, training),
+            lambda params: nll_of(params, held_out),
+            params,
+            strongest=100 * classes**2,
+        )
+    else:
+        chosen = jnp.float32(penalty)
+    weight, bias = weight_and_bias(fit(params, chosen, fitted))
+    weight, bias = _mean_rows_for(scarce, weight), _mean_for(scarce, bias)
+    result = Dirichlet(weight, bias, log_floor, chosen, num_classes=classes)
     label_gap = split_at_prediction(logits, labels).label_gap
     return jax.tree.map(lambda leaf: unless_spoiled(leaf, label_gap, where), result)
 
@@ -182,12 +209,33 @@ def _features(logits: Array, log_floor: Array) -> Array:
     return jnp.where(jnp.isneginf(log_probs), log_floor, log_probs)
 
 
-def _nll(logits: Array, labels: Array, where: Array) -> Array:
-    return -weighted(pick(log_softmax(logits), labels), where).sum() / nonzero(where.sum())
+def _nll(scores: Array, takes_part: Array, labels: Array, where: Array) -> Array:
+    """The mean NLL of `scores` `[C, N]`. With the examples last, few classes vectorise too."""
+    scores = jnp.where(takes_part, scores, -1e30)
+    gaps = scores - lax.stop_gradient(scores.max(0))[None]
+    of_label = jnp.where(jnp.arange(len(scores))[:, None] == labels[None], gaps, 0).sum(0)
+    nll = jnp.log(jnp.exp(gaps).sum(0)) - of_label
+    return weighted(nll, where).sum() / nonzero(where.sum())
 
 
-def _prior(params: Array, where: Array) -> Array:
-    return (params**2).sum() / (2 * _PRIOR_VARIANCE * jnp.maximum(where.sum(), 1))
+def _regulariser(params: Array, nll: Array, where: Array) -> Array:
+    """A wide prior, and a barrier that keeps a separating fit at about one expected mistake."""
+    count = jnp.maximum(where.sum(), 1)
+    excess = jax.nn.relu(jnp.log(_LEAST_TOTAL_NLL / (count * nll + 1e-6)))
+    return ((params**2).sum() / (2 * _PRIOR_VARIANCE) + excess**2) / count
+
+
+def _mean_for(scarce: Array, values: Array) -> Array:
+    """`values` `[C]`, with the mean of the other classes in the place of each scarce one."""
+    return jnp.where(scarce & ~scarce.all(), average(values, ~scarce), values)
+
+
+def _mean_rows_for(scarce: Array, weight: Array) -> Array:
+    """Likewise for a matrix: a scarce class reads each feature as the other classes do."""
+    diagonal = jnp.eye(len(weight), dtype=bool)
+    of_others = jnp.nan_to_num(average(weight.T, ~scarce[None] & ~diagonal))
+    own = _mean_for(scarce, jnp.diag(weight) - of_others)
+    return jnp.where(scarce[:, None], of_others[None] + jnp.diag(own), weight)
 
 
 def _hold_out_a_fifth(where: Array) -> tuple[Array, Array]:
@@ -200,43 +248,30 @@ def _hold_out_a_fifth(where: Array) -> tuple[Array, Array]:
     return where - held_out, held_out
 
 
-def _weaken(held_out_nll: Callable[[Array], Array], strongest: float) -> Array:
-    """The last penalty before the held-out NLL gets worse."""
+def _search_penalty(
+    fit: Callable[[Array, Array], Array],
+    held_out_nll: Callable[[Array], Array],
+    params: Array,
+    strongest: float,
+) -> tuple[Array, Array]:
+    """The last fit and penalty before the held-out NLL gets worse. Each fit starts the next."""
 
-    def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        penalty, best, _ = state
-        nll = held_out_nll(penalty / 10)
+    def weaken(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        params, penalty, best, _ = state
+        weaker = fit(params, penalty / 10)
+        nll = held_out_nll(weaker)
         # The strongest penalties are all but equal, so rounding must not end the search.
         better = nll < best + 1e-5
-        return jnp.where(better, penalty / 10, penalty), jnp.minimum(nll, best), better
+        params, penalty = (
+            jnp.where(better, weaker, params),
+            jnp.where(better, penalty / 10, penalty),
+        )
+        return params, penalty, jnp.minimum(nll, best), better
 
-    state = jnp.float32(10.0 * strongest), jnp.float32(jnp.inf), jnp.array(True)
-    return lax.while_loop(lambda s: s[2] & (s[0] > 2 * _WEAKEST_PENALTY), step, state)[0]
+    def goes_on(state: tuple[Array, ...]) -> Array:
+        _, penalty, _, better = state
+        return better & (penalty > 2 * _WEAKEST_PENALTY)
 
-
-def _minimise(objective: Callable[[Array], Array], start: Array) -> Array:
-    """L-BFGS, until float32 can show no further gain."""
-    import optax  # Scoring alone should not pay for this import.
-
-    # In JAX's 64-bit mode the line search works only in float64.
-    def loss(params: Array) -> Array:
-        return objective(params.astype(jnp.float32)).astype(float)
-
-    solver = optax.lbfgs(
-        linesearch=optax.scale_by_backtracking_linesearch(20, store_grad=True, increase_factor=1e6)
-    )
-    value_and_grad = optax.value_and_grad_from_state(loss)
-
-    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        params, state, steps, stalls = carry
-        value, grad = value_and_grad(params, state=state)
-        update, state = solver.update(grad, state, params, value=value, grad=grad, value_fn=loss)
-        gain = value - optax.tree.get(state, "value")
-        params = jnp.where(gain >= 0, params + update, params)
-        stalls = jnp.where(gain > 1e-7 * value, 0, jnp.where(gain >= 0, stalls + 1, 3))
-        return params, state, steps + 1, stalls
-
-    params = start.astype(float)
-    carry = params, solver.init(params), 0, 0
-    carry = lax.while_loop(lambda carry: (carry[2] < _MAX_STEPS) & (carry[3] < 3), step, carry)
-    return carry[0].astype(jnp.float32)
+    state = params, jnp.float32(10.0 * strongest), jnp.float32(jnp.inf), jnp.array(True)
+    params, penalty, _, _ = lax.while_loop(goes_on, weaken, state)
+    return params, penalty

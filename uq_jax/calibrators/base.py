@@ -27,8 +27,8 @@ class Fitted(abc.ABC):
     Attributes:
         kind: Its name in saved files and on the command line.
         num_classes: The number of classes that it was fitted on.
-        origin: What `uq-jax calibrate` fitted it on. After log-probabilities, it normalises its
-            input first, since a map such as vector scaling is not blind to a row's offset.
+        origin: What `calibrate` fitted it on. If that was log-probabilities, it normalises its
+            input first, since a constant added to a row changes the result of vector scaling.
     """
 
     kind: ClassVar[str]
@@ -38,7 +38,8 @@ class Fitted(abc.ABC):
     @abc.abstractmethod
     def __call__(self, logits: ArrayLike) -> Array: ...
 
-    def _checked(self, logits: ArrayLike) -> Array:
+    def prepared(self, logits: ArrayLike) -> Array:
+        """The input as it was in fitting: float32, of the same classes, normalised if that was."""
         logits = jnp.asarray(logits, jnp.float32)
         if logits.shape[-1] != self.num_classes:
             raise InputError(
@@ -47,7 +48,7 @@ class Fitted(abc.ABC):
             )
         return log_softmax(logits) if self.origin.normalised else logits
 
-    def _trace(self) -> None:
+    def check_arrays(self) -> None:
         """Raises if its arrays do not fit together, as those of a damaged file may not."""
         jax.eval_shape(self.__call__, jnp.zeros((1, self.num_classes)))
 
@@ -73,7 +74,7 @@ class Calibrator(Fitted):
 
     @compiled
     def _call(self, logits: ArrayLike) -> Array:
-        logits = self._checked(logits)
+        logits = self.prepared(logits)
         calibrated = self.map_logits(logits)
         if jnp.shape(calibrated) != logits.shape:
             raise InputError(

@@ -22,8 +22,8 @@ from uq_jax.metrics.outcomes import pick
 from uq_jax.metrics.probabilities import divide_logits, log_softmax
 
 # The taps of a 5 x 5 convolution with dilation 2, as offsets of row and column.
-_REACH = 4
-_TAPS = np.array(list(itertools.product(range(-_REACH, _REACH + 1, 2), repeat=2)))
+_RADIUS = 4
+_TAPS = np.array(list(itertools.product(range(-_RADIUS, _RADIUS + 1, 2), repeat=2)))
 _CENTRE = len(_TAPS) // 2
 _LEAST = 0.01  # The lowest temperature, as a share of the global one.
 _ROUNDS = 4
@@ -59,7 +59,7 @@ class LocalTemperatureScaling(Calibrator):
     def map_logits(self, logits: Array) -> Array:
         return self(logits)
 
-    def _trace(self) -> None:
+    def check_arrays(self) -> None:
         logits, image = (jnp.zeros((1, 1, n)) for n in (self.num_classes, self._num_channels))
         jax.eval_shape(self.__call__, logits, image=image)
 
@@ -69,11 +69,11 @@ class LocalTemperatureScaling(Calibrator):
 
     @compiled
     def _scale(self, logits: ArrayLike, image: ArrayLike | None) -> Array:
-        return divide_keeping_prediction(self._checked(logits), self._map(logits, image)[..., None])
+        return divide_keeping_prediction(self.prepared(logits), self._map(logits, image)[..., None])
 
     @compiled
     def _map(self, logits: ArrayLike, image: ArrayLike | None) -> Array:
-        logits = self._checked(logits)
+        logits = self.prepared(logits)
         if logits.ndim < 3:
             raise InputError(f"Local temperatures need logits [..., H, W, C], not {logits.shape}.")
         needed = (*logits.shape[:-1], self._num_channels)
@@ -87,14 +87,14 @@ class LocalTemperatureScaling(Calibrator):
         return maps.reshape(needed[:-1])
 
     def _map_one(self, inputs: Array) -> Array:
-        padded = jnp.pad(inputs, [(_REACH, _REACH)] * 2 + [(0, 0)], constant_values=jnp.nan)
+        padded = jnp.pad(inputs, [(_RADIUS, _RADIUS)] * 2 + [(0, 0)], constant_values=jnp.nan)
 
         def add_tap(total: Array, tap: tuple[Array, Array]) -> tuple[Array, None]:
             (row, column), weights = tap
             shifted = lax.dynamic_slice(padded, (row, column, jnp.int32(0)), inputs.shape)
             return total + jnp.matmul(_filled(shifted, inputs), weights, precision="highest"), None
 
-        corners = jnp.asarray(_TAPS + _REACH, jnp.int32)
+        corners = jnp.asarray(_TAPS + _RADIUS, jnp.int32)
         total = jnp.zeros((*inputs.shape[:2], len(self.bias)), jnp.float32)
         return self._mix(lax.scan(add_tap, total, (corners, self._kernel()))[0])
 
@@ -199,7 +199,7 @@ def _read_patches(frame: Frame, rows: np.ndarray, columns: np.ndarray) -> Sequen
     """Logits `[n, taps, C]`, labels `[n]` and colours `[n, taps, K]`, with NaN for the unknown."""
     height, width = frame.kept.shape
     y, x = rows[:, None] + _TAPS[:, 0], columns[:, None] + _TAPS[:, 1]
-    unknown = ~np.pad(frame.kept, _REACH)[y + _REACH, x + _REACH]
+    unknown = ~np.pad(frame.kept, _RADIUS)[y + _RADIUS, x + _RADIUS]
     logits, labels, colours = _read_centres(frame, y.clip(0, height - 1), x.clip(0, width - 1))
     logits[unknown], colours[unknown] = np.nan, np.nan
     return logits, labels[:, _CENTRE], colours

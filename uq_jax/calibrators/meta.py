@@ -87,6 +87,8 @@ def fit_meta_cal(
         threshold = _entropy_at_miscoverage(*ranked, miscoverage)
     else:
         threshold = _entropy_at_accuracy(*ranked, correct[held_out], coverage_accuracy)
+    # Rows that tie with the threshold stay accepted, however another device rounds their entropy.
+    threshold *= 1 + 1e-4
     accepted = entropies <= threshold
     accepted[held_out] = False
     temperature = 1

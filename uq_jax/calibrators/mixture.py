@@ -1,6 +1,7 @@
 """Ensemble temperature scaling."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -11,7 +12,8 @@ from uq_jax.metrics.inputs import as_examples, as_keywords, average, compiled
 from uq_jax.metrics.outcomes import pick
 from uq_jax.metrics.probabilities import divide_logits, log_softmax, safe_log
 
-_STEPS = 2000
+# Weights of the log barrier that keeps the mixture positive, one for each Newton step.
+_BARRIERS = np.geomspace(1e-2, 1e-8, 60, dtype=np.float32)
 
 
 @calibrator
@@ -55,13 +57,29 @@ def fit_ensemble_temperature(
     temperature = fit_temperature(logits, labels, **as_keywords(where)).temperature
     scaled, raw = (jnp.exp(pick(part, labels)) for part in _components(logits, temperature))
     likelihoods = jnp.stack([scaled, raw, jnp.full_like(raw, 1 / classes)])
-
-    def maximise_expectation(_: int, mixture: Array) -> Array:
-        shares = mixture[:, None] * likelihoods
-        return average(shares / shares.sum(0), where)
-
-    mixture = lax.fori_loop(0, _STEPS, maximise_expectation, jnp.float32([0.9, 0.09, 0.01]))
+    mixture = _best_mixture(likelihoods, where)
     return EnsembleTemperatureScaling(temperature, mixture, num_classes=classes)
+
+
+def _best_mixture(likelihoods: Array, where: Array) -> Array:
+    """The most likely weights of the components `[3, N]`, by an interior-point method.
+
+    It minimises `NLL + sum(weights)` over positive weights, whose minimum has weights of sum 1.
+    """
+
+    def newton_step(mixture: Array, barrier: Array) -> tuple[Array, None]:
+        shares = mixture[:, None] * likelihoods
+        shares = shares / shares.sum(0, keepdims=True)
+        # The derivatives are by the relative change of each weight.
+        gradient = mixture - average(shares, where) - barrier
+        hessian = average(shares[:, None] * shares[None], where)
+        hessian += jnp.diag(barrier + 1e-5 * jnp.diag(hessian))
+        change = -jnp.linalg.solve(hessian, gradient)
+        # No weight moves by more than half of itself.
+        return mixture * (1 + change / jnp.maximum(1, 2 * jnp.abs(change).max())), None
+
+    mixture, _ = lax.scan(newton_step, jnp.float32([0.8, 0.15, 0.05]), _BARRIERS)
+    return mixture / mixture.sum()
 
 
 def _components(logits: Array, temperature: Array) -> tuple[Array, Array]:

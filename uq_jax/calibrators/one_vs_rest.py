@@ -1,9 +1,11 @@
 """Calibrators that map each class's probability on its own, and then renormalise.
 
-Both can change predictions, and can give a class probability 0, which makes the NLL infinite.
+Both can change predictions. As published they can give a class probability 0, which makes the NLL
+infinite, so `calibrate` fits them with `smooth=True`.
 """
 
 import functools
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,47 +14,77 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Calibrator, calibrator, kept_examples
+from uq_jax.calibrators.scarce import find_scarce
 from uq_jax.metrics.binning import just_below, width_bin
 from uq_jax.metrics.classwise import class_reliability_bins
-from uq_jax.metrics.inputs import compiled
+from uq_jax.metrics.inputs import as_examples, as_keywords, compiled
 from uq_jax.metrics.outcomes import MAX_MARGIN
 from uq_jax.metrics.probabilities import class_log_odds, log_softmax, safe_log
-from uq_jax.metrics.weights import nonzero
+from uq_jax.metrics.weights import nonzero, restrict
 
 
 @calibrator
 class HistogramBinning(Calibrator):
-    """Each probability becomes its bin's `frequency` `[C, B]`, or stays if the bin was empty."""
+    """Each probability becomes its bin's `frequency` `[C, B]`, or stays if the bin was empty.
+
+    The classes that are `scarce` `[C]` keep their probability.
+    """
 
     kind = "histogram"
     frequency: Array
     count: Array
+    scarce: Array
 
     def map_logits(self, logits: Array) -> Array:
-        probs = jnp.exp(log_softmax(logits))
-        cell = jnp.arange(self.num_classes), width_bin(probs, self.count.shape[-1])
-        return _renormalised(jnp.where(self.count[cell] > 0, self.frequency[cell], probs), probs)
+        def binned(logits: Array) -> Array:
+            probs = jnp.exp(log_softmax(logits))
+            cell = jnp.arange(self.num_classes), width_bin(probs, self.count.shape[-1])
+            return jnp.where(self.count[cell] > 0, self.frequency[cell], probs)
+
+        return _map_each_class(binned, logits, self.scarce)
 
 
 @calibrator
 class Isotonic(Calibrator):
     """For each class, a rising line through the knots `inputs` and `outputs`, both `[C, K]`.
 
-    `log_odds` are the inputs again, which keep apart those that float32 rounds to 0 or 1.
+    `log_odds` are the inputs again, which keep apart those that float32 rounds to 0 or 1. The
+    classes that are `scarce` `[C]` keep their probability.
     """
 
     kind = "isotonic"
     inputs: Array
     outputs: Array
-    log_odds: Array | None = None
+    log_odds: Array
+    scarce: Array
 
     def map_logits(self, logits: Array) -> Array:
-        probs = jnp.exp(log_softmax(logits))
-        if self.log_odds is None:
-            mapped = jax.vmap(jnp.interp, (-1, 0, 0), -1)(probs, self.inputs, self.outputs)
-        else:
-            mapped = through_knots(class_log_odds(logits), self.log_odds, self.outputs)
-        return _renormalised(mapped, probs)
+        def interpolated(logits: Array) -> Array:
+            return through_knots(class_log_odds(logits), self.log_odds, self.outputs)
+
+        return _map_each_class(interpolated, logits, self.scarce)
+
+
+def _map_each_class(to_probs: Callable[[Array], Array], logits: Array, scarce: Array) -> Array:
+    """The classes that are not scarce share their total probability in the ratios of `to_probs`."""
+    log_probs, scarce = log_softmax(logits), jnp.broadcast_to(scarce, logits.shape)
+    others = _without(scarce, logits)
+    raw, mapped = jnp.exp(log_softmax(others)), jnp.where(scarce, 0, to_probs(others))
+    # A row that was mapped to all zeros keeps its raw probabilities, and a NaN stays one.
+    mapped = jnp.where(mapped.sum(-1, keepdims=True) == 0, raw, mapped + 0 * raw)
+    total = jnp.where(scarce, 0, jnp.exp(log_probs)).sum(-1, keepdims=True)
+    return jnp.where(scarce, log_probs, safe_log(total * mapped / mapped.sum(-1, keepdims=True)))
+
+
+def _without(scarce: Array, logits: Array) -> Array:
+    """Logits in which the scarce classes are impossible, unless a row has no other."""
+    others = jnp.where(scarce, -jnp.inf, logits)
+    return jnp.where(jnp.isneginf(others).all(-1, keepdims=True), logits, others)
+
+
+def smoothed(frequencies: Array, count: ArrayLike, num_classes: int) -> Array:
+    """Frequencies from `count` examples, after one more that is spread evenly over the classes."""
+    return (count * frequencies + 1 / num_classes) / (count + 1)
 
 
 @functools.partial(jax.vmap, in_axes=(-1, 0, 0), out_axes=-1)
@@ -83,6 +115,8 @@ def fit_histogram(
     labels: ArrayLike,
     *,
     num_bins: int = 15,
+    smooth: bool = False,
+    scarce_classes: Sequence[int] | None = None,
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> HistogramBinning:
@@ -92,6 +126,10 @@ def fit_histogram(
         logits: `[..., C]`, of examples that the model never trained on.
         labels: `[...]` integers in `[0, C)`.
         num_bins: Number of bins for each class.
+        smooth: Whether to add one example that is spread evenly over the classes, so that no
+            probability becomes 0.
+        scarce_classes: Classes that keep their probability, so that a lack of examples does not
+            remove them. By default, those with very few examples.
         where: `[...]` bool. False leaves an example out.
         weights: `[...]`, at least 0. Whole numbers act as repeated rows.
 
@@ -107,15 +145,25 @@ def fit_histogram(
     Reference:
         Zadrozny and Elkan (2001), ICML.
     """
-    bins = class_reliability_bins(logits, labels, num_bins=num_bins, where=where, weights=weights)
+    logits, labels, where = as_examples(logits, labels, where, weights)
+    classes = logits.shape[-1]
+    scarce = find_scarce(labels, where, classes, scarce_classes)
+    fitted = as_keywords(restrict(where, ~scarce[labels]))
+    bins = class_reliability_bins(
+        _without(scarce[None], logits), labels, num_bins=num_bins, **fitted
+    )
     frequency = bins.hits / nonzero(bins.count)
-    return HistogramBinning(frequency, bins.count, num_classes=len(frequency))
+    if smooth:
+        frequency = smoothed(frequency, bins.count, classes)
+    return HistogramBinning(frequency, bins.count, scarce, num_classes=classes)
 
 
 def fit_isotonic(
     logits: ArrayLike,
     labels: ArrayLike,
     *,
+    smooth: bool = False,
+    scarce_classes: Sequence[int] | None = None,
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Isotonic:
@@ -124,6 +172,10 @@ def fit_isotonic(
     Args:
         logits: `[..., C]`, of examples that the model never trained on.
         labels: `[...]` integers in `[0, C)`.
+        smooth: Whether to add one example that is spread evenly over the classes, so that no
+            probability becomes 0.
+        scarce_classes: Classes that keep their probability, so that a lack of examples does not
+            remove them. By default, those with very few examples.
         where: `[...]` bool. False leaves an example out.
         weights: `[...]`, at least 0. Whole numbers act as repeated rows.
 
@@ -141,9 +193,15 @@ def fit_isotonic(
         Zadrozny and Elkan (2002), KDD.
     """
     logits, labels, counts = kept_examples(logits, labels, where, weights)
-    odds, hits = np.asarray(_class_log_odds(logits)), labels[:, None] == np.arange(logits.shape[1])
-    knots, outputs = column_knots(odds, hits, counts)
-    return Isotonic(jax.nn.sigmoid(knots), outputs, knots, num_classes=len(knots))
+    classes = logits.shape[-1]
+    scarce = np.asarray(find_scarce(labels, jnp.asarray(counts), classes, scarce_classes))
+    # Where every class is scarce, the knots are never read.
+    rows = ~scarce[labels] | scarce.all()
+    odds = np.asarray(_log_odds_without(scarce[None], logits))[rows]
+    knots, outputs = column_knots(odds, labels[rows, None] == np.arange(classes), counts[rows])
+    if smooth:
+        outputs = smoothed(outputs, float(counts.sum()), classes)
+    return Isotonic(jax.nn.sigmoid(knots), outputs, knots, jnp.asarray(scarce), num_classes=classes)
 
 
 def isotonic_knots(
@@ -162,10 +220,6 @@ def isotonic_knots(
     return x[ends], fit.x[ends]
 
 
-_class_log_odds = jax.jit(class_log_odds)
-
-
-def _renormalised(mapped: Array, probs: Array) -> Array:
-    """A row that was mapped to all zeros keeps its raw probabilities."""
-    mapped = jnp.where(mapped.sum(-1, keepdims=True) == 0, probs, mapped + 0 * probs)
-    return safe_log(mapped / mapped.sum(-1, keepdims=True))
+@jax.jit
+def _log_odds_without(scarce: Array, logits: Array) -> Array:
+    return class_log_odds(_without(scarce, logits))

@@ -1,5 +1,7 @@
 """Calibrators of log-odds: of a model of two classes, or of each label of a multi-label one."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Calibrator, calibrator, kept_rows
-from uq_jax.calibrators.one_vs_rest import column_knots, through_knots
+from uq_jax.calibrators.one_vs_rest import column_knots, smoothed, through_knots
+from uq_jax.calibrators.scarce import find_scarce, is_scarce
 from uq_jax.errors import InputError
 from uq_jax.metrics.inputs import as_examples, average, check_choice, compiled
 from uq_jax.metrics.logistic import newton, positive_log_odds
@@ -44,15 +47,20 @@ class PerLabelPlatt(Platt):
 
 @calibrator
 class PerLabelIsotonic(Calibrator):
-    """From each label's log-odds to its own, through the knots `log_odds` and `outputs`."""
+    """From each label's log-odds to its own, through the knots `log_odds` and `outputs`.
+
+    The labels that are `scarce` `[L]` keep their log-odds.
+    """
 
     kind = "per_label_isotonic"
     log_odds: Array
     outputs: Array
+    scarce: Array
 
     def map_logits(self, logits: Array) -> Array:
         probs = through_knots(logits, self.log_odds, self.outputs)
-        return jax.scipy.special.logit(jnp.clip(probs, 0, 1))
+        mapped = jax.scipy.special.logit(jnp.clip(probs, 0, 1))
+        return jnp.where(jnp.broadcast_to(self.scarce, logits.shape), logits, mapped)
 
 
 @compiled
@@ -60,6 +68,7 @@ def fit_platt(
     logits: ArrayLike,
     labels: ArrayLike,
     *,
+    scarce_classes: Sequence[int] | None = None,
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Platt:
@@ -70,6 +79,8 @@ def fit_platt(
     Args:
         logits: `[..., 2]`, of examples that the model never trained on.
         labels: `[...]` integers, 1 for the positive class.
+        scarce_classes: Classes with too few examples to fit on; by default, those with very few.
+            If there is one, the slope is 1 and the intercept 0, so that it is not removed.
         where: `[...]` bool. False leaves an example out.
         weights: `[...]`, at least 0. Whole numbers act as repeated rows.
 
@@ -87,16 +98,22 @@ def fit_platt(
     """
     logits, labels, where = as_examples(logits, labels, where, weights)
     odds = positive_log_odds(logits, labels)
+    has_scarce = find_scarce(labels, where, 2, scarce_classes).any()
+    return Platt(*_fit_line(odds, labels, where, has_scarce), num_classes=2)
+
+
+def _fit_line(
+    odds: Array, labels: Array, where: Array, is_unchanged: Array
+) -> tuple[Array, Array, Array]:
+    """The slope, the intercept and the limit."""
     # One beyond the largest, so that a stated 100% stays above a stated 99%.
     limit = 1 + jnp.abs(odds).max(initial=0, where=jnp.isfinite(odds) & is_kept(where))
     count = jnp.where(labels == 1, *(weighted(labels == side, where).sum() for side in (1, 0)))
     targets = (count * labels + 1) / (count + 2)
     line, moves = newton(_limited(odds, limit), targets, where, free_slope=True)
-    slope, intercept = (
-        unless_spoiled(value + average(move, where), odds, where)
-        for value, move in zip(line, moves, strict=True)
-    )
-    return Platt(slope, intercept, limit, num_classes=2)
+    slope = jnp.where(is_unchanged, 1, line.slope + average(moves.slope, where))
+    intercept = jnp.where(is_unchanged, 0, line.intercept + average(moves.intercept, where))
+    return unless_spoiled(slope, odds, where), unless_spoiled(intercept, odds, where), limit
 
 
 def fit_per_label(
@@ -104,6 +121,8 @@ def fit_per_label(
     labels: ArrayLike,
     *,
     method: str = "platt",
+    smooth: bool = False,
+    scarce_classes: Sequence[int] | None = None,
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Calibrator:
@@ -113,6 +132,10 @@ def fit_per_label(
         logits: `[N, L]` log-odds, of examples that the model never trained on.
         labels: `[N, L]`, each 0 or 1.
         method: "platt" or "isotonic".
+        smooth: For "isotonic": whether to add half an example of each outcome, so that no
+            probability becomes 0 or 1. Platt scaling always smooths.
+        scarce_classes: Labels that keep their log-odds, so that a lack of examples does not remove
+            them. By default, those that very few examples have, or very few lack.
         where: `[N]` bool. False leaves an example out.
         weights: `[N]`, at least 0. Whole numbers act as repeated rows.
 
@@ -120,7 +143,7 @@ def fit_per_label(
         A calibrator from log-odds `[..., L]` to log-odds, whose sigmoids are the probabilities.
 
     Example:
-        >>> logits, labels = np.zeros((10, 2)), np.arange(10)[:, None] < [8, 5]
+        >>> logits, labels = np.zeros((100, 2)), np.arange(100)[:, None] < [80, 50]
         >>> fitted = uq.calibrators.fit_per_label(logits, labels, method="isotonic")
         >>> [round(float(p), 2) for p in jax.nn.sigmoid(fitted(logits[0]))]
         [0.8, 0.5]
@@ -138,17 +161,33 @@ def fit_per_label(
         raise InputError(
             "Cannot fit: no example is left, a logit is NaN, or a label is neither 0 nor 1."
         )
-    if method == "isotonic":
-        return PerLabelIsotonic(*column_knots(odds, labels, counts), num_classes=odds.shape[1])
-    return _fit_each(odds.T, labels.T.astype(np.int32), counts)
+    num_labels, outcomes = odds.shape[1], outcome_counts(labels, counts)
+    if scarce_classes is None:
+        scarce = is_scarce(outcomes).any(-1)
+    else:
+        scarce = jnp.asarray(np.isin(range(num_labels), scarce_classes) | (outcomes == 0).any(-1))
+    if method == "platt":
+        lines = _fit_lines(odds.T, labels.T.astype(np.int32), counts, scarce)
+        return PerLabelPlatt(*lines, num_classes=num_labels)
+    knots, outputs = column_knots(odds, labels, counts)
+    if smooth:
+        outputs = smoothed(outputs, float(counts.sum()), 2)
+    return PerLabelIsotonic(knots, outputs, scarce, num_classes=num_labels)
+
+
+def outcome_counts(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`[L, 2]`: how many examples lack each label, and how many have it."""
+    examples = np.where(weights > 0, np.maximum(weights, 1.0), 0)
+    return np.stack([examples @ (labels == 0), examples @ (labels == 1)], -1)
 
 
 @jax.jit
-def _fit_each(odds: Array, labels: Array, counts: Array) -> PerLabelPlatt:
-    each = jax.lax.map(
-        lambda own: fit_platt(binary_logits(own[0]), own[1], weights=counts), (odds, labels)
-    )
-    return PerLabelPlatt(each.slope, each.intercept, each.limit, num_classes=len(odds))
+def _fit_lines(odds: Array, labels: Array, where: Array, scarce: Array) -> tuple[Array, ...]:
+    def fit_label(own: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        odds, labels, is_unchanged = own
+        return _fit_line(odds, labels, where, is_unchanged)
+
+    return jax.lax.map(fit_label, (odds, labels, scarce))
 
 
 def _limited(odds: Array, limit: Array) -> Array:

@@ -50,7 +50,7 @@ class SelectiveScaling(Calibrator):
     @compiled
     def flags(self, logits: ArrayLike) -> Array:
         """Bool `[...]`: where the detector takes the prediction to be wrong."""
-        logits = self._checked(logits)
+        logits = self.prepared(logits)
         rows = logits.reshape(-1, self.num_classes)
         odds = map_rows(lambda block: _log_odds_of_wrong(vars(self), block), rows)
         return odds.reshape(logits.shape[:-1]) > 0

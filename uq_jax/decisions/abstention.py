@@ -23,7 +23,7 @@ class Abstention(Fitted):
     """Accepts a prediction whose log-odds are above `threshold`.
 
     Attributes:
-        threshold: Infinite if none could be vouched for, so that nothing is accepted.
+        threshold: Infinite if no threshold passed its test, so that nothing is accepted.
         max_error: The error rate among the accepted that it keeps under.
         confidence: The probability, over the examples that it was fitted on, that it does.
     """
@@ -36,7 +36,7 @@ class Abstention(Fitted):
     @compiled
     def __call__(self, logits: ArrayLike) -> Array:
         """Bool `[...]`: whether to accept each prediction."""
-        logits = self._checked(logits)
+        logits = self.prepared(logits)
         odds, _ = self.ranked(logits, jnp.zeros(logits.shape[:-1], int))
         return odds.reshape(logits.shape[:-1]) > self.threshold
 
@@ -71,11 +71,13 @@ def fit_abstention(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Abstention:
-    """The lowest threshold of confidence that these examples can vouch for. Fit it outside `jit`.
+    """The lowest threshold of confidence that is safe by these examples. Fit it outside `jit`.
 
     With the probability `confidence`, at most `max_error` of the accepted predictions are wrong,
-    among new examples drawn like these. Forty thresholds, at equal steps of rank, each get an exact
-    binomial test at a fortieth of the risk. If none passes, it accepts nothing and warns.
+    among new examples drawn like these. That is over all classes: most of a rare class may still be
+    accepted and wrong, which `uq.calibrate` reports. Forty thresholds, at equal steps of rank,
+    each get an exact binomial test at a fortieth of the risk. If none passes, it accepts nothing
+    and warns.
 
     Args:
         logits: `[..., C]`, of examples that neither the model nor a calibrator was fitted on.
@@ -113,12 +115,15 @@ def fit_abstention(
 
 
 def shortfall(fitted: Abstention) -> str:
+    """Says why nothing is accepted. It is empty if something is."""
+    if not np.isposinf(fitted.threshold):
+        return ""
     max_error, confidence = float(fitted.max_error), float(fitted.confidence)
     least = np.log((1 - confidence) / _CANDIDATES) / np.log1p(-max_error)
     return (
         f"No threshold keeps the error under {max_error:.6g} at a confidence of {confidence:.6g}, "
         f"so nothing is accepted. Even without a mistake, that takes {np.ceil(least):.0f} examples."
-    ) * bool(np.isposinf(fitted.threshold))
+    )
 
 
 def _lowest_safe(
@@ -126,11 +131,8 @@ def _lowest_safe(
 ) -> float:
     """Given a candidate, the examples above it are a random sample of all that it would accept."""
     order = np.argsort(odds)
-    odds, seen, wrong = (
-        odds[order],
-        counts[order].cumsum(),
-        (counts * (1 - correct))[order].cumsum(),
-    )
+    odds, seen = odds[order], counts[order].cumsum()
+    wrong = (counts * (1 - correct))[order].cumsum()
     ranked = odds[np.searchsorted(seen, seen[-1] * np.arange(1, _CANDIDATES) / _CANDIDATES)]
     # A tie with a candidate stays below it, however the same row is rounded later.
     candidates = np.append(-np.inf, ranked + 1e-5 * (1 + np.abs(ranked)))

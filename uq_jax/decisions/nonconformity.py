@@ -9,7 +9,6 @@ from jax import Array, lax
 
 from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.exponential import decay
-from uq_jax.metrics.hashing import mix
 from uq_jax.metrics.outcomes import pick
 from uq_jax.metrics.ranking import sort_keys
 from uq_jax.metrics.top_class import predict
@@ -20,20 +19,23 @@ _MAX_COMPARED = 256
 
 def lac(logits: Array) -> Array:
     """`[N, C]`: `-log p`, which is exact near 0 too."""
-    gaps, lesser = _below_top(logits)
+    gaps, lesser = below_top(logits)
     return jnp.log1p(lesser)[:, None] - gaps
 
 
-def aps(logits: Array, randomised: Array) -> Array:
-    """`[N, C]`: the probability of all classes up to each, less 1. Ties go in index order."""
+def aps(logits: Array, draws: Array) -> Array:
+    """`[N, C]`: the probability of all classes up to each, minus 1. Ties go in index order.
+
+    The share `draws` `[N]` of a class's own probability is left out.
+    """
     probs = jax.nn.softmax(logits)
-    return -_after(logits, probs) - randomised * _uniform(logits)[:, None] * probs
+    return -_after(logits, probs) - draws[:, None] * probs
 
 
-def aps_of_label(logits: Array, labels: Array, randomised: Array) -> Array:
+def aps_of_label(logits: Array, labels: Array, draws: Array) -> Array:
     probs = jax.nn.softmax(logits)
     later = jnp.where(_follow_label(logits, labels), probs, 0).sum(-1)
-    return -later - randomised * _uniform(logits) * pick(probs, labels)
+    return -later - draws * pick(probs, labels)
 
 
 def ranks(logits: Array) -> Array:
@@ -70,19 +72,9 @@ def _by_comparing(keys: Array, values: Array) -> Array:
     return lax.fori_loop(0, len(keys), add, jnp.zeros_like(values), unroll=min(len(keys), 20)).T
 
 
-def _below_top(logits: Array) -> tuple[Array, Array]:
-    """Each logit less the top one, and the summed weight of all classes but that."""
+def below_top(logits: Array) -> tuple[Array, Array]:
+    """Each logit minus the top one, and the summed weight of all classes but that."""
     # By its index, since the compiler may round a caller's logits otherwise for `max`.
     is_top = jnp.arange(logits.shape[-1]) == predict(logits)[:, None]
     gaps = logits - logits.max(-1, keepdims=True)
     return jnp.where(is_top, 0, gaps), jnp.where(is_top, 0, decay(gaps)).sum(-1)
-
-
-def _uniform(logits: Array) -> Array:
-    """A hash of the confidence stands in for a draw, so a row has one set in any batch.
-
-    Its last digits are dropped, since they differ between devices.
-    """
-    _, lesser = _below_top(logits)
-    digits = jnp.floor(1024 * jnp.log(jnp.maximum(lesser, 1e-37))).astype(jnp.int32)
-    return ((mix(digits.astype(jnp.uint32) + 1) >> 8) + 0.5) / 2**24

@@ -3,6 +3,7 @@
 import dataclasses
 import fractions
 import warnings
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +12,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Fitted, calibrator
-from uq_jax.decisions import nonconformity
+from uq_jax.calibrators.scarce import ALWAYS_SCARCE_BELOW
+from uq_jax.decisions import draws, nonconformity
 from uq_jax.errors import InputError
 from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.inputs import are_concrete, as_examples, check_choice, compiled
 from uq_jax.metrics.outcomes import pick, unless_spoiled
 from uq_jax.metrics.ranking import scores_of, sort_keys
-from uq_jax.metrics.weights import weighted
+from uq_jax.metrics.weights import is_weighted, weighted
 
 SCORES = ("lac", "aps", "raps")
 # A score that equals the threshold must pass, though fitting and applying round it differently.
@@ -41,18 +43,31 @@ class PredictionSets(Fitted):
     enough: Array
 
     @compiled
-    def __call__(self, logits: ArrayLike) -> Array:
-        """Bool `[..., C]`: which classes each set holds. A row that holds a NaN gets them all."""
-        logits = self._checked(logits)
-        rows = logits.reshape(-1, self.num_classes)
-        is_out = map_rows(lambda block: self.scores(block) > self.threshold[None], rows)
-        return ~is_out.reshape(logits.shape)
+    def __call__(self, logits: ArrayLike, *, key: Array | None = None) -> Array:
+        """Bool `[..., C]`: which classes each set holds. A row that holds a NaN gets them all.
 
-    def scores(self, logits: Array) -> Array:
+        Args:
+            logits: `[..., C]`.
+            key: A JAX random key for randomised sets. Without one, the draws come from the rows.
+        """
+        given = jnp.asarray(logits, jnp.float32)
+        rows = self.prepared(given).reshape(-1, self.num_classes)
+        if key is None:
+            uniform = self.draw(given.reshape(rows.shape))
+        else:
+            uniform = jax.random.uniform(key, (len(rows),), jnp.float32)
+        is_out = map_rows(lambda *block: self.scores(*block) > self.threshold[None], rows, uniform)
+        return ~is_out.reshape(given.shape)
+
+    def draw(self, logits: Array) -> Array:
+        """A number in `[0, 1]` for each row. Only randomised sets read it."""
+        return jnp.zeros(len(logits), jnp.float32)
+
+    def scores(self, logits: Array, uniform: Array) -> Array:
         return nonconformity.lac(logits)
 
-    def label_scores(self, logits: Array, labels: Array) -> Array:
-        return pick(self.scores(logits), labels)
+    def label_scores(self, logits: Array, labels: Array, uniform: Array) -> Array:
+        return pick(self.scores(logits, uniform), labels)
 
     def loosened(self, threshold: Array) -> Array:
         return threshold + _SLACK * jnp.abs(threshold).clip(max=1e30)
@@ -60,16 +75,25 @@ class PredictionSets(Fitted):
 
 @calibrator
 class AdaptiveSets(PredictionSets):
-    """The likeliest classes, until they hold enough probability (APS)."""
+    """The likeliest classes, until they hold enough probability (APS).
+
+    Attributes:
+        randomised: 1 if the last class enters only in part, and otherwise 0.
+        tied_rows: The hashes of the rows that were repeated most in fitting.
+    """
 
     kind = "aps_sets"
     randomised: Array
+    tied_rows: Array
 
-    def scores(self, logits: Array) -> Array:
-        return nonconformity.aps(logits, self.randomised)
+    def draw(self, logits: Array) -> Array:
+        return draws.from_rows(logits, self.tied_rows)
 
-    def label_scores(self, logits: Array, labels: Array) -> Array:
-        return nonconformity.aps_of_label(logits, labels, self.randomised)
+    def scores(self, logits: Array, uniform: Array) -> Array:
+        return nonconformity.aps(logits, self.randomised * uniform)
+
+    def label_scores(self, logits: Array, labels: Array, uniform: Array) -> Array:
+        return nonconformity.aps_of_label(logits, labels, self.randomised * uniform)
 
 
 @calibrator
@@ -80,12 +104,12 @@ class RegularisedSets(AdaptiveSets):
     penalty: Array
     free_ranks: Array
 
-    def scores(self, logits: Array) -> Array:
-        return super().scores(logits) + self._cost(nonconformity.ranks(logits))
+    def scores(self, logits: Array, uniform: Array) -> Array:
+        return super().scores(logits, uniform) + self._cost(nonconformity.ranks(logits))
 
-    def label_scores(self, logits: Array, labels: Array) -> Array:
+    def label_scores(self, logits: Array, labels: Array, uniform: Array) -> Array:
         cost = self._cost(nonconformity.rank_of_label(logits, labels))
-        return super().label_scores(logits, labels) + cost
+        return super().label_scores(logits, labels, uniform) + cost
 
     def _cost(self, ranks: Array) -> Array:
         return self.penalty * jnp.maximum(ranks - self.free_ranks, 0)
@@ -117,7 +141,9 @@ def fit_sets(
         score: "lac" gives the smallest sets. "aps" gives larger ones to harder examples, and "raps"
             cuts their long tails.
         by_class: Whether the coverage is to hold for each true class, and not only on the whole.
+            A class with too few examples for that is in every set.
         randomised: For "aps" and "raps", as in their papers: the last class enters only in part.
+            Each row gets a draw of its own, also where rows are equal.
         penalty: For "raps", what each class beyond `free_ranks` adds to the score.
         free_ranks: For "raps".
         where: `[...]` bool. False leaves an example out.
@@ -161,17 +187,21 @@ def check_share(name: str, value: float) -> None:
         raise InputError(f"{name} must lie between 0 and 1, not {value}.")
 
 
-def shortfall(sets: PredictionSets) -> str:
-    """What a user must know of sets that had too few examples, if they had."""
+def shortfall(sets: PredictionSets, class_names: Sequence[str] | None = None) -> str:
+    """Says which classes had too few examples. It is empty if none had."""
     short, coverage = np.flatnonzero(~np.asarray(sets.enough)), float(sets.coverage)
     if not short.size:
         return ""
     least = int(np.ceil(coverage / (1 - coverage) * (1 - 1e-4)))
+    if short.size < sets.num_classes:
+        least = max(least, ALWAYS_SCARCE_BELOW)
     needed = f"A coverage of {coverage:.6g} needs {least} examples to fit on."
     if short.size == sets.num_classes:
         return f"{needed} With fewer, every set holds all classes."
-    listed = ", ".join(map(str, short[:10])) + ", ..." * (short.size > 10)
-    return f"{needed} These classes have fewer, and so are in every set: {listed}."
+    names = [class_names[index] if class_names else str(index) for index in short[:10]]
+    if short.size > len(names):
+        names.append(f"and {short.size - len(names)} more")
+    return f"{needed} These classes have fewer, and so are in every set: {', '.join(names)}."
 
 
 def unfitted(
@@ -190,37 +220,54 @@ def unfitted(
     )
     if score == "lac":
         return PredictionSets(*arrays, num_classes=classes)
+    adaptive = *arrays, jnp.float32(randomised), jnp.zeros(1, jnp.uint32)
     if score == "aps":
-        return AdaptiveSets(*arrays, jnp.float32(randomised), num_classes=classes)
-    settings = map(jnp.float32, (randomised, penalty, free_ranks))
-    return RegularisedSets(*arrays, *settings, num_classes=classes)
+        return AdaptiveSets(*adaptive, num_classes=classes)
+    penalties = jnp.float32(penalty), jnp.float32(free_ranks)
+    return RegularisedSets(*adaptive, *penalties, num_classes=classes)
 
 
 def conformal_quantile(
-    scores: Array, where: Array, coverage: float, labels: Array | None = None, classes: int = 0
+    scores: Array,
+    where: Array,
+    coverage: float,
+    labels: Array | None = None,
+    classes: int = 0,
+    widths: Array | None = None,
 ) -> tuple[Array, Array]:
     """The least score `[N]` with `(n + 1) * coverage` examples up to it, and whether there is one.
 
-    With `labels`, each class has its own. It is found bit by bit, which is quicker than a sort.
+    With `labels`, each class has its own. With `widths`, a row's weight is spread evenly from its
+    score up to that much above. It is found bit by bit, which is quicker than a sort.
     """
 
-    def count(chosen: Array) -> Array:
-        counts = weighted(chosen.astype(jnp.int32), where)
+    def count(shares: Array) -> Array:
+        counts = weighted(shares.astype(jnp.int32) if shares.dtype == bool else shares, where)
         return counts.sum() if labels is None else jax.ops.segment_sum(counts, labels, classes)
+
+    def count_up_to(key: Array) -> Array:
+        if widths is None:
+            return count(keys <= key)
+        shares = jnp.clip((scores_of(-key) - scores) / widths, 0, 1)
+        return count(jnp.where(widths > 0, shares, keys <= key))
 
     keys, total = -sort_keys(scores, jnp.ones((), bool)), count(jnp.ones(scores.shape, bool))
     # As a fraction, since 0.9 * 10 may round to above 9, and float32 would round it much more.
     above, below = fractions.Fraction(coverage).limit_denominator(40_000).as_integer_ratio()
-    above += above / below < coverage - 1e-12
+    if above / below < coverage - 1e-12:
+        above += 1
     whole, rest = jnp.divmod(total + 1, below)
     needed = above * whole + above * rest / below
     if where.dtype == bool:
         needed = above * whole + (above * rest + below - 1) // below
+    if labels is not None:
+        # One or two examples would be enough for a low coverage, and could shut their class out.
+        needed = jnp.where(total < ALWAYS_SCARCE_BELOW, total + 1, needed)
 
     def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        is_enough = count(keys <= (middle if labels is None else middle[labels])) >= needed
+        is_enough = count_up_to(middle if labels is None else middle[labels]) >= needed
         return jnp.where(is_enough, low, middle + 1), jnp.where(is_enough, middle, high)
 
     largest = -sort_keys(jnp.full(total.shape, jnp.inf), jnp.ones((), bool))
@@ -241,9 +288,19 @@ def _fit(
     logits, labels, where = as_examples(logits, labels, where, weights)
     classes = logits.shape[-1]
     sets = unfitted(classes, *settings)
-    scores = map_rows(sets.label_scores, lax.stop_gradient(logits), labels)
+    logits = lax.stop_gradient(logits)
+    uniform, widths = sets.draw(logits), None
+    if isinstance(sets, AdaptiveSets):
+        sets = dataclasses.replace(sets, tied_rows=draws.most_repeated(logits, where))
+        if is_weighted(where):
+            # A row that stands for several examples takes the whole range of draws, and not one.
+            uniform = jnp.where(where > 1, 1, uniform)
+            probs = pick(jax.nn.softmax(logits), labels)
+            widths = jnp.where(where > 1, sets.randomised * probs, 0)
+    scores = map_rows(sets.label_scores, logits, labels, uniform)
     scores = jnp.where((labels >= 0) & (labels < classes), scores, jnp.nan)
-    found = conformal_quantile(scores, where, settings[1], labels if by_class else None, classes)
-    found = [jnp.broadcast_to(part, (classes,)) for part in found]
-    threshold = unless_spoiled(sets.loosened(found[0]), scores, where)
-    return dataclasses.replace(sets, threshold=threshold, enough=found[1])
+    classes_of = labels if by_class else None
+    found = conformal_quantile(scores, where, settings[1], classes_of, classes, widths)
+    threshold, enough = (jnp.broadcast_to(part, (classes,)) for part in found)
+    threshold = unless_spoiled(sets.loosened(threshold), scores, where)
+    return dataclasses.replace(sets, threshold=threshold, enough=enough)

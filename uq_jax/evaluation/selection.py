@@ -19,8 +19,8 @@ FITTERS: dict[str, Fitter] = {
     "vector": calibrators.fit_vector,
     "dirichlet": calibrators.fit_dirichlet,
     "ensemble_temperature": calibrators.fit_ensemble_temperature,
-    "histogram": calibrators.fit_histogram,
-    "isotonic": calibrators.fit_isotonic,
+    "histogram": functools.partial(calibrators.fit_histogram, smooth=True),
+    "isotonic": functools.partial(calibrators.fit_isotonic, smooth=True),
     "meta_cal": calibrators.fit_meta_cal,
 }
 _OF_ANSWERS = (NONE, "temperature", "platt", "histogram", "isotonic")
@@ -29,11 +29,12 @@ _OF_ANSWERS = (NONE, "temperature", "platt", "histogram", "isotonic")
 def fitters_for(kind: str, classes: int) -> dict[str, Fitter]:
     """Those that suit this kind of predictions, the simpler first."""
     if kind == "labels":
-        each = ("platt", "isotonic")
-        own = {x: functools.partial(calibrators.fit_per_label, method=x) for x in each}
+        per_label = functools.partial(calibrators.fit_per_label, smooth=True)
+        own = {name: functools.partial(per_label, method=name) for name in ("platt", "isotonic")}
         return {NONE: FITTERS[NONE], **own}
     fitters = list(FITTERS.items())
-    fitters[2:2] = [("platt", calibrators.fit_platt)] * (classes == 2)
+    if classes == 2:
+        fitters.insert(2, ("platt", calibrators.fit_platt))
     return {name: fit for name, fit in fitters if kind != "answers" or name in _OF_ANSWERS}
 
 

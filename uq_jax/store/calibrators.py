@@ -16,6 +16,7 @@ from uq_jax.calibrators.base import KINDS, Fitted
 from uq_jax.calibrators.origin import Origin
 from uq_jax.errors import InputError
 from uq_jax.store.atomic import atomic_path
+from uq_jax.store.migrations import upgrade_calibrator
 from uq_jax.store.paths import local_path
 
 FORMAT_VERSION = 1
@@ -87,12 +88,13 @@ def read_calibrator(path: Path) -> tuple[Any, dict[str, str]]:
             arrays = {name: jnp.asarray(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
         is_newer, kind = int(metadata["format_version"]) > FORMAT_VERSION, metadata.get("kind")
         if not is_newer and metadata["kind"] in KINDS:
-            calibrator = KINDS[metadata["kind"]](
+            cls, arrays = upgrade_calibrator(KINDS[metadata["kind"]], arrays, metadata)
+            calibrator = cls(
                 **arrays,
                 num_classes=int(metadata["num_classes"]),
                 origin=Origin.from_metadata(metadata),
             )
-            calibrator._trace()
+            calibrator.check_arrays()
             return calibrator, metadata
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is missing, cut off or no uq_jax calibrator ({error}).") from None
@@ -106,4 +108,4 @@ def read_calibrator(path: Path) -> tuple[Any, dict[str, str]]:
 
 def _arrays(calibrator: Fitted) -> list[str]:
     fields = (field for field in dataclasses.fields(calibrator) if not field.metadata)
-    return [f.name for f in fields if not (f.default is None is getattr(calibrator, f.name))]
+    return [field.name for field in fields if getattr(calibrator, field.name) is not None]

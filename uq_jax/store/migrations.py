@@ -7,6 +7,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
+from uq_jax.decisions.nonconformity import below_top
+from uq_jax.decisions.sets import AdaptiveSets, RegularisedSets
+from uq_jax.metrics.hashing import mix
+from uq_jax.metrics.outcomes import MAX_MARGIN
 from uq_jax.sampling import Sampling
 
 # The config.json of a work directory.
@@ -80,3 +87,41 @@ def sampling_of_description(
         kind = "samples"
     starts_from = config.get(f"starts_from.{method}") or method
     return Sampling(kind, None if starts_from == name else starts_from)
+
+
+# Calibrators and conformal sets.
+
+
+def upgrade_calibrator(
+    cls: Any, arrays: Mapping[str, jax.Array], metadata: Mapping[str, str]
+) -> tuple[Any, dict[str, Any]]:
+    """The class that applies a file's arrays, and those arrays with the ones that it now needs."""
+    implied: dict[str, Any] = {}
+    if cls.kind in ("histogram", "isotonic", "per_label_isotonic"):
+        implied["scarce"] = jnp.zeros(int(metadata["num_classes"]), bool)
+    if cls.kind == "isotonic":
+        log_odds = jax.scipy.special.logit(arrays["inputs"])
+        implied["log_odds"] = jnp.clip(log_odds, -MAX_MARGIN, MAX_MARGIN)
+    if cls.kind in _SHARED_DRAW_SETS and "tied_rows" not in arrays:
+        cls, implied["tied_rows"] = _SHARED_DRAW_SETS[cls.kind], None
+    return cls, implied | dict(arrays)
+
+
+def _draw_from_confidence(sets: AdaptiveSets, logits: jax.Array) -> jax.Array:
+    """The draw that these sets were fitted with, which all rows of one confidence share."""
+    _, lesser = below_top(sets.prepared(logits))
+    digits = jnp.floor(1024 * jnp.log(jnp.maximum(lesser, 1e-37))).astype(jnp.int32)
+    return ((mix(digits.astype(jnp.uint32) + 1) >> 8) + 0.5) / 2**24
+
+
+@jax.tree_util.register_dataclass
+class _SharedDrawAdaptiveSets(AdaptiveSets):
+    draw = _draw_from_confidence
+
+
+@jax.tree_util.register_dataclass
+class _SharedDrawRegularisedSets(RegularisedSets):
+    draw = _draw_from_confidence
+
+
+_SHARED_DRAW_SETS = {"aps_sets": _SharedDrawAdaptiveSets, "raps_sets": _SharedDrawRegularisedSets}
