@@ -10,7 +10,6 @@ from . import segmentation as segmentation
 from . import serving as serving
 from . import training as training
 from .errors import InputError as InputError
-from .evaluation.bootstrap import Interval as Interval
 from .evaluation.bootstrap import dee_interval as dee_interval
 from .evaluation.bootstrap import interval as interval
 from .evaluation.bootstrap import noise_floor as noise_floor
@@ -23,12 +22,12 @@ from .evaluation.curve import example_curve as example_curve
 from .evaluation.curve import example_scores as example_scores
 from .evaluation.equivalent import deep_ensemble_equivalent as deep_ensemble_equivalent
 from .evaluation.estimate import Estimate as Estimate
+from .evaluation.estimate import Interval as Interval
 from .evaluation.metric import Metric as Metric
 from .evaluation.miscalibration import calibration_test as calibration_test
 from .evaluation.miscalibration import (
     squared_calibration_error_interval as squared_calibration_error_interval,
 )
-from .evaluation.results import Results as Results
 from .evaluation.scoring import score as score
 from .evaluation.splits import make_orders as make_orders
 from .evaluation.splits import make_splits as make_splits
@@ -43,3 +42,4 @@ from .store.calibrators import load_calibrator as load_calibrator
 from .store.calibrators import save_calibrator as save_calibrator
 from .store.csv_files import load_results as load_results
 from .studies.evaluate.arrays import evaluate as evaluate
+from .studies.results import Results as Results

@@ -13,13 +13,14 @@ import scipy.special
 from flax import nnx
 
 import uq_jax as uq
-from uq_jax.evaluation.estimate import steadied
+from uq_jax.evaluation.equivalent import equivalent
+from uq_jax.evaluation.estimate import with_shrunk_variance
 from uq_jax.evaluation.examples import make_examples
 from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.resamples import Resamples
 from uq_jax.evaluation.results import all_pairs
 from uq_jax.evaluation.scoring import score
-from uq_jax.evaluation.verdicts import equivalent, joint_level
+from uq_jax.evaluation.verdicts import _joint_level, _null_draws
 
 pytestmark = pytest.mark.slow
 N, CLASSES = 500, 3
@@ -214,11 +215,17 @@ def test_a_small_subgroup_that_is_like_the_rest(count):
             for rows in (1.0 * few, 1.0 * ~few, None)
         )
         gaps = [
-            steadied(a, w, 1) - steadied(b, w, 2) for a, b, w in zip(own, rest, whole, strict=True)
+            with_shrunk_variance(a, w, 1) - with_shrunk_variance(b, w, 2)
+            for a, b, w in zip(own, rest, whole, strict=True)
         ]
         plain = [a - b for a, b in zip(own, rest, strict=True)]
         outcomes.append(
-            [all(holds(x.interval(joint_level(each))) for x in each) for each in (gaps, plain)]
+            [
+                all(
+                    holds(x.interval(_joint_level(_null_draws(x, rng) for x in each))) for x in each
+                )
+                for each in (gaps, plain)
+            ]
         )
     covered, ignored = np.transpose(outcomes)
     print(f"\nBy their own variance alone: coverage {ignored.mean():.1%}", end="")
@@ -233,7 +240,7 @@ def test_ten_equal_models_on_one_page():
         logits[10] = truth + 1.6 * (logits[10] - truth)
         results = scored({str(i): uq.Predictions(x) for i, x in enumerate(logits)}, labels)
         pairs = all_pairs(results.models[:10], ("cll", "nll", "accuracy"))
-        results = dataclasses.replace(results, _pairs=pairs)
+        results = dataclasses.replace(results, comparisons=pairs)
         covered.append(all(results.verdict(*pair[:3]) == "undecided" for pair in pairs))
         singly.append(all(holds(results.difference(*pair[:3])) for pair in pairs))
         found.append(results.verdict("0", "10") == "better")

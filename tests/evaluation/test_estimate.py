@@ -1,7 +1,5 @@
 """Estimates and their intervals, against textbook formulas."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import scipy.stats
@@ -10,8 +8,9 @@ from hypothesis import strategies as st
 
 import uq_jax as uq
 from uq_jax.evaluation import estimate, verdicts
+from uq_jax.evaluation.equivalent import equivalent
 from uq_jax.evaluation.resamples import Resamples
-from uq_jax.evaluation.training_runs import Pool, member_terms, variance_of
+from uq_jax.evaluation.training_runs import Pool, imbalance, member_terms, variance_of
 
 N = 400
 RESAMPLES = Resamples(N)
@@ -107,18 +106,10 @@ def test_a_method_that_starts_from_some_of_the_members_has_the_variance_of_that_
 def test_the_jackknife_of_a_mean_over_members_is_its_standard_error(orders, used):
     alone = np.pad(VALUES[:, :1], [(0, 0), (0, 1)])
     rotations = (np.arange(6) + np.arange(6 if orders == "rotated" else 1)[:, None]) % 6
-    terms = member_terms(alone, (alone.sum(0) - alone) / 5, rotations)
-    got = variance_of({Pool("deep", 6): terms}).total
+    terms = member_terms(alone, (alone.sum(0) - alone) / 5)
+    curve = estimate.over_members(mean(VALUES), terms, "deep", imbalance(rotations), True)
+    got = curve.run_variance.total
     np.testing.assert_allclose(got, alone[:, 0].var(ddof=1) / np.array(used), rtol=1e-5)
-
-
-def test_the_joint_level_is_tukeys_for_all_pairs_and_free_for_copies():
-    scores = [mean(row) for row in VALUES]
-    pairs = [a - b for index, a in enumerate(scores) for b in scores[:index]]
-    tukey = scipy.stats.studentized_range.ppf(0.95, 6, 1e4) / np.sqrt(2)
-
-    assert estimate.quantile(verdicts.joint_level(pairs)) == pytest.approx(tukey, rel=0.04)
-    assert verdicts.joint_level([pairs[0]] * 30) == pytest.approx(0.95, abs=0.012)
 
 
 def test_no_model_beats_another_of_its_tier():
@@ -137,12 +128,12 @@ def test_a_noisy_model_is_in_no_tier_above_a_better_one():
 def test_the_examples_needed_are_those_of_a_power_analysis():
     gap = mean(VALUES[0] - VALUES[0].mean() + 0.03)
     want = ((1.96 + 0.84) * VALUES[0].std() / 0.03) ** 2
-    assert verdicts.needs(gap, 0.95) == (pytest.approx(want, rel=0.2), 1, "examples")
+    assert verdicts.needs(gap, verdicts.Rule()) == (pytest.approx(want, rel=0.2), 1, "examples")
 
 
 def test_the_runs_needed_are_those_of_a_power_analysis():
     examples, runs, limit = verdicts.needs(
-        over_runs(np.array([[-0.5], [0.5], [1.5]]) * np.ones(N)), 0.95
+        over_runs(np.array([[-0.5], [0.5], [1.5]]) * np.ones(N)), verdicts.Rule()
     )
     # A one-sample t test of an effect of half a deviation needs 34.
     assert (examples, limit) == (N, "runs") and runs == pytest.approx(34, abs=2)
@@ -153,14 +144,7 @@ def test_the_bounds_of_dee_are_those_of_the_methods_score_on_the_reference_curve
     reference = mean(np.array([[-1.5], [-1.0], [-0.5], [0.0]]) * np.ones(N))
     reach = scipy.stats.t.ppf(0.975, 2) * 0.1 / np.sqrt(3)
 
-    dee = verdicts.equivalent(method[None], reference)[0]
+    dee = equivalent(method[None], reference)[0]
 
     want = 2.5, 2.5 - reach / 0.5, 2.5 + reach / 0.5
     np.testing.assert_allclose(tuple(dee), want, rtol=1e-5)
-    np.testing.assert_allclose(tuple(dataclasses.replace(dee, _bounds=None)), want, rtol=1e-5)
-
-
-def test_a_difference_of_rounding_decides_nothing():
-    score = mean(-np.abs(VALUES[0]))
-    twin = score * (1 - 2e-7)
-    assert (twin - score).lower > 0 and verdicts.direction(twin - score, score, 0.95) == 0

@@ -18,8 +18,8 @@ from uq_jax import cli
 from uq_jax.evaluation import pool, subsets
 from uq_jax.evaluation.examples import make_examples
 from uq_jax.evaluation.plan import make_plan
-from uq_jax.evaluation.results import page_of
 from uq_jax.evaluation.training_runs import variance_of
+from uq_jax.studies.results import page_of
 
 # The shapes of test_evaluate.py, so that the scores are compiled once.
 MEMBERS, LABELS = reference.problem(members=6, examples=400, classes=3)
@@ -81,7 +81,7 @@ def test_orders_that_favour_a_member_do_not_set_an_ensemble_apart_from_its_own_n
 
     # The first network, less the mean of all five.
     variance = np.var([reference.nll(member, LABELS) for member in members], ddof=1) * (1 - 1 / 5)
-    assert variance_of(gap._runs).total == pytest.approx(variance, rel=1e-3)
+    assert variance_of(gap.run_terms).total == pytest.approx(variance, rel=1e-3)
 
 
 def test_verdicts_and_what_they_cover(results):
@@ -92,7 +92,10 @@ def test_verdicts_and_what_they_cover(results):
     assert results.verdict("twin", "deep") == "undecided"
     assert results.tiers()[-1] == ["weak"]
     assert results.verdict("weak", "deep", "dee") == "worse"  # Though its DEE stops at 1.
-    assert results.difference("twin", "deep", "cll").covers.endswith("examples and training runs")
+    assert results.difference("seeds", "deep", "cll").covers.endswith("examples and training runs")
+    unknown = results.difference("twin", "deep", "cll")
+    assert "examples and members" in unknown.covers and "training runs" not in unknown.covers
+    assert not unknown.speaks_for_methods
     assert results.difference("chain", "weak", "cll").covers.endswith("these networks as given")
     assert "networks of chain as given" in results.difference("chain", "deep", "cll").covers
 

@@ -11,7 +11,8 @@ import uq_jax as uq
 from tests.training import toy
 from uq_jax import cli
 from uq_jax.errors import InputError
-from uq_jax.evaluation.estimate import Estimate, Units, fact
+from uq_jax.evaluation.estimate import Estimate, constant
+from uq_jax.evaluation.half_widths import Units
 from uq_jax.evaluation.results import Entry
 from uq_jax.methods import Catalogue, FromTrained, Members
 from uq_jax.methods.single import Single
@@ -247,11 +248,11 @@ def test_nothing_is_said_of_members_that_fit_or_a_last_one_that_may_be_no_better
         shifts = np.linspace(-0.1, 0.1, 1000)
         last = Estimate(np.float64(gap), shifts, Units(count=100))
         entries = [
-            Entry("deep", "train_accuracy", fact(accuracy), {"size": 2}),
+            Entry("deep", "train_accuracy", constant(accuracy), {"size": 2}),
             Entry("deep", "cll", last * 0, {"size": 2}),
             Entry("chain", "last_member_cll", last, {"size": 2}),
         ]
-        return len(list(regime.warnings(uq.Results(entries, _reference="deep"))))
+        return len(list(regime.warnings(uq.Results(entries, reference="deep"))))
 
     assert [warnings(0.995, 0.05), warnings(0.97, 0.05), warnings(0.995, 0.2)] == [0, 1, 1]
 
@@ -262,7 +263,7 @@ def test_passes_count_augmentations_and_a_shared_pass_once():
     stored = [
         predictions.StoredLogits(x, [], costs={"predict_seconds": seconds[x]}) for x in seconds
     ]
-    results = uq.Results([Entry(x, "cll", fact(sizes[x]), {"size": sizes[x]}) for x in seconds])
+    results = uq.Results([Entry(x, "cll", constant(sizes[x]), {"size": sizes[x]}) for x in seconds])
 
     passes = [each.estimate.value.tolist() for each in compare.regime.passes(results, stored, 4)]
 

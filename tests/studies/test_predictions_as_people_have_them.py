@@ -13,9 +13,9 @@ from scipy.special import expit, logit
 import uq_jax as uq
 from tests import reference
 from uq_jax import cli
-from uq_jax.evaluation.results import page_of
 from uq_jax.predictions.user_answers import read_answers
 from uq_jax.studies.kept import kept_examples
+from uq_jax.studies.results import page_of
 from uq_jax.studies.user_inputs import Flags, read_test
 
 PAD = [-100] * 3

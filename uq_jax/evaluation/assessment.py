@@ -19,12 +19,13 @@ from uq_jax.evaluation.kernel import Request
 from uq_jax.evaluation.plan import ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.evaluation.resamples import RESAMPLES
-from uq_jax.evaluation.training_runs import Pool, member_terms
+from uq_jax.evaluation.training_runs import FOLLOWED, imbalance, member_terms
 from uq_jax.metrics.outcomes import Outcomes
+from uq_jax.sampling import Sampling
 
 _SQUARED = "squared_calibration_error"
 _BY_TEST = "interval by inverting a test, over {}"
-# One run's arrays: its "curve", "final", "shifts", "terms", "bounds" and "diagrams", each by name.
+# One run's arrays, by part (such as "curve", "final" or "deviations") and then by name.
 Arrays = dict[str, dict[str, np.ndarray]]
 
 
@@ -46,21 +47,22 @@ def score_run(predictions: Predictions, run: int, examples: Examples, plan: Scor
     sizes, task = plan.sizes(predictions), examples.task
     walk = predictions.curve(run, orders, sizes, task, plan.curve, jackknife)
 
-    def means(values: dict[str, np.ndarray]) -> dict[str, Estimate]:
+    def means(values: dict[str, np.ndarray], count: int | None = None) -> dict[str, Estimate]:
         own = {name: array[..., : len(examples)] for name, array in values.items()}
-        return examples.resamples.means(own, examples.scored) if own else {}
+        return examples.resamples.means(own, examples.scored, count)
 
     def add(part: str, overall: dict[str, np.ndarray], by_example: dict[str, np.ndarray]) -> None:
         found = means(by_example)
         arrays[part] = overall | {name: each.value for name, each in found.items()}
-        arrays["shifts"] |= {name: np.asarray(each._shifts) for name, each in found.items()}
+        arrays["deviations"] |= {name: np.asarray(each.deviations) for name, each in found.items()}
 
-    arrays: Arrays = {"shifts": {}, "terms": {}, "bounds": {}}
+    arrays: Arrays = {"deviations": {}, "terms": {}, "bounds": {}}
     add("curve", walk.overall, walk.by_example)
     while walk.ends:  # One at a time, since together they can be larger than a member.
         name, ends = walk.ends.popitem()
-        alone, without = estimates.followed(means({name: ends})[name])
-        arrays["terms"][name] = member_terms(alone, without, orders)[sizes[0] - 1 :]
+        alone, without = estimates.followed(means({name: ends}, FOLLOWED)[name])
+        arrays["terms"][name] = member_terms(alone, without)[sizes[0] - 1 :]
+        arrays["orders"] = {"imbalance": imbalance(orders)[sizes[0] - 1 :]}
     if not (plan.final.overall or plan.final.by_example or "ece" in plan.metrics):
         return arrays
     at_full_size, settings = _at_full_size(plan)
@@ -77,39 +79,45 @@ def score_run(predictions: Predictions, run: int, examples: Examples, plan: Scor
 
 
 def combine(
-    runs: Sequence[Arrays], name: str, pool: str, examples: Examples, members: int
+    runs: Sequence[Arrays], name: str, pool: str, examples: Examples, sampling: Sampling
 ) -> Assessment:
     """The mean over the runs of the model `name`, which are the first of the series `pool`."""
     units = examples.resamples.units(examples.scored)
 
     def of_run(run: Arrays, part: str, metric: str) -> Estimate:
-        value, shifts = np.asarray(run[part][metric], np.float64), run["shifts"].get(metric)
-        if shifts is not None and shifts.ndim <= value.ndim:  # Only the full size was resampled.
-            shifts = np.vstack([np.full((len(value) - 1, RESAMPLES), np.nan, np.float32), shifts])
-        method = NOISE if metric in _FLOORS else SPREAD if metric in _ECES else CONFIDENCE
-        return Estimate(value[()], shifts, units, _method=method)
+        value, deviations = np.asarray(run[part][metric], np.float64), run["deviations"].get(metric)
+        if (
+            deviations is not None and deviations.ndim <= value.ndim
+        ):  # Only the full size was resampled.
+            deviations = np.vstack(
+                [np.full((len(value) - 1, RESAMPLES), np.nan, np.float32), deviations]
+            )
+        kind = NOISE if metric in _FLOORS else SPREAD if metric in _ECES else CONFIDENCE
+        return Estimate(value[()], deviations, units, kind=kind)
 
     def of_all(part: str, metric: str) -> Estimate:
         each = [of_run(run, part, metric) for run in runs]
         mean = estimates.mean_of(each)
         if metric == "miscalibration_p_value" and len(runs) > 1:
             # Twice the mean of p-values is one too, however they depend (Rüschendorf 1982).
-            return estimates.fact(min(2 * float(mean), 1))
+            return estimates.constant(min(2 * float(mean), 1))
         if metric in runs[0].get("bounds", {}):
             bounds = np.mean([run["bounds"][metric] for run in runs], axis=0)
             if part == "curve":  # Only the full size has them.
                 bounds = np.c_[np.full((2, len(mean.value) - 1), np.nan), bounds]
             lower, upper = bounds
             mean = dataclasses.replace(
-                estimates.bounded(mean.value, lower, upper, _BY_TEST), _units=units
+                estimates.bounded(mean.value, lower, upper, _BY_TEST.format(units.noun)),
+                units=units,
             )
-        elif mean._method == NOISE or (mean._shifts is None and metric != "temperature"):
+        elif mean.kind == NOISE or (mean.deviations is None and metric != "temperature"):
             return mean
         elif varies and len(runs) > 1:
             return estimates.over_runs(each, pool)
         elif varies and metric in runs[0].get("terms", {}):
-            return dataclasses.replace(mean, _runs={Pool(pool, members): runs[0]["terms"][metric]})
-        return estimates.given(mean, name)
+            terms, uneven = runs[0]["terms"][metric], runs[0]["orders"]["imbalance"]
+            return estimates.over_members(mean, terms, pool, uneven, sampling.kind == "independent")
+        return estimates.conditional(mean, name)
 
     # Copies of one network show nothing of how another would differ.
     loss = "nll" if "nll" in runs[0]["curve"] else "confidence_nll"
@@ -122,7 +130,7 @@ def combine(
         if metric not in curve
     }
     diagrams = {
-        key: estimates.fact(
+        key: estimates.constant(
             np.mean([run["diagrams"][key] for run in runs], 0) if "_by_" in key else first
         )
         for key, first in runs[0].get("diagrams", {}).items()
@@ -141,10 +149,10 @@ def _add_ece(arrays: Arrays, binned: Binned, examples: Examples) -> None:
             diagnostics.resampled_ece(binned, v, examples.scored, examples.resamples) for v in views
         ]
         # Resampling adds noise to every bin and so inflates ECE. Its spread lies about the value.
-        arrays["shifts"][name] = np.mean(draws, 0) - np.mean(draws)
+        arrays["deviations"][name] = np.mean(draws, 0) - np.mean(draws)
         floors = np.asarray(binned.floors)[_ECES[name]].mean(0)
         arrays["final"][f"{name}_noise_floor"] = floors.mean()
-        arrays["shifts"][f"{name}_noise_floor"] = floors - floors.mean()
+        arrays["deviations"][f"{name}_noise_floor"] = floors - floors.mean()
 
 
 def _add_sweeps(

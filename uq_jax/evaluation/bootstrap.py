@@ -1,16 +1,26 @@
-"""Error bars under `jit`: a paired bootstrap over examples, which takes the networks as given."""
+"""Error bars under `jit`, over the examples alone, by the rule and the resamples of `Results`."""
 
-import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.equivalent import deep_ensemble_equivalent
+from uq_jax.evaluation.equivalent import crossing, deep_ensemble_equivalent, neighbours
+from uq_jax.evaluation.estimate import Interval
+from uq_jax.evaluation.half_widths import (
+    MIN_EFFECTIVE,
+    MIN_UNITS,
+    bootstrap_half_widths,
+    check_level,
+    expanded_quantile,
+    percentile_rank,
+    quantile,
+)
+from uq_jax.evaluation.resamples import CELLS, cells_of, draw_cells, seed_of
 from uq_jax.metrics.calibration import ece
 from uq_jax.metrics.inputs import (
     as_examples,
@@ -24,24 +34,8 @@ from uq_jax.metrics.inputs import (
 from uq_jax.metrics.probabilities import log_softmax
 from uq_jax.metrics.weights import is_kept, weighted
 
-# Of the intervals in reports.
-LEVEL = 0.95
 # Draws are made in batches of about this many numbers, which bounds the memory.
 _BATCH_ELEMENTS = 2**20
-
-
-class Interval(NamedTuple):
-    """A value and its bounds.
-
-    Attributes:
-        value: The score, of any shape.
-        lower: Its lower bound, of the same shape.
-        upper: Its upper bound.
-    """
-
-    value: Array
-    lower: Array
-    upper: Array
 
 
 @compiled
@@ -54,12 +48,12 @@ def interval(
     where: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> Interval:
-    """The mean over the last axis, with its percentile bootstrap interval.
+    """The mean over the last axis, with its bootstrap interval. Under five examples give NaN.
 
     Args:
         values: `[..., N]`, from `example_scores` or `example_curve`. Leading axes, such as models
             or sizes, share their resamples. For pixels, give one mean for each image.
-        level: The share of resamples between the bounds.
+        level: The confidence level.
         num_resamples: How many to draw.
         key: The default is a fixed one.
         where: `[N]` bool. False leaves an example out.
@@ -73,7 +67,8 @@ def interval(
         >>> [round(float(x), 2) for x in accuracy]
         [0.9, 0.88, 0.92]
     """
-    return percentiles(*resampled_means(values, num_resamples, key, where, weights), level)
+    mean, below, above = _mean_and_half_widths(values, level, num_resamples, key, where, weights)
+    return Interval(mean, mean - below, mean + above)
 
 
 @compiled
@@ -95,7 +90,7 @@ def paired_difference(
     Args:
         values: `[..., N]`, from `example_scores` or `example_curve`.
         baseline: The other model's.
-        level: The share of resamples between the bounds.
+        level: The confidence level.
         num_resamples: How many to draw.
         key: The default is a fixed one.
         where: `[N]` bool. False leaves an example out.
@@ -106,7 +101,9 @@ def paired_difference(
     """
     _check_paired(values, baseline)
     difference = jnp.asarray(values, jnp.float32) - jnp.asarray(baseline, jnp.float32)
-    return percentiles(*resampled_means(difference, num_resamples, key, where, weights), level)
+    return interval(
+        difference, level=level, num_resamples=num_resamples, key=key, where=where, weights=weights
+    )
 
 
 @compiled
@@ -125,7 +122,7 @@ def dee_interval(
     Args:
         method: `[K, N]` held-out log-likelihoods, from `example_curve`.
         reference: `[L, N]`, the deep ensemble's, with the same splits and a mean over orders.
-        level: The share of resamples between the bounds.
+        level: The confidence level.
         num_resamples: How many to draw.
         key: The default is a fixed one.
         where: `[N]` bool. False leaves an example out.
@@ -135,12 +132,16 @@ def dee_interval(
         DEE `[K]` and its bounds.
     """
     _check_paired(method, reference)
-    key = jax.random.key(0) if key is None else key
-    means = [
-        resampled_means(values, num_resamples, key, where, weights)
-        for values in (method, reference)
-    ]
-    return dee_percentiles(*means[0], *means[1], level)
+    method, reference = jnp.asarray(method, jnp.float32), jnp.asarray(reference, jnp.float32)
+    mask = _mask_of(method, where, weights)
+    cll, curve = average(method, mask), average(reference, mask)
+    size = deep_ensemble_equivalent(cll, curve)
+    smaller, larger, share = neighbours(size, len(reference), jnp)
+    there = reference[smaller] * (1 - share[..., None]) + reference[larger] * share[..., None]
+    _, below, above = _mean_and_half_widths(
+        method - there, level, num_resamples, key, where, weights
+    )
+    return Interval(size, crossing(cll - below, curve, jnp), crossing(cll + above, curve, jnp))
 
 
 @compiled
@@ -180,19 +181,12 @@ def noise_floor(
         given = {"where": None} if where is None and weights is None else as_keywords(mask)
         return score(logits, labels, **given)
 
-    draws = map_draws(draw, key, num_draws, mask.size)
-    return percentiles(draws.mean(0), draws, level)
+    draws, rank = map_draws(draw, key, num_draws, mask.size), percentile_rank(num_draws, level)
+    ordered = jnp.where(jnp.isnan(draws).any(0), jnp.nan, jnp.sort(draws, axis=0))
+    return Interval(draws.mean(0), ordered[rank], ordered[-1 - rank])
 
 
-def resampled_means(
-    values: ArrayLike,
-    num_resamples: int,
-    key: Array | None,
-    where: ArrayLike | None,
-    weights: ArrayLike | None,
-) -> tuple[Array, Array]:
-    """The mean `[...]` of `[..., N]` values, and the means `[B, ...]` of their resamples."""
-    values = jnp.asarray(values, jnp.float32)
+def _mask_of(values: Array, where: ArrayLike | None, weights: ArrayLike | None) -> Array:
     if values.ndim == 0:
         raise InputError("An interval needs a value for each example: see uq.example_scores.")
     size = values.shape[-1]
@@ -200,15 +194,48 @@ def resampled_means(
         check_mask("where", where, (size,))
     if weights is not None:
         check_weights(jnp.asarray(weights), (size,))
-    mask = as_mask(where, size, weights)
-    mean = average(values, mask)
-    deviations = weighted(values - mean[..., None], mask)
+    return as_mask(where, size, weights)
 
-    def resample(key: Array) -> Array:
-        counts = resample_counts(key, is_kept(mask))
-        return mean + jnp.dot(deviations, counts, precision="highest") / (counts * mask).sum()
 
-    return mean, map_draws(resample, key, num_resamples, size)
+def _mean_and_half_widths(
+    values: ArrayLike,
+    level: float,
+    num_resamples: int,
+    key: Array | None,
+    where: ArrayLike | None,
+    weights: ArrayLike | None,
+) -> tuple[Array, Array, Array]:
+    """What `Resamples.means` and `Estimate` give, for values and masks that are traced."""
+    check_level(level)
+    values = jnp.asarray(values, jnp.float32)
+    mask = _mask_of(values, where, weights)
+    mean, kept, seed = average(values, mask), is_kept(mask), seed_of(key)
+    slots, num_cells = min(mask.size, CELLS), jnp.minimum(kept.sum(), CELLS)
+    cells = cells_of(jnp.cumsum(kept) - 1, kept.sum(), seed, jnp).astype(jnp.int32)
+    drawn = draw_cells(num_resamples, slots, num_cells, seed, jnp).astype(jnp.int32)
+    is_drawn = (jnp.arange(slots) < num_cells).astype(jnp.float32)
+    counts = jax.vmap(lambda row: jax.ops.segment_sum(is_drawn, row, slots))(drawn)
+
+    def totals(by_example: Array) -> Array:
+        by_cell = jax.ops.segment_sum(jnp.moveaxis(by_example, -1, 0), cells, slots)
+        return jnp.einsum("c...,bc->...b", by_cell, counts, precision="highest")
+
+    sizes = mask.astype(jnp.float32) / mask.max()
+    sums = totals(weighted(values - mean[..., None], sizes))
+    deviations = sums / jnp.broadcast_to(totals(sizes), sums.shape)
+    below, above = bootstrap_half_widths(deviations, _standard_errors(sizes, level), jnp)
+    return mean, below, above
+
+
+def _standard_errors(sizes: Array, level: float) -> Array:
+    """`Units.quantile`. JAX lacks Student's quantile, so it is interpolated in a table."""
+    is_plain = ((sizes == 0) | (sizes == 1)).all()
+    effective = sizes.sum() ** 2 / (sizes**2).sum()
+    inverses = np.linspace(1e-9, 1 / MIN_EFFECTIVE, 256)
+    expanded = jnp.interp(1 / effective, inverses, expanded_quantile(level, 1 / inverses))
+    are_enough = (jnp.count_nonzero(sizes) >= MIN_UNITS) & (effective >= MIN_EFFECTIVE)
+    errors = jnp.where(is_plain, float(quantile(level)), expanded)
+    return jnp.where(are_enough, errors, jnp.nan).astype(jnp.float32)
 
 
 def resample_counts(key: Array, where: Array) -> Array:
@@ -218,34 +245,10 @@ def resample_counts(key: Array, where: Array) -> Array:
     return jnp.zeros(where.size, jnp.float32).at[drawn].add(jnp.arange(where.size) < count)
 
 
-def percentile_rank(count: int, level: float) -> int:
-    """Bounds are order statistics, since interpolating would make NaN of an infinite DEE."""
-    if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
-    return max(math.floor((count + 1) * (1 - level) / 2) - 1, 0)
-
-
-def percentiles(value: Array, draws: Array, level: float) -> Interval:
-    rank = percentile_rank(len(draws), level)
-    ordered = jnp.where(jnp.isnan(draws).any(0), jnp.nan, jnp.sort(draws, axis=0))
-    return Interval(value, ordered[rank], ordered[-1 - rank])
-
-
-def dee_percentiles(
-    method: Array, method_draws: Array, reference: Array, reference_draws: Array, level: float
-) -> Interval:
-    draws = jax.vmap(deep_ensemble_equivalent)(method_draws, reference_draws)
-    return percentiles(deep_ensemble_equivalent(method, reference), draws, level)
-
-
-def draw_keys(key: Array | None, count: int) -> Array:
+def map_draws(draw: Callable[[Array], Array], key: Array | None, count: int, size: int) -> Array:
     if count < 1:
         raise InputError(f"An interval needs at least one draw, not {count}.")
-    return jax.random.split(jax.random.key(0) if key is None else key, count)
-
-
-def map_draws(draw: Callable[[Array], Array], key: Array | None, count: int, size: int) -> Array:
-    keys = draw_keys(key, count)
+    keys = jax.random.split(jax.random.key(0) if key is None else key, count)
     # A batch that divides the count leaves no remainder to compile apart.
     largest = max(_BATCH_ELEMENTS // max(size, 1), 1)
     batch = max(b for b in range(1, min(count, largest) + 1) if count % b == 0)

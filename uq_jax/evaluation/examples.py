@@ -96,12 +96,12 @@ def make_examples(
         everyone = np.ones(units.max() + 1, bool)
         halve = briefly(default_splits, "repeats", optimised=False)
         splits = np.asarray(halve(everyone, num_splits, seed))[:, units]
-    resamples = Resamples(len(labels), groups, seed)
+    resamples = Resamples(len(labels), groups, seed, labels=labels)
     return Examples(labels, weights, groups, resamples, splits, validation, None, class_names)
 
 
 def to_fit_on(labels: np.ndarray, weights: np.ndarray | None = None) -> Examples:
-    return Examples(labels, weights, None, Resamples(len(labels)))
+    return Examples(labels, weights, None, Resamples(len(labels), labels=labels))
 
 
 def numbered(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:

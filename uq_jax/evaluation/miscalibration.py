@@ -12,7 +12,7 @@ import scipy.special
 from jax.typing import ArrayLike
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.bootstrap import Interval
+from uq_jax.evaluation.estimate import Interval
 from uq_jax.evaluation.unit_sums import UnitSums
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import compiled

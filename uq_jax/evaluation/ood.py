@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from uq_jax.evaluation.estimate import Estimate, fact
+from uq_jax.evaluation.estimate import Estimate, constant, independent_sum
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.evaluation.resamples import Resamples
 from uq_jax.evaluation.subsets import mixture
@@ -40,8 +40,8 @@ def detection(
     ours, theirs = (r.means({"": np.array(x)})[""] for r, x in zip(resamples, wins, strict=True))
     is_ood = np.arange(familiar.shape[1] + foreign.shape[1]) >= familiar.shape[1]
     others = {"ood_aupr": ood_aupr, "ood_fpr_at_95_tpr": ood_fpr_at_95_tpr}
-    return {"ood_auroc": dataclasses.replace(ours + theirs, value=ours.value)} | {
-        name: fact([score(np.append(*pair), is_ood) for pair in pairs])
+    return {"ood_auroc": dataclasses.replace(independent_sum(ours, theirs), value=ours.value)} | {
+        name: constant([score(np.append(*pair), is_ood) for pair in pairs])
         for name, score in others.items()
     }
 

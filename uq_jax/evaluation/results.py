@@ -1,33 +1,34 @@
-"""Estimates by model, size, metric and a study's columns, and all that follows from them."""
+"""Estimates by model, size, metric and a study's columns, and the verdicts between them."""
 
 import dataclasses
 import functools
 import itertools
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation import verdicts
-from uq_jax.evaluation.bootstrap import LEVEL
 from uq_jax.evaluation.catalogue import BUILT_IN
-from uq_jax.evaluation.estimate import Estimate, mean_of, steadied
-from uq_jax.evaluation.metric import Metric, ranks
-from uq_jax.evaluation.verdicts import Needs
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from uq_jax.report.page import Page
+from uq_jax.evaluation.equivalent import equivalent
+from uq_jax.evaluation.estimate import UNLIMITED, Estimate, mean_of, with_shrunk_variance
+from uq_jax.evaluation.half_widths import LEVEL
+from uq_jax.evaluation.metric_info import MetricInfo, describe
+from uq_jax.evaluation.verdicts import BETTER, WORSE, Needs, Rule, Verdict
+from uq_jax.sampling import Sampling
 
 # The values of columns, such as {"split": "test", "severity": 3}.
 Place = Mapping[str, object]
 ANYWHERE: Place = {}
-_DEE = Metric("dee", label="DEE", higher_is_better=True)
 DEES = ("dee", "dee_scratch")
 DEFAULT_PLACE = {"split": "test", "calibrator": "none"}
+# The column that tells the parts of a concatenated table apart.
+RUN = "run"
+_DEE = MetricInfo("dee", "DEE", higher_is_better=True)
+# A difference of two large scores has their rounding, however small it is.
+_ROUNDED_AS = {"calibration_loss": "nll"}
+_LEAST_P_VALUE = 0.002  # One in a thousand draws, doubled for a mean over runs.
 
 
 class Entry(NamedTuple):
@@ -39,6 +40,13 @@ class Entry(NamedTuple):
     at: Place
 
 
+class Side(NamedTuple):
+    """One side of a comparison: a model, at some values of the columns."""
+
+    model: str
+    at: Place = ANYWHERE
+
+
 class Pair(NamedTuple):
     """A difference that a study reports. The baseline is `at` the same, but for `against`."""
 
@@ -48,32 +56,124 @@ class Pair(NamedTuple):
     at: Place = ANYWHERE
     against: Place = ANYWHERE
 
+    @classmethod
+    def of(cls, side: Side, baseline: Side, metric: str) -> "Pair":
+        against = dict.fromkeys(side.at) | dict(baseline.at)
+        return cls(side.model, baseline.model, metric, side.at, against)
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return Side(self.model, self.at), Side(self.baseline, {**self.at, **self.against})
+
+
+class Recorded(NamedTuple):
+    """A difference whose resamples were not kept: with its own bounds, and with its verdict's."""
+
+    pair: Pair
+    difference: Estimate
+    deciding: Estimate
+
+
+class Standing(NamedTuple):
+    """`verdict` is against the baseline. A table's bold marks what `is_unbeaten` by the best."""
+
+    side: Side
+    estimate: Estimate
+    verdict: Verdict | None
+    is_unbeaten: bool
+
+
+class Standings(NamedTuple):
+    """A family, from the best to the worst. The `baseline` is the focus, or else the best."""
+
+    metric: str
+    best: Side
+    baseline: Side
+    rows: list[Standing]
+
+
+class _Address(NamedTuple):
+    """Where an estimate is: its entry's position, and the points on that entry's axis, if any."""
+
+    position: int
+    points: int | tuple[int, ...] | None
+
+
+class _Group(NamedTuple):
+    """A family, with the names of its members."""
+
+    metric: str
+    sides: Mapping[_Address, Side]
+    family: verdicts.Family
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Results:
-    """What `evaluate` and every study return. In a notebook it shows its finding and its table.
+class ScoreTable:
+    """All that a study has found, as plain data.
 
     Keywords choose among a study's own columns, as in `get("vit", "cll", severity=3)`. One that is
     left out has its first value in the table: the test split, clean images, no calibrator, all
     subgroups. `size` defaults to each model's full size.
+
+    Attributes:
+        entries: The scores, costs and counts.
+        diagrams: The arrays behind figures.
+        metrics: What is known of the scores, by name.
+        comparisons: The differences that the study reports. Models that they link on one score are
+            a family, whose verdicts hold together.
+        focus: In a family that has one of these, the others are set against it and not the best.
+        recorded: Differences and verdicts of a run whose resamples were not kept.
+        reference: The deep ensemble that DEE is counted in.
+        titles: What pages and tables call the models, where that is not their name.
+        sampling: How each model's members arose.
+        unavailable: Why the predictions cannot give a score, by its name.
+        study: The name of the study whose page shows these results, if any.
+        context: What else that page needs: texts, numbers, arrays, and containers of them.
+        settings: What the study was run with, by dotted names.
     """
 
-    _entries: Sequence[Entry]
-    _diagrams: Sequence[Entry] = ()
-    _metrics: Mapping[str, Metric] = dataclasses.field(default_factory=dict)
-    _pairs: Sequence[Pair] = ()
-    # The comparisons whose verdicts hold together. The default is all pairs that may have one.
-    _family: Sequence[Pair] | None = None
-    _reference: str | None = None
-    _kind: str = "classes"  # of the predictions
-    # Why the predictions could not give a score, by its name.
-    _unavailable: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    _page: "Callable[[Results], Page] | None" = None
+    entries: Sequence[Entry]
+    diagrams: Sequence[Entry] = ()
+    metrics: Mapping[str, MetricInfo] = dataclasses.field(default_factory=dict)
+    _: dataclasses.KW_ONLY
+    comparisons: Sequence[Pair] = ()
+    focus: Sequence[Side] = ()
+    recorded: Sequence[Recorded] = ()
+    reference: str | None = None
+    titles: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    sampling: Mapping[str, Sampling] = dataclasses.field(default_factory=dict)
+    unavailable: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    study: str = ""
+    context: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: "ScoreTable") -> Self:
+        """The same data, as this class."""
+        return cls(**{field.name: getattr(table, field.name) for field in dataclasses.fields(cls)})
 
     @property
     def models(self) -> list[str]:
         """Their names, in the order given."""
-        return list(dict.fromkeys(entry.model for entry in self._entries))
+        return list(dict.fromkeys(entry.model for entry in self.entries))
+
+    def title(self, name: str) -> str:
+        """What pages and tables call a model."""
+        return self.titles.get(name, name)
+
+    def with_focus(self, model: str, **at: object) -> Self:
+        """The same results, for the question whether one model beats each of the others.
+
+        Args:
+            model: One of `models`.
+            **at: The study's own columns, where they tell the compared rows apart.
+
+        Returns:
+            Results whose verdicts, tables and page follow that question.
+        """
+        if model not in self.models:
+            raise InputError(f"focus={model} is not among the models: {', '.join(self.models)}.")
+        return dataclasses.replace(self, focus=[Side(model, at)])
 
     def get(self, model: str, metric: str, size: int | None = None, **at: object) -> Estimate:
         """A score, or a cost or a count of `results.csv`.
@@ -116,7 +216,7 @@ class Results:
         Reference:
             Ashukha et al. (2020), arXiv:2002.06470.
         """
-        if not any(entry.metric == "dee" for entry in self._entries):
+        if not any(entry.metric == "dee" for entry in self.entries):
             raise InputError("DEE needs a deep ensemble to count in. Name it as the reference.")
         return self.get(model, "dee", size, **at)
 
@@ -143,10 +243,7 @@ class Results:
         Returns:
             The difference, with an interval that holds on its own.
         """
-        at = {**at, "size": size}
-        return self._require(model, metric, at) - self._require(
-            baseline, metric, {**at, **(against or {})}
-        )
+        return difference(self, Pair(model, baseline, metric, {**at, "size": size}, against or {}))
 
     def verdict(
         self,
@@ -161,7 +258,7 @@ class Results:
     ) -> str:
         """Whether `model` beats `baseline`.
 
-        It is about the methods if both have several training runs, and otherwise about these
+        It is about the methods if both have known training runs, and otherwise about these
         networks: the difference's `covers` says which.
 
         Args:
@@ -170,17 +267,15 @@ class Results:
             metric: A score with a direction and a value for each example. DEE is decided by CLL.
             size: The number of members. The default is all.
             against: The baseline's columns where they differ, as in `{"size": 1}`.
-            simultaneous: Whether all verdicts of a page hold together 95 times in 100. Set it to
-                False for one comparison that was planned.
+            simultaneous: Whether the verdicts on this score hold together 95 times in 100. Set it
+                to False for one comparison that was planned.
             **at: The study's own columns, such as `severity=3`.
 
         Returns:
             "better", "worse" or "undecided".
         """
-        found = self._deciding(model, metric)
-        pair = Pair(model, baseline, found.name, {**at, "size": size}, against or {})
-        sign = int(direction(self, pair, None if simultaneous else LEVEL))
-        return verdicts.WORDS[sign if found.higher_is_better else -sign]
+        pair = Pair(model, baseline, metric, {**at, "size": size}, against or {})
+        return decide(self, pair, simultaneous=simultaneous).word
 
     def tiers(self, metric: str = "cll", **at: object) -> list[list[str]]:
         """Ranks the models, as far as they can be told apart.
@@ -193,12 +288,11 @@ class Results:
             Their names from best to worst, in tiers within which no two can be told apart.
         """
         metric = self._deciding(self.models[0], metric).name
-        return verdicts.tiers(
-            ranked(self, metric, **at),
-            lambda a, b: (
-                self.verdict(a, b, metric, None, against=None, simultaneous=True, **at) == "better"
-            ),
-        )
+
+        def beats(model: str, baseline: str) -> bool:
+            return decide(self, Pair(model, baseline, metric, at)).word == BETTER
+
+        return verdicts.tiers(ranked(self, metric, **at), beats)
 
     def needs(self, model: str, baseline: str, metric: str = "cll", **at: object) -> Needs:
         """About how much data would decide a difference of the size seen.
@@ -212,155 +306,194 @@ class Results:
         Returns:
             The test `examples` and training `runs` in all, and which of them is the `limit` now.
         """
-        gap = difference(self, Pair(model, baseline, self._deciding(model, metric).name, at))
-        if gap._shifts is None:
-            raise InputError("needs rests on resamples, which a merged table lacks. Use evaluate.")
-        return verdicts.needs(gap, self._level)
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each number, as in `results.csv`."""
-        from uq_jax.report.frames import results_frame
-
-        return results_frame(self)
-
-    def to_latex(
-        self,
-        metrics: Sequence[str | Metric] | None = None,
-        digits: int | Mapping[str, int] | None = None,
-        *,
-        spread: str | None = None,
-    ) -> str:
-        """The table for a paper, for booktabs. The best is bold, with all that it does not beat.
-
-        Args:
-            metrics: The columns. The default is those of `table.tex`.
-            digits: Decimals, for all columns or by metric. The default is 2 for percentages and
-                DEE, and 3 for the rest.
-            spread: "interval" for the 95% bounds, "std" for ± the standard deviation over runs, or
-                "none". The default is "std" if every row is seeds of one network.
-
-        Returns:
-            The LaTeX source.
-        """
-        from uq_jax.report.latex import latex_table
-
-        return latex_table(page_of(self), metrics, digits, spread)
-
-    def save(self, workdir: str | os.PathLike[str]) -> None:
-        """Writes the CSVs, `table.tex`, the figures and `report.html`.
-
-        Args:
-            workdir: The folder to write to.
-        """
-        from uq_jax.report.publish import save
-
-        save(self, workdir)
-
-    def save_figures(self, folder: str | os.PathLike[str], width: float = 3.25) -> None:
-        """Writes each figure as a PDF, with text that prints at 7 to 8 pt.
-
-        Args:
-            folder: Where to write them.
-            width: In inches. The default is one column of a two-column paper.
-        """
-        from uq_jax.report.publish import save_figures
-
-        save_figures(self, folder, width)
+        pair = Pair(model, baseline, self._deciding(model, metric).name, at)
+        gap = difference(self, pair)
+        if gap.deviations is None:
+            raise InputError("needs rests on resamples, which these results lack. Run them again.")
+        return verdicts.needs(gap, self._rule(pair))
 
     def __repr__(self) -> str:
-        return page_of(self).as_text() if self._page else f"Results of {', '.join(self.models)}"
-
-    def _repr_html_(self) -> str | None:
-        return page_of(self).as_html() if self._page else None
+        return f"ScoreTable of {', '.join(self.models)}"
 
     @functools.cached_property
-    def _level(self) -> float:
-        return verdicts.joint_level(difference(self, pair) for pair in family(self))
+    def _all_entries(self) -> list[Entry]:
+        return [*self.entries, *self.diagrams]
 
     @functools.cached_property
-    def _index(self) -> dict[tuple[str, str], list[Entry]]:
-        index: dict[tuple[str, str], list[Entry]] = {}
-        for entry in itertools.chain(self._entries, self._diagrams):
-            index.setdefault(entry[:2], []).append(entry)
-        return index
+    def _positions(self) -> dict[tuple[str, str], list[int]]:
+        positions: dict[tuple[str, str], list[int]] = {}
+        for position, entry in enumerate(self._all_entries):
+            positions.setdefault((entry.model, entry.metric), []).append(position)
+        return positions
 
-    def _deciding(self, model: str, metric: str) -> Metric:
-        # DEE rises with CLL, but stops at 1 and at the reference's size.
-        if not ranks(found := metric_of(self, "cll" if metric in DEES else metric)):
-            self._require(model, metric, ANYWHERE)
-            raise InputError(
-                f"No verdict rests on {metric}: it needs a direction and a value for each example. "
-                "Binned errors are biased, so rank by cll."
-            )
-        return found
+    def _locate(self, model: str, metric: str, at: Place) -> _Address | None:
+        """A column given as `...` keeps its axis. `size` defaults to its last, others to all."""
+        for position in self._positions.get((model, metric), ()):
+            own, points = {**DEFAULT_PLACE, **self._all_entries[position].at}, None
+            for name, wanted in {"size": None, **at}.items():
+                have = own.get(name)
+                is_axis = isinstance(have, tuple)
+                if is_axis and isinstance(wanted, tuple) and set(wanted) <= set(have):
+                    points = tuple(have.index(point) for point in wanted)
+                elif is_axis and wanted in have:
+                    points = have.index(wanted)
+                elif is_axis and wanted is None and name == "size":
+                    points = len(have) - 1
+                elif wanted not in (None, ..., have) and str(wanted) != have:
+                    break
+            else:
+                return _Address(position, points)
+        return None
+
+    def _estimate_at(self, address: _Address) -> Estimate:
+        entry, points = self._all_entries[address.position], address.points
+        estimate = entry.estimate
+        if points is not None:
+            estimate = estimate[np.array(points) if isinstance(points, tuple) else points]
+        return limited(self, entry.metric, estimate)
 
     def _require(self, model: str, metric: str, at: Place) -> Estimate:
-        if (estimate := find(self, model, metric, **at)) is not None:
-            return estimate
+        return self._estimate_at(self._address(model, metric, at))
+
+    def _address(self, model: str, metric: str, at: Place) -> _Address:
+        if (address := self._locate(model, metric, at)) is not None:
+            return address
         if model not in self.models:
             raise InputError(f"{model!r} is not among the models: {', '.join(self.models)}.")
-        if (model, metric) not in self._index:
-            if reason := self._unavailable.get(metric):
+        if (model, metric) not in self._positions:
+            if reason := self.unavailable.get(metric):
                 raise InputError(f"{model} has no {metric}: {reason}")
-            own = dict.fromkeys(entry.metric for entry in self._entries if entry.model == model)
+            own = dict.fromkeys(entry.metric for entry in self.entries if entry.model == model)
             raise InputError(f"{model} has no {metric!r}. Choose from {', '.join(own)}.")
         wanted = {name: value for name, value in at.items() if value not in (None, ...)}
-        places = (dict(entry.at) for entry in self._index[model, metric])
+        places = (dict(self._all_entries[i].at) for i in self._positions[model, metric])
         example = max(places, key=lambda place: len(place.keys() & wanted.keys()))
         raise InputError(f"{model} has no {metric} at {wanted}. It has one at {example}.")
 
+    def _addresses(self, pair: Pair) -> tuple[_Address, _Address]:
+        own, other = (self._address(model, pair.metric, at) for model, at in pair.sides)
+        return own, other
 
-def find(results: Results, model: str, metric: str, **at: object) -> Estimate | None:
+    def _deciding(self, model: str, metric: str) -> MetricInfo:
+        # DEE rises with CLL, but stops at 1 and at the reference's size.
+        found = metric_of(self, "cll" if metric in DEES else metric)
+        if not found.ranks:
+            self._address(model, metric, ANYWHERE)
+            raise InputError(
+                f"No verdict rests on {metric}: it needs a direction and a confidence interval. "
+                "Binned errors are biased, so compare calibration_loss or cll."
+            )
+        return found
+
+    @functools.cached_property
+    def _recorded(self) -> dict[tuple[_Address, _Address], tuple[Estimate, Estimate]]:
+        found = {}
+        for pair, gap, deciding in self.recorded:
+            own, other = self._addresses(pair)
+            found[own, other], found[other, own] = (gap, deciding), (-gap, -deciding)
+        return found
+
+    @functools.cached_property
+    def _groups(self) -> list[_Group]:
+        """The families of the study's comparisons."""
+        linked: dict[_Address, dict[_Address, Side]] = {}
+        for pair in self.comparisons:
+            if metric_of(self, pair.metric).ranks:
+                sides: dict[_Address, Side] = {}
+                for address, side in zip(self._addresses(pair), pair.sides, strict=True):
+                    sides |= linked.get(address, {address: side})
+                linked |= dict.fromkeys(sides, sides)
+        distinct = {min(sides, key=repr): sides for sides in linked.values()}
+        return [self._group_of(sides) for sides in distinct.values()]
+
+    def _group_of(self, sides: Mapping[_Address, Side]) -> _Group:
+        sides = dict(sorted(sides.items(), key=lambda item: item[0].position))
+        first = next(iter(sides))
+        entry = self._all_entries[first.position]
+        in_focus = [index for index, address in enumerate(sides) if self._is_focus(address)]
+        larger = find(self, entry.model, _ROUNDED_AS.get(entry.metric, ""), **sides[first].at)
+        family = verdicts.Family(
+            [self._estimate_at(address) for address in sides],
+            bool(metric_of(self, entry.metric).higher_is_better),
+            focus=in_focus[0] if len(in_focus) == 1 else None,
+            magnitude=0.0 if larger is None else float(np.mean(larger.value)),
+        )
+        return _Group(entry.metric, sides, family)
+
+    def _is_focus(self, address: _Address) -> bool:
+        entry = self._all_entries[address.position]
+        own = {**DEFAULT_PLACE, **entry.at}
+        return any(
+            model == entry.model and all(own.get(name) == value for name, value in at.items())
+            for model, at in self.focus
+        )
+
+    def _group_for(self, side: Side, metric: str, other: _Address | None = None) -> _Group:
+        """The study's family that has this row, at any size. Failing that, all models there."""
+        address = self._address(side.model, metric, side.at)
+        near = [
+            group
+            for group in self._groups
+            if group.metric == metric and any(x.position == address.position for x in group.sides)
+        ]
+        if near:
+            return max(near, key=lambda group: (address in group.sides, other in group.sides))
+        run = self._all_entries[address.position].at.get(RUN)
+        at = side.at if run is None else {**side.at, RUN: run}
+        found = {self._locate(model, metric, at): Side(model, at) for model in self.models}
+        sides = {address: side for address, side in found.items() if address is not None}
+        key = frozenset(sides)
+        if key not in self._default_groups:
+            self._default_groups[key] = self._group_of(sides)
+        return self._default_groups[key]
+
+    @functools.cached_property
+    def _default_groups(self) -> dict[frozenset[_Address], _Group]:
+        return {}
+
+    def _rule(self, pair: Pair) -> Rule:
+        own, other = self._addresses(pair)
+        _, sides, family = self._group_for(pair.sides[0], pair.metric, other)
+        is_asked = own in sides and other in sides and list(sides)[family.baseline] in (own, other)
+        return family.rule(self._estimate_at(own), self._estimate_at(other), is_asked)
+
+
+def find(results: ScoreTable, model: str, metric: str, **at: object) -> Estimate | None:
     """A column given as `...` keeps its axis. `size` defaults to its last, and others to all."""
-    for entry in results._index.get((model, metric), ()):
-        estimate, own = entry.estimate, {**DEFAULT_PLACE, **entry.at}
-        for name, wanted in {"size": None, **at}.items():
-            have = own.get(name)
-            if isinstance(have, tuple) and isinstance(wanted, tuple) and set(wanted) <= set(have):
-                estimate = estimate[np.array([have.index(point) for point in wanted])]
-            elif isinstance(have, tuple) and wanted in have:
-                estimate = estimate[have.index(wanted)]
-            elif isinstance(have, tuple) and wanted is None and name == "size":
-                estimate = estimate[-1]
-            elif wanted not in (None, ..., have) and str(wanted) != have:
-                break
-        else:
-            return limited(results, metric, estimate)
-    return None
+    address = results._locate(model, metric, at)
+    return None if address is None else results._estimate_at(address)
 
 
-def diagram_of(results: Results, model: str, name: str, **at: object) -> Estimate:
+def diagram_of(results: ScoreTable, model: str, name: str, **at: object) -> Estimate:
     """The arrays behind a figure, whose name a user's score may share."""
-    return Results(results._diagrams).get(model, name, None, **at)
+    return ScoreTable(results.diagrams).get(model, name, None, **at)
 
 
-def limited(results: Results, metric: str, estimate: Estimate) -> Estimate:
-    if estimate._limits != Estimate._limits:
+def limited(results: ScoreTable, metric: str, estimate: Estimate) -> Estimate:
+    if estimate.limits != UNLIMITED:
         return estimate
-    return dataclasses.replace(estimate, _limits=metric_of(results, metric).limits)
+    return dataclasses.replace(estimate, limits=metric_of(results, metric).limits)
 
 
-def metric_of(results: Results, name: str) -> Metric:
-    return (
-        results._metrics.get(name)
-        or BUILT_IN.get(name)
-        or (_DEE if name == "dee" else Metric(name))
-    )
+def metric_of(results: ScoreTable, name: str) -> MetricInfo:
+    if name in results.metrics:
+        return results.metrics[name]
+    if name in BUILT_IN:
+        return describe(BUILT_IN[name])
+    return _DEE if name == "dee" else MetricInfo(name)
 
 
-def sizes_of(results: Results, model: str, **at: object) -> tuple[int, ...]:
-    known = (results._index.get((model, metric)) for metric in ("cll", "nll", "accuracy"))
-    entries = next(filter(None, known))
-    sizes = next(entry for entry in entries if at.items() <= entry.at.items()).at["size"]
+def sizes_of(results: ScoreTable, model: str, **at: object) -> tuple[int, ...]:
+    """The ensemble sizes at which a model's first score is given."""
+    known = (results._positions.get((model, metric)) for metric in ("cll", "nll", "accuracy"))
+    positions = next(filter(None, known), None)
+    entries = [results._all_entries[i] for i in positions] if positions else results.entries
+    own = (entry.at for entry in entries if entry.model == model and at.items() <= entry.at.items())
+    sizes = next(own).get("size", 1)
     return sizes if isinstance(sizes, tuple) else (int(str(sizes)),)
 
 
-def page_of(results: Results) -> "Page":
-    assert results._page is not None
-    return results._page(results)
-
-
-def ranked(results: Results, metric: str = "cll", **at: object) -> list[str]:
+def ranked(results: ScoreTable, metric: str = "cll", **at: object) -> list[str]:
     """The models that have the score, best first."""
     found = {name: find(results, name, metric, **at) for name in results.models}
     values = {name: float(each) for name, each in found.items() if each is not None}
@@ -369,24 +502,82 @@ def ranked(results: Results, metric: str = "cll", **at: object) -> list[str]:
     )
 
 
-def difference(results: Results, pair: Pair) -> Estimate:
-    own = results._require(pair.model, pair.metric, pair.at)
-    return own - results._require(pair.baseline, pair.metric, {**pair.at, **pair.against})
+def difference(results: ScoreTable, pair: Pair) -> Estimate:
+    """With a 95% interval that holds on its own."""
+    own, other = results._addresses(pair)
+    if (own, other) in results._recorded:
+        return results._recorded[own, other][0]
+    return results._estimate_at(own) - results._estimate_at(other)
 
 
-def direction(
-    results: Results, pair: Pair, level: float | None = None, networks: bool = False
-) -> np.ndarray:
-    """Of a difference beyond doubt: 1, -1 or 0. With `networks`, these are taken as given."""
-    gap = difference(results, pair)
-    baseline = results._require(pair.baseline, pair.metric, {**pair.at, **pair.against})
-    gap = gap.of_these_networks() if networks else gap
-    return verdicts.direction(gap, baseline, level or results._level)
+def decide(
+    results: ScoreTable, pair: Pair, *, these_networks: bool = False, simultaneous: bool = True
+) -> Verdict:
+    """The verdict on a pair, with the interval that decides it.
+
+    Args:
+        results: The table.
+        pair: DEE is decided by CLL.
+        these_networks: Whether to leave out the variance between training runs.
+        simultaneous: False decides this pair alone, at 95%.
+    """
+    metric = results._deciding(pair.model, pair.metric)
+    pair = pair._replace(metric=metric.name)
+    gap, addresses = difference(results, pair), results._addresses(pair)
+    if simultaneous and addresses in results._recorded:
+        return Verdict(results._recorded[addresses][1], bool(metric.higher_is_better))
+    rule = results._rule(pair)
+    if not simultaneous:
+        rule = rule._replace(level=LEVEL, prior=None)
+    gap = gap.of_these_networks() if these_networks else gap
+    return rule.decide(gap, bool(metric.higher_is_better))
 
 
-def family(results: Results) -> list[Pair]:
-    pairs = results._pairs if results._family is None else results._family
-    return [pair for pair in pairs if ranks(metric_of(results, pair.metric))]
+def standings(
+    results: ScoreTable, metric: str, model: str | None = None, **at: object
+) -> Standings:
+    """The family that `model` is in at those columns. The default is the first with the score."""
+    scored = (name for name in results.models if results._locate(name, metric, at))
+    model = model or next(scored, results.models[0])
+    metric = results._deciding(model, metric).name
+    return _standings(results, results._group_for(Side(model, at), metric))
+
+
+def all_standings(results: ScoreTable) -> list[Standings]:
+    """Of each family among the study's comparisons, but for those of whole curves."""
+    groups = (group for group in results._groups if not np.ndim(group.family.estimates[0].value))
+    return [_standings(results, group) for group in groups]
+
+
+def _standings(results: ScoreTable, group: _Group) -> Standings:
+    metric, family, sides = group.metric, group.family, list(group.sides.values())
+
+    def against(index: int, other: int) -> Verdict | None:
+        pair = Pair.of(sides[index], sides[other], metric)
+        return None if index == other else decide(results, pair)
+
+    best, rows = family.ranking[0], []
+    for index in family.ranking:
+        verdict, estimate = against(index, family.baseline), family.estimates[index]
+        of_best = verdict if family.baseline == best else against(index, best)
+        is_beaten = np.isnan(estimate.value) or (of_best is not None and of_best.word == WORSE)
+        rows.append(Standing(sides[index], estimate, verdict, not is_beaten))
+    return Standings(metric, sides[best], sides[family.baseline], rows)
+
+
+def leaning(results: ScoreTable, model: str) -> str:
+    """How a model is miscalibrated: "over", "under", "both" ways or "none". "" if it is untested.
+
+    The tests of all models hold together, by Bonferroni's rule.
+    """
+    p_value = find(results, model, "miscalibration_p_value")
+    if p_value is None:
+        return ""
+    # However many models there are, the least p-value that the test can give must count.
+    if float(p_value) > max((1 - LEVEL) / len(results.models), _LEAST_P_VALUE):
+        return "none"
+    _, lower, upper = results.get(model, "overconfidence").of_these_networks()
+    return "over" if lower > 0 else "under" if upper < 0 else "both"
 
 
 def all_pairs(models: Iterable[str], metrics: Sequence[str], **at: object) -> list[Pair]:
@@ -395,16 +586,49 @@ def all_pairs(models: Iterable[str], metrics: Sequence[str], **at: object) -> li
     ]
 
 
-def merged(*parts: Results, entries: Iterable[Entry] = ()) -> Results:
-    """The estimates of several, and then `entries`."""
-    return Results(
-        [*(entry for part in parts for entry in part._entries), *entries],
-        [entry for part in parts for entry in part._diagrams],
-        {name: metric for part in parts for name, metric in part._metrics.items()},
+def merged(*parts: ScoreTable, entries: Iterable[Entry] = ()) -> ScoreTable:
+    """The estimates of several tables, and then `entries`. It is no study's until it is named."""
+
+    def joined(field: str) -> list[Any]:
+        return [item for part in parts for item in getattr(part, field)]
+
+    def united(field: str) -> dict[str, Any]:
+        return {name: item for part in parts for name, item in getattr(part, field).items()}
+
+    return ScoreTable(
+        [*joined("entries"), *entries],
+        joined("diagrams"),
+        united("metrics"),
+        comparisons=joined("comparisons"),
+        focus=joined("focus"),
+        recorded=joined("recorded"),
+        titles=united("titles"),
+        sampling=united("sampling"),
+        unavailable=united("unavailable"),
     )
 
 
-def averaged(parts: Sequence[Results], **at: object) -> Results:
+def concatenated(runs: Mapping[str, ScoreTable]) -> ScoreTable:
+    """Tables told apart by a `run` column. Each keeps its families, and so its verdicts."""
+    return merged(*(_as_run(table, name) for name, table in runs.items()))
+
+
+def _as_run(table: ScoreTable, name: str) -> ScoreTable:
+    def placed(item: Any) -> Any:
+        inner = item.at.get(RUN)
+        return item._replace(at={**item.at, RUN: name if inner is None else f"{name}: {inner}"})
+
+    return dataclasses.replace(
+        table,
+        entries=list(map(placed, table.entries)),
+        diagrams=list(map(placed, table.diagrams)),
+        comparisons=list(map(placed, table.comparisons)),
+        focus=list(map(placed, table.focus)),
+        recorded=[each._replace(pair=placed(each.pair)) for each in table.recorded],
+    )
+
+
+def averaged(parts: Sequence[ScoreTable], **at: object) -> ScoreTable:
     """The mean of results on copies of the same examples, which are resampled together."""
 
     def means(tables: Iterable[Sequence[Entry]]) -> list[Entry]:
@@ -415,18 +639,20 @@ def averaged(parts: Sequence[Results], **at: object) -> Results:
             for twins in zip(*tables, strict=True)
         ]
 
-    return Results(
-        means(p._entries for p in parts), means(p._diagrams for p in parts), parts[0]._metrics
-    )
+    entries, diagrams = means(p.entries for p in parts), means(p.diagrams for p in parts)
+    return dataclasses.replace(parts[0], entries=entries, diagrams=diagrams)
 
 
-def with_subgroups(whole: Results, parts: Sequence[Results]) -> Results:
-    def steady(entry: Entry, turn: int) -> Entry:
-        of_all = find(whole, entry.model, entry.metric) or entry.estimate
-        return entry._replace(estimate=steadied(entry.estimate, of_all, turn))
+def with_subgroups(whole: ScoreTable, parts: Sequence[ScoreTable]) -> ScoreTable:
+    """The whole set's entries, and then each subgroup's, with its variance shrunk toward theirs."""
 
-    entries = [steady(e, turn) for turn, part in enumerate(parts, 1) for e in part._entries]
-    return dataclasses.replace(merged(whole, *parts), _entries=[*whole._entries, *entries])
+    def shrunk(entry: Entry, offset: int) -> Entry:
+        columns = {name: x for name, x in entry.at.items() if name not in ("size", "subgroup")}
+        of_all = find(whole, entry.model, entry.metric, **columns) or entry.estimate
+        return entry._replace(estimate=with_shrunk_variance(entry.estimate, of_all, offset))
+
+    entries = [shrunk(e, offset) for offset, part in enumerate(parts, 1) for e in part.entries]
+    return dataclasses.replace(merged(whole, *parts), entries=[*whole.entries, *entries])
 
 
 def dee_entries(
@@ -435,6 +661,4 @@ def dee_entries(
     """Of every model, against a deep ensemble's CLL at each size."""
     for entry in entries:
         if entry.metric == "cll":
-            sizes = slice(None) if np.ndim(entry.estimate.value) else None
-            dee = verdicts.equivalent(entry.estimate[sizes], reference)
-            yield entry._replace(metric=metric, estimate=dee[sizes or 0])
+            yield entry._replace(metric=metric, estimate=equivalent(entry.estimate, reference))

@@ -1,4 +1,4 @@
-"""From `Predictions` to `Results`, under every study."""
+"""From `Predictions` to a table of scores, under every study."""
 
 import functools
 import itertools
@@ -10,12 +10,13 @@ import numpy as np
 
 from uq_jax.evaluation import assessment
 from uq_jax.evaluation.assessment import Arrays, Assessment
-from uq_jax.evaluation.estimate import Estimate, fact
+from uq_jax.evaluation.estimate import Estimate, constant
 from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.metric import Kernel
+from uq_jax.evaluation.metric_info import describe
 from uq_jax.evaluation.plan import DIAGRAMS, ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
-from uq_jax.evaluation.results import Entry, Place, Results, averaged, merged
+from uq_jax.evaluation.results import Entry, Place, ScoreTable, averaged, merged
 from uq_jax.store.cache import cached
 
 
@@ -26,7 +27,7 @@ def score(
     workdir: Path | None = None,
     at: Place | None = None,
     on_model: Callable[[], object] = object,
-) -> Results:
+) -> ScoreTable:
     """Each model's estimates, tagged with the columns `at`. With a `workdir`, they are cached."""
     results = []
     for name, model in models.items():
@@ -50,16 +51,16 @@ def _score_model(
     plan: ScoringPlan,
     workdir: Path | None,
     at: Place,
-) -> Results:
+) -> ScoreTable:
     runs = [_run(model, run, examples, plan, workdir) for run in range(model.shape.runs)]
-    found = assessment.combine(runs, name, pool, examples, model.shape.members)
+    found = assessment.combine(runs, name, pool, examples, model.sampling)
     for metric in set(DIAGRAMS) & set(plan.metrics.values()):
         found.diagrams[metric.name] = found.final.pop(metric.name)
     place = {"size": model.shape.members, **at}
     diagrams = [Entry(name, *diagram, place) for diagram in found.diagrams.items()]
-    return Results(
-        list(_entries(name, model, found, examples, plan, place)), diagrams, plan.metrics
-    )
+    entries = list(_entries(name, model, found, examples, plan, place))
+    metrics = {key: describe(metric) for key, metric in plan.metrics.items()}
+    return ScoreTable(entries, diagrams, metrics, sampling={name: model.sampling})
 
 
 def _run(
@@ -109,11 +110,11 @@ def _entries(
     curves: dict[str, Estimate] = dict(found.curve)
     # Relative weights count as the examples that they are worth, whatever their sum.
     rows = curves["zero_probability"].value * np.asarray(examples.task.where, np.float64).sum()
-    if curves["zero_probability"]._shifts is None:  # It was not asked for.
+    if curves["zero_probability"].deviations is None:  # It was not asked for.
         del curves["zero_probability"]
-    curves["zero_probability_rows"] = fact(np.round(rows, 2))
+    curves["zero_probability_rows"] = constant(np.round(rows, 2))
     if examples.subgroup is None:
-        curves |= {cost: fact(totals[-len(sizes) :]) for cost, totals in model.costs.items()}
+        curves |= {cost: constant(totals[-len(sizes) :]) for cost, totals in model.costs.items()}
     for metric, curve in curves.items():
         if plan.every_size:
             yield Entry(name, metric, curve, {**at, "size": tuple(sizes)})

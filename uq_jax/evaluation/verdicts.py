@@ -1,22 +1,47 @@
-"""From differences to verdicts that hold together, and to what would settle those that do not."""
+"""The one rule for a verdict, and what would settle a comparison that has none.
+
+A family is some estimates of one score that are compared with each other. Its question is each
+against the best, or each against a focus. Verdicts on true ties come up in 5% of families.
+"""
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy.special
 
-from uq_jax.evaluation.bootstrap import LEVEL
-from uq_jax.evaluation.equivalent import ROUNDING, deep_ensemble_equivalent
-from uq_jax.evaluation.estimate import Estimate, quantile, reach
+from uq_jax.evaluation.equivalent import ROUNDING
+from uq_jax.evaluation.estimate import Bounds, Estimate, half_widths
+from uq_jax.evaluation.half_widths import LEVEL, Prior, quantile
 
-WORDS = {1: "better", 0: "undecided", -1: "worse"}
+BETTER, UNDECIDED, WORSE = "better", "undecided", "worse"
+# A few methods cannot show that their variances are alike, so a prior is never worth more.
+_MOST_PRIOR_FREEDOM = 4.0
 _POWER = 0.8
 _FACTORS = np.geomspace(1.1, 1e4, 200)
-_crossings = jax.jit(jax.vmap(deep_ensemble_equivalent))
+
+
+class Verdict(NamedTuple):
+    """A difference whose bounds are the ones that decide it, and its score's direction."""
+
+    difference: Estimate
+    higher_is_better: bool
+
+    @property
+    def sign(self) -> np.ndarray:
+        """1 or -1 where the bounds leave out 0, and 0 where they do not or there are none."""
+        return np.subtract(self.difference.lower > 0, self.difference.upper < 0, dtype=int)
+
+    @property
+    def word(self) -> str:
+        """Whether the model is "better" than the baseline, "worse", or "undecided"."""
+        if not self.sign:
+            return UNDECIDED
+        return BETTER if (self.sign > 0) == self.higher_is_better else WORSE
 
 
 class Needs(NamedTuple):
@@ -35,30 +60,170 @@ class Needs(NamedTuple):
     limit: str
 
 
-def direction(difference: Estimate, baseline: Estimate, level: float) -> np.ndarray:
-    """1 or -1 where the bounds leave out 0, and 0 where they do not or there are none.
+class Rule(NamedTuple):
+    """How a difference is decided.
 
-    Copies of one model differ by rounding, and always in the same direction.
+    Attributes:
+        level: Of its interval.
+        prior: For its variance between training runs.
+        magnitude: The size of the scores. Copies of one model differ by their rounding, and always
+            in the same direction, so the interval is widened by that.
     """
-    _, lower, upper = difference.interval(level)
-    rounding = ROUNDING * np.abs(baseline.value)
-    return np.subtract(lower > rounding, upper < -rounding, dtype=int)
+
+    level: float = LEVEL
+    prior: Prior | None = None
+    magnitude: np.ndarray | float = 0.0
+
+    def half_widths(self, difference: Estimate, *more: np.ndarray | float) -> np.ndarray:
+        """Never less than those of the plain 95% interval, which needs no prior to be right."""
+        moderated = half_widths(difference, self.level, self.prior, *more)
+        if self.prior is None:
+            return moderated
+        return np.maximum(moderated, half_widths(difference, LEVEL, None, *more))
+
+    def decide(self, difference: Estimate, higher_is_better: bool) -> Verdict:
+        if difference.bounds is not None:  # It is known at one level only.
+            return Verdict(difference, higher_is_better)
+        below, above = (side + ROUNDING * self.magnitude for side in self.half_widths(difference))
+        value = difference.value
+        bounds = Bounds(value - below, value + above, difference.method, self.level)
+        return Verdict(dataclasses.replace(difference, bounds=bounds), higher_is_better)
 
 
-def joint_level(differences: Iterable[Estimate]) -> float:
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """Estimates of one score, whose verdicts hold together.
+
+    Attributes:
+        focus: The index of the one that the others are set against. The default is the best.
+        magnitude: As in `Rule`. The default is the size of the two estimates.
+    """
+
+    estimates: Sequence[Estimate]
+    higher_is_better: bool
+    focus: int | None = None
+    magnitude: float = 0.0
+
+    @functools.cached_property
+    def ranking(self) -> list[int]:
+        """Indices from the best to the worst. NaN comes last."""
+        values = np.array([np.mean(estimate.value) for estimate in self.estimates])
+        return np.argsort(-values if self.higher_is_better else values, kind="stable").tolist()
+
+    @property
+    def baseline(self) -> int:
+        return self.ranking[0] if self.focus is None else self.focus
+
+    def rule(self, first: Estimate, second: Estimate, is_asked: bool) -> Rule:
+        """For a comparison with the baseline if it `is_asked`, and otherwise for any pair."""
+        return self._rule(first, second, self._asked_level if is_asked else self._all_pairs_level)
+
+    def _rule(self, first: Estimate, second: Estimate, level: float) -> Rule:
+        return Rule(level, self._prior, np.maximum(magnitude(first, second), self.magnitude))
+
+    @functools.cached_property
+    def _prior(self) -> Prior | None:
+        return fit_prior(self.estimates)
+
+    @functools.cached_property
+    def _draws(self) -> dict[tuple[int, int], np.ndarray]:
+        generator, estimates = np.random.default_rng(0), self.estimates
+        pairs = itertools.combinations(range(len(estimates)), 2)
+        return {(a, b): _null_draws(estimates[a] - estimates[b], generator) for a, b in pairs}
+
+    @functools.cached_property
+    def _all_pairs_level(self) -> float:
+        return _joint_level(self._draws.values())
+
+    @functools.cached_property
+    def _asked_level(self) -> float:
+        """Steps down: models that are decided leave the family, which lowers the others' level.
+
+        With a focus, that is the method of Romano and Wolf (2005). The best is chosen from the
+        data and could have been any of the models that are left, so all their pairs count, as in
+        the model confidence set of Hansen et al. (2011).
+        """
+        base = self.estimates[self.baseline]
+        if np.ndim(base.value) and self.focus is None:  # A curve has no one best.
+            return self._all_pairs_level
+        left = set(range(len(self.estimates)))
+        while True:
+            level = _joint_level(
+                draws
+                for pair, draws in self._draws.items()
+                if left.issuperset(pair) and self.focus in (None, *pair)
+            )
+            decided = {
+                index
+                for index in left - {self.baseline}
+                if self._is_decided(self.estimates[index], base, level)
+            }
+            left -= decided
+            if not decided or len(left) == 1:
+                return level
+
+    def _is_decided(self, first: Estimate, second: Estimate, level: float) -> bool:
+        rule = self._rule(first, second, level)
+        return bool(rule.decide(first - second, self.higher_is_better).sign.all())
+
+
+def magnitude(first: Estimate, second: Estimate) -> np.ndarray:
+    return np.maximum(np.abs(first.value), np.abs(second.value))
+
+
+def fit_prior(estimates: Iterable[Estimate]) -> Prior | None:
+    """From the variances between the runs of three or more methods, by moments of their logs.
+
+    The more they differ beyond chance, the less the prior is worth (Smyth 2004, section 6.2).
+    """
+    variances = [each.run_variance for each in estimates if not np.ndim(each.value)]
+    usable = [each for each in variances if each.total > 0 and each.shared > 1e-9 * each.total]
+    if len(usable) < 3:
+        return None
+    total, shared, freedom = np.array(usable, np.float64).T
+    logs = np.log(total / shared) - _log_bias(freedom)
+    excess = logs.var(ddof=1) - scipy.special.polygamma(1, freedom / 2).mean()
+    choices = np.linspace(0.1, _MOST_PRIOR_FREEDOM, 40)
+    prior_freedom = np.interp(-excess, -scipy.special.polygamma(1, choices / 2), choices)
+    return Prior(float(np.exp(logs.mean())), float(prior_freedom))
+
+
+def _log_bias(freedom: np.ndarray) -> np.ndarray:
+    """The mean log of a variance's estimate, less the log of the variance."""
+    return scipy.special.digamma(freedom / 2) - np.log(freedom / 2)
+
+
+def _null_draws(difference: Estimate, generator: np.random.Generator) -> np.ndarray:
+    """`[K, B]`: draws of each standardised difference in which the true one is 0.
+
+    The shared resamples say how the examples' errors go together. A few training runs cannot say
+    how theirs do, so they are drawn independently, which is the safe side.
+    """
+    if difference.deviations is None:
+        return np.zeros((0, 1))
+    rows = difference.deviations.reshape(-1, difference.deviations.shape[-1])
+    rows = rows - rows.mean(-1, keepdims=True)
+    if difference.run_terms:
+        total, shared, _ = difference.run_variance
+        # Few runs may show far less than their variance, so the shared part is not taken out.
+        spread = np.sqrt(np.reshape(np.maximum(total, shared), (-1, 1)))
+        rows = rows + spread * generator.standard_normal(rows.shape)
+    scales = rows.std(-1, keepdims=True)
+    varies = scales[:, 0] > 0
+    return np.abs(rows[varies]) / scales[varies]
+
+
+def _joint_level(draws: Iterable[np.ndarray]) -> float:
     """The level at which all the intervals hold together 95 times in 100.
 
-    It is that of the largest standardised difference over the shared resamples (Westfall and Young
-    1993), so comparisons that say the same thing cost nothing. It never passes Bonferroni's.
+    It is that of the largest standardised difference (Westfall and Young 1993), so comparisons
+    that say the same thing cost nothing. It never passes Bonferroni's.
     """
-    largest, count = np.zeros(1), 0
-    for shifts in (each._shifts for each in differences if each._shifts is not None):
-        rows = shifts.reshape(-1, shifts.shape[-1])
-        rows = rows[rows.std(-1) > 0]
-        scores = np.abs(rows - rows.mean(-1, keepdims=True)) / rows.std(-1, keepdims=True)
-        largest, count = np.maximum(largest, scores.max(0, initial=0)), count + len(rows)
-    level = math.erf(np.quantile(largest, LEVEL) / math.sqrt(2))
-    return min(max(level, LEVEL), 1 - (1 - LEVEL) / max(count, 1))
+    rows = [row for each in draws for row in each]
+    if len(rows) < 2:
+        return LEVEL
+    level = math.erf(np.quantile(np.max(rows, axis=0), LEVEL) / math.sqrt(2))
+    return min(max(level, LEVEL), 1 - (1 - LEVEL) / len(rows))
 
 
 def tiers(ranked: Sequence[str], beats: Callable[[str, str], bool]) -> list[list[str]]:
@@ -71,46 +236,24 @@ def tiers(ranked: Sequence[str], beats: Callable[[str, str], bool]) -> list[list
     return found
 
 
-def needs(difference: Estimate, level: float) -> Needs:
+def needs(difference: Estimate, rule: Rule) -> Needs:
     """Only the limit is raised if that can do it, and otherwise both by the same factor."""
-
-    def toward_zero(level: float, *more: np.ndarray | float) -> np.ndarray:
-        return reach(difference, level, *more)[int(difference.value < 0)]
-
-    runs = min((pool.count for pool in difference._runs), default=1)
-    of_examples = reach(difference.of_these_networks(), level)[int(difference.value < 0)]
-    by_runs = toward_zero(level) ** 2 > 2 * of_examples**2
+    toward_zero = int(difference.value < 0)
+    runs = min((pool.count for pool in difference.run_terms), default=1)
+    now = rule.half_widths(difference)[toward_zero]
+    of_examples = rule.half_widths(difference.of_these_networks())[toward_zero]
+    limit = "runs" if now**2 > 2 * of_examples**2 else "examples"
     margin = scipy.special.ndtri(_POWER) / quantile(LEVEL)
     factors, same = np.append(1, _FACTORS), np.ones(1 + len(_FACTORS))
     more_runs = np.ceil(runs * factors) / runs if runs > 1 else same
-    for more in ((same, more_runs) if by_runs else (factors, same)), (factors, more_runs):
-        enough = toward_zero(level, *more) + margin * toward_zero(LEVEL, *more) < abs(
-            difference.value
-        )
+    limit_alone = (same, more_runs) if limit == "runs" else (factors, same)
+    for more in (limit_alone, (factors, more_runs)):
+        deciding = rule.half_widths(difference, *more)[toward_zero]
+        for_power = margin * half_widths(difference, LEVEL, None, *more)[toward_zero]
+        enough = deciding + for_power < abs(difference.value)
         if enough.any():
             examples, repeats = (float(axis[enough.argmax()]) for axis in more)
-            count = difference._units.count * examples
+            count = difference.units.count * examples
             count = count if examples == 1 else float(f"{count:.2g}")
-            return Needs(round(count), round(runs * repeats), "runs" if by_runs else "examples")
-    return Needs(math.inf, math.inf if runs > 1 else 1, "runs" if by_runs else "examples")
-
-
-def equivalent(method: Estimate, reference: Estimate) -> Estimate:
-    """DEE `[K]` from CLLs `[K]` and `[L]`. It spans the sizes that cannot be told from it."""
-    cll, limit = method.value, len(reference.value)
-    differences = np.array([tuple(reference - method[size]) for size in range(len(cll))])
-    value, upper, lower = (
-        np.asarray(_crossings(cll, cll[:, None] + difference), np.float64)
-        for difference in differences.swapaxes(0, 1)
-    )
-    # For arithmetic it is linear about the crossing, which those at either end do not have.
-    inside = (value > 1) & np.isfinite(value)
-    size = np.where(inside, value, 1) - 1
-    above = np.ceil(size).astype(int)
-    below = np.maximum(above - 1, 0)
-    there = reference[below] * (above - size) + reference[above] * (1 - above + size)
-    slope = np.where(inside, reference.value[above] - reference.value[below], np.nan)
-    linear = (method - there) / slope
-    return dataclasses.replace(
-        linear, value=value, _bounds=(lower, upper), _limits=(1, limit), _repeats=0
-    )
+            return Needs(round(count), round(runs * repeats), limit)
+    return Needs(math.inf, math.inf if runs > 1 else 1, limit)

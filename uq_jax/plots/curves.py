@@ -10,8 +10,7 @@ from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedFormatter, FixedLocator, MaxNLocator
 
-from uq_jax.evaluation.bootstrap import Interval
-from uq_jax.evaluation.estimate import Estimate
+from uq_jax.evaluation.estimate import Estimate, Interval
 from uq_jax.plots.style import labelled_axes
 
 

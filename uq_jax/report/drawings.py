@@ -8,9 +8,8 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from uq_jax import plots
-from uq_jax.evaluation.bootstrap import Interval
-from uq_jax.evaluation.estimate import Estimate
-from uq_jax.evaluation.results import Results, diagram_of, sizes_of
+from uq_jax.evaluation.estimate import Estimate, Interval
+from uq_jax.evaluation.results import ScoreTable, diagram_of, sizes_of
 from uq_jax.metrics.binning import Bins, width_edges
 from uq_jax.plots.style import COLOURS, GUIDE, Style, labelled_axes
 from uq_jax.report.lettering import as_text
@@ -29,7 +28,7 @@ def bins_of(sums: Estimate) -> Bins:
     return Bins(count, hits, probability, width_edges(count.shape[-1]))
 
 
-def diagram(results: Results, model: str, scaled: bool, colour: str, **at: object) -> Diagram:
+def diagram(results: ScoreTable, model: str, scaled: bool, colour: str, **at: object) -> Diagram:
     sums = diagram_of(results, model, "scaled" if scaled else "raw", **at)
     ece = results.get(model, "calibrated_ece" if scaled else "ece", None, **at)
     return Diagram(bins_of(sums), ece, colour)
@@ -69,7 +68,7 @@ def corner(ax: Axes, text: str) -> None:
     ax.text(0.04, 0.97, text, transform=ax.transAxes, va="top", bbox=ground)
 
 
-def from_size_one(results: Results, model: str, curve: Estimate) -> Interval:
+def from_size_one(results: ScoreTable, model: str, curve: Estimate) -> Interval:
     """With a gap at the sizes that a model lacks, as one whose members train together does."""
     lacking = sizes_of(results, model)[0] - 1
     return Interval._make(np.pad(part, (lacking, 0), constant_values=np.nan) for part in curve)

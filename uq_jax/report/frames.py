@@ -7,55 +7,44 @@ import numpy as np
 import pandas as pd
 
 from uq_jax.evaluation import results as core
-from uq_jax.evaluation.bootstrap import Interval
-from uq_jax.evaluation.estimate import Estimate
-from uq_jax.evaluation.results import Entry, Pair, Results
-from uq_jax.evaluation.verdicts import WORDS, direction
+from uq_jax.evaluation.estimate import Estimate, Interval
+from uq_jax.evaluation.results import Entry, Pair, ScoreTable
 from uq_jax.store.csv_files import Row, results_table
 
 _MEASUREMENT = ("metric", "value", "lower", "upper", "interval")
 _JOINT = ("joint_lower", "joint_upper", "verdict")
 
 
-def results_frame(results: Results) -> pd.DataFrame:
-    table = results_table(row for entry in results._entries for row in _entry_rows(results, entry))
-    own = core.page_of(results).own_columns if results._page else {}
+def results_frame(results: ScoreTable, own: Mapping[str, str]) -> pd.DataFrame:
+    """`own` has the dtypes of the study's columns that are there even when empty."""
+    table = results_table(row for entry in results.entries for row in _entry_rows(results, entry))
     return table.reindex(columns=[*(c for c in table if c not in own), *own]).astype(dict(own))
 
 
 def differences_frame(
-    results: Results, pairs: Iterable[Pair], first: Iterable[str]
+    results: ScoreTable, pairs: Iterable[Pair], first: Iterable[str]
 ) -> pd.DataFrame:
-    """A pair that is `at` every size gets a row for each. One of the family gets its verdict."""
-    rows, family = [], {_unordered(pair) for pair in core.family(results)}
+    """A pair that is `at` every size gets a row for each, and no verdict."""
+    rows = []
     for pair in pairs:
-        gap, level = core.difference(results, pair), results._level
+        gap = core.difference(results, pair)
         own = {**pair.at, **{f"baseline_{name}": value for name, value in pair.against.items()}}
         own |= {"model": pair.model, "baseline": pair.baseline, "metric": pair.metric}
-        if _unordered(pair) in family:
-            way = 1 if core.metric_of(results, pair.metric).higher_is_better else -1
-            sign = direction(gap, results._require(pair.model, pair.metric, pair.at), level)
-            _, lower, upper = gap.interval(level)
-            own |= {"joint_lower": lower, "joint_upper": upper, "verdict": WORDS[way * int(sign)]}
+        if core.metric_of(results, pair.metric).ranks and not np.ndim(gap.value):
+            verdict = core.decide(results, pair)
+            _, lower, upper = verdict.difference
+            own |= {"joint_lower": lower, "joint_upper": upper, "verdict": verdict.word}
         rows += _rows(gap, own)
     table, first = pd.DataFrame(rows), [*first, *_MEASUREMENT]
     rest = [name for name in table if name not in (*first, *_JOINT)]
     return table.reindex(columns=[*first, *rest, *_JOINT])
 
 
-def _unordered(pair: Pair) -> tuple[str, frozenset[str]]:
-    sides = (pair.model, pair.at), (pair.baseline, {**pair.at, **pair.against})
-    places = (
-        (name, sorted(filter(lambda item: item[1] is not None, at.items()))) for name, at in sides
-    )
-    return pair.metric, frozenset(map(repr, places))
-
-
-def _entry_rows(results: Results, entry: Entry) -> Iterator[Row]:
+def _entry_rows(results: ScoreTable, entry: Entry) -> Iterator[Row]:
     estimate = core.limited(results, entry.metric, entry.estimate)
     rows = _rows(estimate, {"model": entry.model, "metric": entry.metric, **entry.at})
     yield from rows
-    if estimate._repeats and (isinstance(entry.at["size"], tuple) or len(rows) == 1):
+    if estimate.num_runs and (isinstance(entry.at.get("size"), tuple) or len(rows) == 1):
         place = {name: value for name, value in rows[-1].items() if name not in _MEASUREMENT}
         deviation = np.ravel(estimate.std)[-1]
         yield place | {"metric": f"{entry.metric}_sd_over_repeats", "value": deviation}

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from uq_jax.errors import InputError
 from uq_jax.evaluation import results as core
 from uq_jax.evaluation.estimate import Estimate, is_spread
-from uq_jax.evaluation.metric import Metric, ranks
-from uq_jax.evaluation.results import DEES, Place, Results
+from uq_jax.evaluation.metric import Metric
+from uq_jax.evaluation.metric_info import MetricInfo
+from uq_jax.evaluation.results import DEES, Place, ScoreTable
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.report.page import Page
 from uq_jax.report.tables import Row, shown_as
@@ -47,7 +48,7 @@ def latex_table(
         results.get(rows[0].model, absent[0])  # It names the scores that there are.
     names = [name for name in names if name not in absent]
     are_seeds = all(
-        score and score._repeats and core.sizes_of(results, row.model) == (1,)
+        score and score.num_runs and core.sizes_of(results, row.model) == (1,)
         for row, score in zip(rows, next(iter(scores.values())), strict=True)
     )
     spread = spread or ("std" if are_seeds else "interval")
@@ -74,7 +75,7 @@ def latex_table(
     )
 
 
-def _digits(metric: Metric, digits: int | Mapping[str, int] | None) -> int:
+def _digits(metric: MetricInfo, digits: int | Mapping[str, int] | None) -> int:
     chosen = digits.get(metric.name) if isinstance(digits, Mapping) else digits
     if chosen is not None and chosen not in range(13):
         raise InputError(f"digits={chosen} cannot be used. Give a whole number from 0 to 12.")
@@ -82,12 +83,16 @@ def _digits(metric: Metric, digits: int | Mapping[str, int] | None) -> int:
 
 
 def _unbeaten(
-    results: Results, rows: Sequence[Row], scores: Sequence[Estimate | None], name: str, at: Place
+    results: ScoreTable,
+    rows: Sequence[Row],
+    scores: Sequence[Estimate | None],
+    name: str,
+    at: Place,
 ) -> list[bool]:
     metric = core.metric_of(results, name)
     way = 1 if metric.higher_is_better else -1
     values = {i: way * float(s) for i, s in enumerate(scores) if s and not math.isnan(s.lower)}
-    if len(values) < 2 or not ranks(metric) or name in DEES:
+    if len(values) < 2 or not metric.ranks or name in DEES:
         return [False] * len(rows)
     best = rows[max(values, key=values.__getitem__)]
 
@@ -101,7 +106,7 @@ def _unbeaten(
     return [i in values and (row is best or not is_worse(row)) for i, row in enumerate(rows)]
 
 
-def _cell(metric: Metric, score: Estimate | None, bold: bool, digits: int, spread: str) -> str:
+def _cell(metric: MetricInfo, score: Estimate | None, bold: bool, digits: int, spread: str) -> str:
     if score is None:
         return "--"
     text, bounds = (part.translate(_ESCAPES) for part in number_cell(metric, score, "", digits))

@@ -10,11 +10,10 @@ import jinja2
 import matplotlib.figure
 import pandas as pd
 
-from uq_jax.evaluation import results as core
-from uq_jax.evaluation.estimate import Units
-from uq_jax.evaluation.results import Place, Results
+from uq_jax.evaluation.half_widths import Units
+from uq_jax.evaluation.results import Place, ScoreTable
 from uq_jax.report.tables import Row, Table
-from uq_jax.report.wording import ACRONYMS, counted, named, sentences
+from uq_jax.report.wording import ACRONYMS, named, sentences
 
 
 class Figure(NamedTuple):
@@ -47,10 +46,9 @@ class Page(abc.ABC):
         difference_columns: The first columns of `differences.csv`.
     """
 
-    study: ClassVar[str]
     own_columns: ClassVar[Mapping[str, str]] = {}
     difference_columns: ClassVar[Sequence[str]] = ("model", "baseline")
-    results: Results
+    results: ScoreTable
     _: dataclasses.KW_ONLY
     title: str
     about: Mapping[str, str]
@@ -96,11 +94,11 @@ class Page(abc.ABC):
         rows, (metric, *_), blocks = self.paper()
         place = next(iter(blocks.values()))
         scores = {r.model: self.results.get(r.model, metric, None, **r.at, **place) for r in rows}
-        units = next(iter(scores.values()))._units
+        units = next(iter(scores.values())).units
         if not self.resampled(units):
             return f"There are too few {units.noun} ({units.count}) for a bound, or for a verdict."
         text = f"Small figures are 95% intervals over {self.resampled(units)}"
-        varied = [name for name, score in scores.items() if score._runs]
+        varied = [name for name, score in scores.items() if score.speaks_for_methods]
         if given := [name for name in scores if name not in varied]:
             text += f" and, for {named(varied)}, over training runs." if varied else "."
             whose = f"the networks of {named(given)}" if varied else "these trained networks"
@@ -110,11 +108,11 @@ class Page(abc.ABC):
             )
         else:
             text += " and over training runs, so a verdict is about the methods."
-        if (count := len(core.family(self.results))) < 2:
+        if len(rows) < 2:
             return text
         return (
-            f"{text} Each interval holds on its own. The verdicts are stricter: all "
-            f"{counted(count, 'comparison')} hold together 95 times in 100."
+            f"{text} Each interval holds on its own. The verdicts are stricter: those on one score "
+            "hold together 95 times in 100."
         )
 
     def as_text(self) -> str:

@@ -9,8 +9,7 @@ import matplotlib
 import matplotlib.style
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.results import Results, page_of
-from uq_jax.report.frames import differences_frame
+from uq_jax.report.frames import differences_frame, results_frame
 from uq_jax.report.latex import latex_table
 from uq_jax.report.lettering import lettering
 from uq_jax.report.page import Figure, Page, Sections
@@ -18,7 +17,6 @@ from uq_jax.report.panels import PAPER_WIDTH
 from uq_jax.store.atomic import atomic_path, write_text
 from uq_jax.store.csv_files import write_csv
 from uq_jax.store.paths import local_path
-from uq_jax.store.workdir import open_workdir
 
 _DOTS_PER_INCH = 150
 _ON_PAPER = {"font.size": 7.5, "axes.titlesize": "medium", "lines.linewidth": 1}
@@ -33,22 +31,10 @@ _OPTIONAL_FIGURES = (
 )
 
 
-def publish(results: Results, workdir: Path) -> Results:
-    """The end of every study, whose work directory is open."""
-    print(f"\n{_write(results, workdir).as_text()}\n\nReport: {workdir / 'report.html'}")
-    return results
-
-
-def save(results: Results, workdir: str | os.PathLike[str]) -> None:
-    record = {"reference": results._reference}
-    with open_workdir(workdir, page_of(results).study, record, free=record) as path:
-        _write(results, path)
-
-
-def save_figures(results: Results, folder: str | os.PathLike[str], width: float) -> None:
+def save_figures(page: Page, folder: str | os.PathLike[str], width: float) -> None:
     if not 2 <= width <= 20:
         raise InputError(f"A figure cannot be {width} inches wide. Give 2 to 20, such as 3.25.")
-    page, token = page_of(results), PAPER_WIDTH.set(width)
+    token = PAPER_WIDTH.set(width)
     try:
         with lettering(page.names()) as stand_ins, matplotlib.style.context(_ON_PAPER):
             _warn_of(stand_ins)
@@ -69,12 +55,13 @@ def write_page(page: Page, workdir: Path) -> None:
     write_text(workdir / "report.html", page.as_html(sections, images))
 
 
-def _write(results: Results, workdir: Path) -> Page:
-    page = page_of(results)
-    tables = {"results.csv": results.to_frame()} | page.files()
+def write(page: Page, workdir: Path) -> None:
+    """Writes the CSVs, `table.tex`, the figures and `report.html`."""
+    results = page.results
+    tables = {"results.csv": results_frame(results, page.own_columns)} | page.files()
     if page.difference_columns:
         tables["differences.csv"] = differences_frame(
-            results, results._pairs, page.difference_columns
+            results, results.comparisons, page.difference_columns
         )
     for name, table in tables.items():
         write_csv(workdir / name, table)
@@ -82,7 +69,6 @@ def _write(results: Results, workdir: Path) -> Page:
         (workdir / name).unlink(missing_ok=True)
     write_text(workdir / "table.tex", latex_table(page))
     write_page(page, workdir)
-    return page
 
 
 def _warn_of(stand_ins: dict[str, str]) -> str:

@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from uq_jax.evaluation import results as core
-from uq_jax.evaluation.bootstrap import LEVEL
 from uq_jax.evaluation.estimate import Estimate
-from uq_jax.evaluation.metric import Metric, ranks
-from uq_jax.evaluation.results import ANYWHERE, Pair, Place, Results
-from uq_jax.evaluation.verdicts import WORDS
+from uq_jax.evaluation.metric_info import MetricInfo
+from uq_jax.evaluation.results import ANYWHERE, Pair, Place, ScoreTable, Side
 from uq_jax.report.wording import Cell, duration, heading, label, named, number, number_cell
 
 
@@ -43,8 +41,8 @@ class Row(NamedTuple):
     baseline: "Row | None" = None
 
     def pair(self, baseline: "Row", metric: str, at: Place) -> Pair:
-        against = dict.fromkeys(self.at) | dict(baseline.at)
-        return Pair(self.model, baseline.model, metric, {**self.at, **at}, against)
+        own, other = (Side(row.model, {**row.at, **at}) for row in (self, baseline))
+        return Pair.of(own, other, metric)
 
     def minus(self, baseline: "Row") -> "Row":
         return self._replace(baseline=baseline)
@@ -71,7 +69,7 @@ TRAINING_ACCURACY = Column(
 )
 
 
-def unfitted(results: Results, models: Iterable[str]) -> str:
+def unfitted(results: ScoreTable, models: Iterable[str]) -> str:
     """A note on those that have not fitted their training set, if any."""
     found = {name: core.find(results, name, "train_accuracy") for name in models}
     short = [name for name, fit in found.items() if fit is not None and float(fit) < FITTED]
@@ -88,7 +86,7 @@ def row(model: str) -> Row:
 
 
 def table(
-    results: Results,
+    results: ScoreTable,
     rows: Iterable[Row],
     columns: Iterable[Column | str],
     corner: Cell | str = "Model",
@@ -105,42 +103,46 @@ def table(
     return Table(header, list(zip(*cells, strict=True)), folded)
 
 
-def shown_as(results: Results, metric: str) -> Metric:
-    if metric in results._metrics:
-        return results._metrics[metric]
+def shown_as(results: ScoreTable, metric: str) -> MetricInfo:
+    if metric in results.metrics:
+        return results.metrics[metric]
     found = core.metric_of(results, metric.removesuffix("_noise_floor").removeprefix("target_"))
     if metric.endswith("_noise_floor"):
         return dataclasses.replace(found, label="Noise floor", higher_is_better=None)
     return found
 
 
-def difference_cell(results: Results, pair: Pair) -> Cell:
+def difference_cell(results: ScoreTable, pair: Pair) -> Cell:
     """With its verdict, and that on these very networks where only training leaves it open."""
     metric, gap = core.metric_of(results, pair.metric), core.difference(results, pair)
     text, bounds = number_cell(metric, gap, "+")
-    if not ranks(metric) or not bounds:
+    if not metric.ranks or not bounds:
         return Cell(text, bounds)
-    way = 1 if metric.higher_is_better else -1
-    sign, own = (way * int(core.direction(results, pair, networks=x)) for x in (False, True))
-    return Cell(f"{text} {WORDS[sign]}", bounds + f"\nthese networks: {WORDS[own]}" * (own != sign))
+    verdict, own = (core.decide(results, pair, these_networks=x) for x in (False, True))
+    bounds = number_cell(metric, verdict.difference, "+").detail
+    if own.word != verdict.word:
+        bounds += f"\nthese networks: {own.word}"
+    return Cell(f"{text} {verdict.word}", bounds)
 
 
-def how_real(results: Results, pair: Pair) -> str:
+def how_real(results: ScoreTable, pair: Pair) -> str:
     """The end of a sentence that has given the difference."""
     gap = core.difference(results, pair)
-    if not core.direction(results, pair, networks=True):
-        if core.direction(results, pair, LEVEL):
+    if not core.decide(results, pair, these_networks=True).sign:
+        if core.decide(results, pair, simultaneous=False).sign:
             return ", but among so many comparisons that may be chance"
         return ", so the two cannot be told apart"
-    if not gap._given and core.direction(results, pair):
+    if gap.speaks_for_methods and core.decide(results, pair).sign:
         return ". That is a real difference between the methods"
     text = ". That is real for these networks"
-    if gap._runs and not core.direction(results, pair, LEVEL):  # The interval given holds 0.
+    if (
+        gap.run_terms and not core.decide(results, pair, simultaneous=False).sign
+    ):  # The interval given holds 0.
         own = number_cell(core.metric_of(results, pair.metric), gap.of_these_networks())
         text = f". For these very networks it is real ({own.detail})"
-    if not gap._given:
+    if gap.speaks_for_methods:
         return f"{text}, but the runs are too few to speak for the methods"
-    once = named(sorted(gap._given))
+    once = named(sorted(gap.of_these_networks().conditional_on))
     return f"{text}; three or more training runs of {once} would tell whether it is for the methods"
 
 
@@ -157,12 +159,14 @@ def formatted(metric: str, title: Cell | str, form: str, at: Place | None = None
     return Column(metric, Cell(title) if isinstance(title, str) else title, at or {}, show)
 
 
-def bare(results: Results, metric: str) -> Column:
+def bare(results: ScoreTable, metric: str) -> Column:
     """Without its bounds, to keep a wide table readable."""
     return Column(metric, show=lambda score, _: Cell(number(shown_as(results, metric), score)))
 
 
-def spread_over_runs(results: Results, rows: Iterable[Row], metrics: Iterable[str]) -> list[Table]:
+def spread_over_runs(
+    results: ScoreTable, rows: Iterable[Row], metrics: Iterable[str]
+) -> list[Table]:
     """The mean ± standard deviation that a paper prints, if any model has several runs."""
 
     def column(name: str) -> Column:
@@ -172,13 +176,13 @@ def spread_over_runs(results: Results, rows: Iterable[Row], metrics: Iterable[st
         )
 
     first, *_ = metrics = list(metrics)
-    repeated = [each for each in rows if results.get(each.model, first, None, **each.at)._repeats]
-    runs = Column(first, Cell("Runs"), show=lambda score, _: Cell(str(score._repeats)))
+    repeated = [each for each in rows if results.get(each.model, first, None, **each.at).num_runs]
+    runs = Column(first, Cell("Runs"), show=lambda score, _: Cell(str(score.num_runs)))
     corner = Cell("Over training runs", "mean ± standard deviation")
     return [table(results, repeated, [runs, *map(column, metrics)], corner)] if repeated else []
 
 
-def cost_columns(results: Results) -> list[Column]:
+def cost_columns(results: ScoreTable) -> list[Column]:
     def training(seconds: Estimate, row: Row) -> Cell:
         # Drawing the members, such as SWAG's batch-norm refresh, is paid once too.
         draws, epochs = (float(results.get(row.model, x)) for x in ("draw_seconds", "train_epochs"))
@@ -192,7 +196,7 @@ def cost_columns(results: Results) -> list[Column]:
     ]
 
 
-def _cell(results: Results, row: Row, column: Column) -> Cell | None:
+def _cell(results: ScoreTable, row: Row, column: Column) -> Cell | None:
     at = {**row.at, **column.at}
     if (
         estimate := core.find(results, str(at.pop("model", row.model)), column.metric, **at)

@@ -7,6 +7,7 @@ from typing import NamedTuple, SupportsFloat
 
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.metric import Metric
+from uq_jax.evaluation.metric_info import MetricInfo
 from uq_jax.evaluation.results import DEES
 from uq_jax.store.member_logits import TTA
 
@@ -83,14 +84,16 @@ def spelled(acronym: str) -> str:
     return f"{ACRONYMS[acronym]} ({acronym})"
 
 
-def heading(metric: Metric) -> Cell:
+def heading(metric: Metric | MetricInfo) -> Cell:
     is_twin = metric.name.startswith("calibrated_")
     arrow = {True: "↑", False: "↓", None: ""}[metric.higher_is_better]
     parts = "calibrated" * is_twin, "%" * metric.percent, arrow
     return Cell(metric.label or metric.name, " ".join(filter(None, parts)))
 
 
-def number(metric: Metric, value: SupportsFloat, sign: str = "", digits: int | None = None) -> str:
+def number(
+    metric: Metric | MetricInfo, value: SupportsFloat, sign: str = "", digits: int | None = None
+) -> str:
     """`sign` is "+" for a difference."""
     if math.isnan(value):
         return "–"
@@ -99,16 +102,16 @@ def number(metric: Metric, value: SupportsFloat, sign: str = "", digits: int | N
 
 
 def number_cell(
-    metric: Metric, estimate: Estimate, sign: str = "", digits: int | None = None
+    metric: Metric | MetricInfo, estimate: Estimate, sign: str = "", digits: int | None = None
 ) -> Cell:
     if metric.name in DEES:
-        value, lower, upper = (_dee_text(x, estimate._limits[1], digits) for x in estimate)
+        value, lower, upper = (_dee_text(x, estimate.limits[1], digits) for x in estimate)
         return Cell(value, "" if lower in (upper, "–") else f"{lower} to {upper}")
     value, lower, upper = (number(metric, part, sign, digits) for part in estimate)
     return Cell(value, "" if lower == "–" else f"{lower} to {upper}")
 
 
-def amount(metric: Metric, difference: Estimate, sign: str = "") -> str:
+def amount(metric: Metric | MetricInfo, difference: Estimate, sign: str = "") -> str:
     """A difference in a sentence, with its unit and its level."""
     text, bounds = number_cell(metric, difference, sign)
     unit = " points" if metric.percent else " nats" * metric.name.endswith(("cll", "nll"))

@@ -10,8 +10,7 @@ from jax import Array
 from uq_jax.calibrators.pixels import VOID, Frames, Images
 from uq_jax.calibrators.selective import SelectiveScaling
 from uq_jax.errors import InputError
-from uq_jax.evaluation.bootstrap import Interval, percentiles
-from uq_jax.evaluation.estimate import CONFIDENCE, SPREAD, Estimate, from_draws
+from uq_jax.evaluation.estimate import CONFIDENCE, SPREAD, Estimate, Interval, from_draws
 from uq_jax.evaluation.resamples import Resamples
 from uq_jax.segmentation.accumulator import PixelAccumulator, check_alike, rounded_sums
 from uq_jax.segmentation.sums import Sums, all_scores
@@ -27,10 +26,10 @@ def score_intervals(
     num_resamples: int = 1000,
     key: Array | None = None,
 ) -> dict[str, Interval]:
-    """Every score of `PixelAccumulator.compute`, with its percentile bootstrap interval.
+    """Every score of `PixelAccumulator.compute`, with its bootstrap interval.
 
     The bounds of an ECE show its spread about the value, and are no confidence interval, since a
-    binned error is biased. Bounds are NaN if there is one image, or if some resample lacks the
+    binned error is biased. Bounds are NaN for under five images, or if some resample lacks the
     score, as it does for a class that is in only a few images.
 
     Args:
@@ -38,7 +37,7 @@ def score_intervals(
             the frames of each clip, and clips are resampled.
         baseline: Another model's, of the same images in the same order. The result is then the
             paired difference, `summaries` − `baseline`.
-        level: The share of resamples between the bounds.
+        level: The confidence level.
         num_resamples: How many to draw.
         key: The default is a fixed one.
 
@@ -78,7 +77,7 @@ def detector_intervals(
         labels: `[N, H, W]`, or a sequence.
         void: The label of pixels that take no part.
         where: Bool, like `labels`. False leaves a pixel out.
-        level: The share of resamples between the bounds.
+        level: The confidence level.
         num_resamples: How many to draw.
         key: The default is a fixed one.
 
@@ -168,14 +167,4 @@ def _of_each(score: Callable[[Sums], Scores], sums: dict[str, np.ndarray]) -> Sc
 
 
 def _intervals(scores: dict[str, Estimate], level: float) -> dict[str, Interval]:
-    def draws(score: Estimate) -> np.ndarray:
-        # One image has no spread, which is not to say that its scores are certain.
-        shifts = np.asarray(score._shifts) * (1 if score._units.count > 1 else np.nan)
-        return np.clip(score.value + np.moveaxis(shifts, -1, 0), *score._limits)
-
-    return _percentiles({name: (x.value, draws(x)) for name, x in scores.items()}, level)
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _percentiles(scores: dict[str, tuple[Array, Array]], level: float) -> dict[str, Interval]:
-    return {name: percentiles(*each, level) for name, each in scores.items()}
+    return {name: score.interval(level) for name, score in scores.items()}

@@ -12,7 +12,7 @@ from uq_jax.store.atomic import atomic_path
 from uq_jax.store.paths import local_path
 
 COLUMNS = ("model", "size", "split", "calibrator", "metric", "value", "lower", "upper", "interval")
-_DEFAULTS = {"split": "test", "calibrator": "none"}
+_DEFAULTS = {"size": 1, "split": "test", "calibrator": "none"}
 _NUMBERS = ("size", "value", "lower", "upper")
 # Users choose these, and one may look like a number.
 _NAMES = ("model", "baseline", "split", "family", "corruption", "class", "run", "subgroup")

@@ -8,7 +8,7 @@ import numpy as np
 from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import IGNORED
 from uq_jax.data.views import View
-from uq_jax.evaluation.estimate import fact
+from uq_jax.evaluation.estimate import constant
 from uq_jax.evaluation.results import Entry
 from uq_jax.store.member_logits import load_if_whole
 
@@ -33,4 +33,4 @@ def training_accuracies(
         members = [member for run in runs[:num_runs] for member in run[:size]]
         if len(members) == size * num_runs:
             hits = [(member.argmax(-1) == labels)[labels != IGNORED].mean() for member in members]
-            yield Entry(name, "train_accuracy", fact(np.mean(hits)), {"size": size})
+            yield Entry(name, "train_accuracy", constant(np.mean(hits)), {"size": size})

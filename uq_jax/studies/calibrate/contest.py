@@ -12,9 +12,9 @@ from tqdm import tqdm
 from uq_jax.calibrators import Calibrator
 from uq_jax.errors import InputError
 from uq_jax.evaluation.equivalent import ROUNDING
-from uq_jax.evaluation.estimate import fact
+from uq_jax.evaluation.estimate import constant
 from uq_jax.evaluation.plan import make_plan
-from uq_jax.evaluation.results import Entry, Pair, Results, merged
+from uq_jax.evaluation.results import Entry, Pair, ScoreTable, merged
 from uq_jax.evaluation.scoring import score
 from uq_jax.evaluation.selection import FITTERS, NONE, Fitter, out_of_fold
 from uq_jax.progress import is_watched
@@ -50,7 +50,7 @@ class Contest:
     def metrics(self) -> list[str]:
         return [metric.name for metric in self.test.metrics]
 
-    def run(self, workdir: Path, named: str | None) -> tuple[Results, str]:
+    def run(self, workdir: Path, named: str | None) -> tuple[ScoreTable, str]:
         """The scores, and the calibrator to save."""
         _, logits, labels, examples, _ = fitted = self.validation or self.test
         inputs = [logits, labels, examples.scored]
@@ -83,7 +83,9 @@ class Contest:
             for other in kinds[:index]
             for metric in self.metrics
         ]
-        return dataclasses.replace(merged(*parts.values(), entries=changes), _pairs=pairs), chosen
+        return dataclasses.replace(
+            merged(*parts.values(), entries=changes), comparisons=pairs
+        ), chosen
 
     def _fitter(self, kind: str) -> Fitter:
         weights = (self.validation or self.test).examples.weights
@@ -104,12 +106,12 @@ class Contest:
         calibrate: Callable[[str], Array],
         identity: str,
         workdir: Path,
-    ) -> Results:
+    ) -> ScoreTable:
         plan = dataclasses.replace(
             make_plan((*sample.metrics, "ece"), (), self.num_bins), every_size=False
         )
 
-        def of_kind(kind: str) -> Results:
+        def of_kind(kind: str) -> ScoreTable:
             logits = functools.cache(lambda: np.asarray(calibrate(kind)))
             # A user's own may have changed since the last run, so its logits must speak for it.
             known = f"{identity} {kind}" if kind in FITTERS else ""
@@ -121,13 +123,13 @@ class Contest:
             *map(of_kind, tqdm(self.fitters, desc="Fitting", leave=False, disable=not is_watched()))
         )
 
-    def _changes(self, results: Results, split: str, chosen: str) -> Iterator[Entry]:
+    def _changes(self, results: ScoreTable, split: str, chosen: str) -> Iterator[Entry]:
         before = results.get(self.name, "prediction", calibrator=NONE).value
         for kind in self.fitters:
             at = {"size": self.size, "split": split, "calibrator": kind}
             changed = (results.get(self.name, "prediction", calibrator=kind).value != before).sum()
             changed *= self.test.kind != "answers"  # An answer stays, whatever its confidence.
-            yield Entry(self.name, "changed_predictions", fact(changed), at)
+            yield Entry(self.name, "changed_predictions", constant(changed), at)
             for word, other in ((NONE, NONE), ("chosen", chosen)):
                 for metric in self.metrics:
                     ours, theirs = (

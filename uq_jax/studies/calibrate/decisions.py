@@ -14,7 +14,7 @@ from uq_jax.calibrators.base import Fitted
 from uq_jax.decisions import abstention, fit_abstention, fit_sets, sets
 from uq_jax.decisions.abstention import Abstention
 from uq_jax.errors import InputError
-from uq_jax.evaluation.estimate import Estimate, fact
+from uq_jax.evaluation.estimate import Estimate, constant
 from uq_jax.evaluation.selection import out_of_fold
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.studies.calibrate.config import Config
@@ -91,7 +91,7 @@ def _of_sets(members: np.ndarray, test: Sample) -> Iterator[tuple[str, Estimate]
     )
     yield from test.examples.resamples.means(values, weights).items()
     hits, counts = (np.bincount(test.labels, x * weights) for x in (covered, 1))
-    yield "least_class_coverage", fact(np.min(hits[counts > 0] / counts[counts > 0]))
+    yield "least_class_coverage", constant(np.min(hits[counts > 0] / counts[counts > 0]))
 
 
 def _of_abstention(

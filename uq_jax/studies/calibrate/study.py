@@ -1,7 +1,6 @@
 """The choice of a calibrator, from a config to the work directory."""
 
 import dataclasses
-import functools
 import json
 import os
 from collections.abc import Mapping
@@ -14,11 +13,10 @@ from uq_jax.calibrators import Calibrator
 from uq_jax.calibrators.origin import Origin
 from uq_jax.decisions.abstention import AnswerAbstention
 from uq_jax.errors import InputError
-from uq_jax.evaluation.results import Entry, Results
+from uq_jax.evaluation.results import Entry
 from uq_jax.evaluation.selection import FITTERS, Fitter, fitters_for
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
-from uq_jax.report.publish import publish
 from uq_jax.store.calibrators import read_calibrator, write_calibrator
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import open_workdir
@@ -26,10 +24,10 @@ from uq_jax.studies.calibrate import apply, decisions
 from uq_jax.studies.calibrate.config import Config
 from uq_jax.studies.calibrate.contest import Contest
 from uq_jax.studies.calibrate.page.decisions import Promises
-from uq_jax.studies.calibrate.page.layout import CalibrationPage
 from uq_jax.studies.calibrate.samples import sample_of
 from uq_jax.studies.evaluate.arrays import check_partners
 from uq_jax.studies.evaluate.comparison import at_chance
+from uq_jax.studies.results import Results, publish
 from uq_jax.studies.user_inputs import Flags, Inputs, read_test, read_validation
 
 _FREE = ("calibrator", "apply", "apply_as", "num_folds", "num_bins", "prior")
@@ -99,23 +97,24 @@ def run(
         saved = {"calibrator": contest.fit(chosen), **decided}
         for title, fitted in saved.items():
             write_calibrator(fitted, path / f"{title}.safetensors", metadata)
-        page = functools.partial(
-            CalibrationPage,
-            title="Which calibrator?",
-            about=_describe(config, contest),
-            warnings=[*notes, *shortfalls],
-            kinds=list(fitters),
-            metrics=contest.metrics,
-            chosen=chosen,
-            was_named=config.calibrator is not None,
-            converged=bool(getattr(saved["calibrator"], "converged", True)),
-            promises=Promises(
+        context = {
+            "title": "Which calibrator?",
+            "about": _describe(config, contest),
+            "warnings": [*notes, *shortfalls],
+            "kinds": list(fitters),
+            "metrics": contest.metrics,
+            "chosen": chosen,
+            "was_named": config.calibrator is not None,
+            "converged": bool(getattr(saved["calibrator"], "converged", True)),
+            "promises": Promises(
                 config.sets, config.coverage, config.by_class, config.max_error, config.confidence
-            ),
-        )
+            )._asdict(),
+        }
         entries = [Entry(name, *score, {"size": contest.size}) for score in scores.items()]
-        results = dataclasses.replace(results, _entries=[*results._entries, *entries], _page=page)
-        publish(results, path)
+        results = dataclasses.replace(
+            results, entries=[*results.entries, *entries], study="calibrate", context=context
+        )
+        results = publish(results, path)
         for title, fitted in saved.items():
             print(f"{title.capitalize()}: {path / f'{title}.safetensors'}")
             if new is not None:

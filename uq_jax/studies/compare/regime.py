@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from uq_jax.evaluation.estimate import fact
+from uq_jax.evaluation.estimate import constant
 from uq_jax.evaluation.plan import make_plan
-from uq_jax.evaluation.results import Entry, Results, sizes_of
+from uq_jax.evaluation.results import Entry, ScoreTable, sizes_of
 from uq_jax.evaluation.scoring import score
 from uq_jax.store.member_logits import TTA, StoredLogits
 from uq_jax.studies.evaluate.comparison import Comparison
@@ -24,11 +24,11 @@ def last_members(comparison: Comparison, workdir: Path) -> Iterator[Entry]:
             yield Entry(name, "last_member_cll", cll, {"size": model.shape.members})
 
 
-def passes(results: Results, models: Iterable[StoredLogits], tta_draws: int) -> Iterator[Entry]:
+def passes(results: ScoreTable, models: Iterable[StoredLogits], tta_draws: int) -> Iterator[Entry]:
     """How often an example goes through the network. Unlike seconds, that holds on any machine."""
     # A member that came with another's pass took no time at all.
     paid = {m.name: np.cumsum(np.diff(m.costs["predict_seconds"], prepend=0) > 0) for m in models}
     for name in results.models:
         sizes, draws = sizes_of(results, name), tta_draws if name.endswith(TTA) else 1
         totals = draws * paid.get(name, np.array(sizes))[-len(sizes) :]
-        yield Entry(name, "predict_passes", fact(totals), {"size": sizes})
+        yield Entry(name, "predict_passes", constant(totals), {"size": sizes})

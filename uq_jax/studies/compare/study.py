@@ -11,11 +11,9 @@ from absl import logging
 
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError
-from uq_jax.evaluation.results import Results
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import check_methods
 from uq_jax.methods.single import Single
-from uq_jax.report.publish import publish
 from uq_jax.settings import default_fields
 from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits
 from uq_jax.store.paths import local_path
@@ -26,6 +24,7 @@ from uq_jax.studies.evaluate.arrays import compare_arrays
 from uq_jax.studies.kept import kept_examples
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
+from uq_jax.studies.results import Results, publish
 from uq_jax.studies.stored import as_predictions
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Trainer, hosts
@@ -119,12 +118,12 @@ def _score_and_publish(
     title, task = f"Ensembles on {data.name}", (data.name, config.model.name)
     results = comparison.run(workdir, title=title, about=about, warnings=warnings, task=task)
     entries = [
-        *results._entries,
+        *results.entries,
         *training_accuracies(((m.name, len(m.runs), m.num_members) for m in stored), data, workdir),
         *regime.last_members(comparison, workdir),
         *regime.passes(results, stored, config.tta_draws),
     ]
-    return publish(dataclasses.replace(results, _entries=entries), workdir)
+    return publish(dataclasses.replace(results, entries=entries), workdir)
 
 
 def _find_methods(config: Config) -> list[Method]:

@@ -9,7 +9,7 @@ import numpy as np
 from uq_jax.distillation import Teacher, Teaching
 from uq_jax.distillation.quality import QualityConfig, measure, observe
 from uq_jax.distillation.superclasses import known_superclasses
-from uq_jax.evaluation.estimate import fact, over_runs
+from uq_jax.evaluation.estimate import constant, over_runs
 from uq_jax.evaluation.results import Entry
 from uq_jax.studies.distill.arms import Arm
 from uq_jax.studies.distill.page.figures import Embedding
@@ -53,7 +53,7 @@ class Examiner:
                     self.embeddings[gamma] = Embedding(scores["embedding"], scores["labels"])
                 columns = {"size": size, "gamma": gamma, "logit_raise": logit_raise}
                 self.entries += [
-                    Entry(name, metric, fact(value), {"split": "train", **columns})
+                    Entry(name, metric, constant(value), {"split": "train", **columns})
                     for metric, value in scores.items()
                     if value.ndim == 0
                 ]
@@ -65,7 +65,7 @@ class Examiner:
             for index, weights in enumerate(students)
         ]
         for metric in sorted(name for name in by_seed[0] if name.startswith("silhouette")):
-            runs = [fact(scores[metric]) for scores in by_seed if metric in scores]
+            runs = [constant(scores[metric]) for scores in by_seed if metric in scores]
             mean = over_runs(runs, SCRATCH) if runs[1:] else runs[0]
             self.entries.append(
                 Entry(arm.name, metric, mean, {"split": "train", **columns_of(arm)})

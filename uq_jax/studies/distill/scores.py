@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from uq_jax.evaluation.estimate import fact
+from uq_jax.evaluation.estimate import constant
 from uq_jax.evaluation.examples import make_examples
 from uq_jax.evaluation.plan import make_plan
-from uq_jax.evaluation.results import Entry, Place, Results, all_pairs, dee_entries, merged
+from uq_jax.evaluation.results import Entry, Place, ScoreTable, all_pairs, dee_entries, merged
 from uq_jax.evaluation.scoring import score
 from uq_jax.predictions import (
     Predictions,
@@ -28,7 +28,7 @@ def score_study(
     num_teachers: int,
     parameters: tuple[int, int],
     num_bins: int,
-) -> Results:
+) -> ScoreTable:
     """Scores every student, the first teacher and the teachers' ensemble, on plain inputs.
 
     `parameters` are a teacher's and a student's. Teachers are taken as given, since every student
@@ -49,7 +49,7 @@ def score_study(
         }
         return model.select_members(range(size)).with_costs(costs)
 
-    def students(arm: Arm, split: str) -> Results:
+    def students(arm: Arm, split: str) -> ScoreTable:
         seeds = stored(arm.name, num_seeds, split)
         costs = {
             c: [totals[-1] / num_seeds] for c, totals in seeds.costs.items() if split == "test"
@@ -65,7 +65,7 @@ def score_study(
     )
     tested, validated = (merged(*(students(arm, split) for arm in arms)) for split in examples)
     entries = [
-        Entry(n, "parameters", fact(k * parameters[0]), {"size": k}) for n, k in sizes.items()
+        Entry(n, "parameters", constant(k * parameters[0]), {"size": k}) for n, k in sizes.items()
     ]
     entries += (
         entry for arm in arms for entry in _facts(arm, arms, validated, num_seeds, parameters)
@@ -77,9 +77,9 @@ def score_study(
     for metric, (name, members) in ensembles.items():
         if members.shape.members > 1:
             reference = score({name: members}, examples["test"], curves, workdir).curve(name, "cll")
-            entries += dee_entries(tested._entries, reference, metric)
+            entries += dee_entries(tested.entries, reference, metric)
     results = merged(teachers, tested, validated, entries=entries)
-    return dataclasses.replace(results, _pairs=all_pairs(results.models[::-1], _MEANS))
+    return dataclasses.replace(results, comparisons=all_pairs(results.models[::-1], _MEANS))
 
 
 def columns_of(arm: Arm) -> Place:
@@ -93,12 +93,16 @@ def columns_of(arm: Arm) -> Place:
 
 
 def _facts(
-    arm: Arm, arms: Sequence[Arm], validated: Results, num_seeds: int, parameters: tuple[int, int]
+    arm: Arm,
+    arms: Sequence[Arm],
+    validated: ScoreTable,
+    num_seeds: int,
+    parameters: tuple[int, int],
 ) -> Iterator[Entry]:
     family = (other.name for other in arms if other.family == arm.family)
     best, at = max(family, key=lambda name: float(validated.get(name, "cll"))), columns_of(arm)
-    yield Entry(arm.name, "chosen", fact(arm.name == best), {"split": "validation", **at})
+    yield Entry(arm.name, "chosen", constant(arm.name == best), {"split": "validation", **at})
     facts: dict[str, float] = {"seeds": num_seeds, "parameters": parameters[1]}
     if arm.teaching.needs_teacher:
         facts["compression"] = arm.num_teachers * parameters[0] / parameters[1]
-    yield from (Entry(arm.name, metric, fact(value), at) for metric, value in facts.items())
+    yield from (Entry(arm.name, metric, constant(value), at) for metric, value in facts.items())

@@ -1,26 +1,25 @@
 """The distillation study, from a config to the work directory."""
 
 import dataclasses
-import functools
 import os
 from dataclasses import field
 from pathlib import Path
+
+import numpy as np
 
 from uq_jax.data import DataConfig, Dataset
 from uq_jax.distillation import Distillation, Teacher
 from uq_jax.distillation.quality import QualityConfig
 from uq_jax.errors import require_counts
-from uq_jax.evaluation.results import Results, merged
+from uq_jax.evaluation.results import merged
 from uq_jax.methods import Method
 from uq_jax.methods.ensemble import check_methods, check_network, fit_ensemble
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models import ModelConfig
-from uq_jax.report.publish import publish
 from uq_jax.report.wording import counted
 from uq_jax.store.paths import local_path
 from uq_jax.studies.distill.arms import WAYS, Arm, Ways, make_arms
 from uq_jax.studies.distill.page.findings import TEACHER
-from uq_jax.studies.distill.page.layout import DistillPage, family
 from uq_jax.studies.distill.quality import Examiner
 from uq_jax.studies.distill.scores import columns_of, score_study
 from uq_jax.studies.distill.teachers import (
@@ -30,6 +29,7 @@ from uq_jax.studies.distill.teachers import (
 )
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
+from uq_jax.studies.results import Results, publish
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import DeviceConfig, Recipe, Trainer, Weights, hosts
 from uq_jax.training.network import MakeModel
@@ -123,20 +123,21 @@ def run(
         scores = score_study(
             workdir, arms, config.num_seeds, num_teachers, parameters, config.num_bins
         )
-        page = functools.partial(
-            DistillPage,
-            title=f"Distillation on {data.name}",
-            about={**about, "Knowledge quality": examiner.describe()},
-            embeddings=examiner.embeddings,
-            class_names=data.class_names,
-        )
+        context = {
+            "title": f"Distillation on {data.name}",
+            "about": {**about, "Knowledge quality": examiner.describe()},
+            "embeddings": {
+                gamma: tuple(map(np.asarray, x)) for gamma, x in examiner.embeddings.items()
+            },
+            "class_names": data.class_names,
+        }
         sizes = {TEACHER: 1} | {arm.name: config.num_seeds for arm in arms}
         places = {TEACHER: {"size": 1}} | {arm.name: columns_of(arm) for arm in arms}
         fits = training_accuracies(((name, 1, n) for name, n in sizes.items()), data, workdir)
         entries = [*examiner.entries, *(fit._replace(at=places[fit.model]) for fit in fits)]
         results = merged(scores, entries=entries)
         return publish(
-            dataclasses.replace(results, _pairs=scores._pairs, _family=family(results), _page=page),
+            dataclasses.replace(results, study="distill", context=context),
             workdir,
         )
 

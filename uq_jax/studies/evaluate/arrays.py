@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from uq_jax.errors import InputError
 from uq_jax.evaluation.examples import make_examples, to_fit_on
 from uq_jax.evaluation.metric import Metric
-from uq_jax.evaluation.results import Results
 from uq_jax.predictions import (
     Predictions,
 )
@@ -17,6 +16,7 @@ from uq_jax.sampling import Sampling
 from uq_jax.studies.evaluate.comparison import Comparison, at_chance, check_among
 from uq_jax.studies.kept import Kept, Models, kept_examples
 from uq_jax.studies.options import Options
+from uq_jax.studies.results import Results
 
 
 def evaluate(

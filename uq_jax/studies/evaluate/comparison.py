@@ -6,7 +6,6 @@ import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.special
@@ -19,7 +18,6 @@ from uq_jax.evaluation.metric import ranks
 from uq_jax.evaluation.plan import ScoringPlan, comparison_plan
 from uq_jax.evaluation.results import (
     Pair,
-    Results,
     all_pairs,
     dee_entries,
     merged,
@@ -35,9 +33,7 @@ from uq_jax.report.wording import counted, label, named
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.studies.evaluate.screening import cost_matrix, positive_class
 from uq_jax.studies.options import Options
-
-if TYPE_CHECKING:
-    from uq_jax.report.page import Page
+from uq_jax.studies.results import Results
 
 TITLE = "Can these predictions be trusted?"
 _MAX_SUBGROUPS = 50
@@ -109,13 +105,12 @@ class Comparison:
             for name, rows in self._subgroups.items()
         ]
         dees = (
-            dee_entries(results._entries, results.curve(self.reference, "cll"))
+            dee_entries(results.entries, results.curve(self.reference, "cll"))
             if self.reference
             else ()
         )
         results = with_subgroups(merged(results, entries=dees), parts)
 
-        kind = self.like.noun
         usual = self.like.verdict_metrics
         unavailable = {
             x: why for x, metric in BUILT_IN.items() if (why := self.like.why_not(metric))
@@ -132,24 +127,23 @@ class Comparison:
             for first, later in itertools.combinations(self._subgroups, 2)
             for metric in (*metrics, "overconfidence")
         ]
-        page = functools.partial(
-            comparison_page,
-            title=title,
-            about={**(about or {}), **self._describe(models)},
-            warnings=warnings,
-            task=task,
-            class_names=list(map(str, self.class_names or range(self.classes))),
-            extra=[metric.name for metric in extra],
-            subgroups=list(self._subgroups),
-        )
-        pairs = all_pairs(ranked(results, metrics[0]), metrics) + gaps
+        context = {
+            "kind": self.like.noun,
+            "title": title,
+            "about": {**(about or {}), **self._describe(models)},
+            "warnings": list(warnings),
+            "task": task,
+            "class_names": list(map(str, self.class_names or range(self.classes))),
+            "extra": [metric.name for metric in extra],
+            "subgroups": list(self._subgroups),
+        }
         return dataclasses.replace(
-            results,
-            _pairs=pairs,
-            _reference=self.reference,
-            _kind=kind,
-            _unavailable=unavailable,
-            _page=page,
+            Results.of(results),
+            comparisons=all_pairs(ranked(results, metrics[0]), metrics) + gaps,
+            reference=self.reference,
+            unavailable=unavailable,
+            study="evaluate",
+            context=context,
         )
 
     @property
@@ -277,16 +271,3 @@ def _with_single_network(models: Mapping[str, Predictions]) -> dict[str, Predict
         ("single", single.with_costs(costs).starting_from(REFERENCE)),
     )
     return dict(items)
-
-
-def comparison_page(results: Results, **fields: object) -> "Page":
-    # Scoring loads no matplotlib and no pandas until a table or a picture is asked for.
-    from uq_jax.studies.evaluate.page import classifiers as page
-    from uq_jax.studies.evaluate.page import multi_label, summaries
-
-    kinds = {"answers": summaries.AnswersPage, "tokens": summaries.TokensPage}
-    kinds |= {"classes": page.ComparisonPage, "labels": multi_label.MultiLabelPage}
-    if results._kind == "labels":
-        own = {name: fields[name] for name in ("title", "about", "warnings")}
-        fields = own | {"labels": fields["class_names"]}
-    return kinds[results._kind](results, **fields)  # pyright: ignore[reportArgumentType]

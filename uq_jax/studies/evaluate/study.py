@@ -5,13 +5,11 @@ import os
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.results import Results
 from uq_jax.predictions import (
     Predictions,
 )
 from uq_jax.predictions.arrays import choose_array, open_arrays
 from uq_jax.predictions.locations import blaming, is_table, locate
-from uq_jax.report.publish import publish
 from uq_jax.sampling import Sampling
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.workdir import open_workdir
@@ -19,6 +17,7 @@ from uq_jax.studies.evaluate.arrays import compare_arrays, describe
 from uq_jax.studies.evaluate.comparison import check_among
 from uq_jax.studies.evaluate.config import Config
 from uq_jax.studies.kept import Kept
+from uq_jax.studies.results import Results, publish
 from uq_jax.studies.user_inputs import Flags, Inputs, read_test, read_validation
 
 

@@ -10,7 +10,8 @@ import pandas as pd
 
 from uq_jax import plots
 from uq_jax.evaluation import results as core
-from uq_jax.evaluation.bootstrap import Interval
+from uq_jax.evaluation.estimate import Interval
+from uq_jax.report.frames import results_frame
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure, Page, Paper, Sections
 from uq_jax.report.panels import add_legend, method_styles, panels
@@ -20,12 +21,15 @@ from uq_jax.report.wording import Cell, counted, heading, method_of
 _METRICS = ("accuracy", "cll", "ece", "dee")
 
 
+def make_page(results: core.ScoreTable) -> Page:
+    return MergedPage(results, **results.context)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MergedPage(Page):
     """`reference_sizes` has, for each run, the size of its deep ensemble or 0."""
 
-    study = "report"
-    difference_columns = ()
+    difference_columns = ("run", "model", "baseline")
     reference_sizes: Mapping[str, int]
 
     def finding(self) -> str:
@@ -72,7 +76,9 @@ class MergedPage(Page):
     def sections(self) -> Sections:
         sizes = {name: size for name, size in self.reference_sizes.items() if size}
         return {
-            "What is each worth?": [_dee_figure(self.results.to_frame(), sizes)] if sizes else []
+            "What is each worth?": [_dee_figure(results_frame(self.results, {}), sizes)]
+            if sizes
+            else []
         }
 
 

@@ -12,10 +12,11 @@ from uq_jax.calibrators import Calibrator
 from uq_jax.calibrators.selective import SelectiveScaling
 from uq_jax.data.scenes import SceneSet
 from uq_jax.errors import InputError
-from uq_jax.evaluation.estimate import Estimate, fact, given
+from uq_jax.evaluation.estimate import Estimate, conditional, constant
 from uq_jax.evaluation.examples import numbered
+from uq_jax.evaluation.metric_info import describe
 from uq_jax.evaluation.resamples import Resamples
-from uq_jax.evaluation.results import Entry, Results
+from uq_jax.evaluation.results import Entry, ScoreTable
 from uq_jax.segmentation import PixelAccumulator
 from uq_jax.segmentation.intervals import detector_counts, detector_estimates, score_estimates
 from uq_jax.store.cache import Groups, cached
@@ -53,7 +54,7 @@ class Scorer:
 
     def score(
         self, model: SceneModel, split: str, fitted: Mapping[str, Calibrator], by_class: bool
-    ) -> Results:
+    ) -> ScoreTable:
         settings = model.identity, self.data.fingerprints[split], split, *fitted
         inputs = [
             *settings,
@@ -73,16 +74,20 @@ class Scorer:
             at = {"size": model.size, "split": split, "calibrator": name}
             for metric, estimate in scores.items():
                 if "_class_" not in metric:
-                    entries.append(Entry(model.name, metric, given(estimate, model.name), at))
+                    entries.append(Entry(model.name, metric, conditional(estimate, model.name), at))
                 elif by_class and metric.startswith("pooled_"):
                     classes = at | {"class": self.data.class_names}
-                    entries.append(Entry(model.name, metric, given(estimate, model.name), classes))
+                    entries.append(
+                        Entry(model.name, metric, conditional(estimate, model.name), classes)
+                    )
             facts = _facts(model, name, calibrator) if split == "test" else ()
             entries += (Entry(model.name, *each, at) for each in facts)
             diagrams.append(
-                Entry(model.name, "raw", fact(PixelAccumulator.total(images).bins()[:3]), at)
+                Entry(model.name, "raw", constant(PixelAccumulator.total(images).bins()[:3]), at)
             )
-        return Results(entries, diagrams, {each.metric: metric_of(each.metric) for each in entries})
+        return ScoreTable(
+            entries, diagrams, {each.metric: describe(metric_of(each.metric)) for each in entries}
+        )
 
     def _summarise(self, model: SceneModel, split: str, fitted: Mapping[str, Calibrator]) -> Groups:
         detector = next((c for c in fitted.values() if isinstance(c, SelectiveScaling)), None)
@@ -108,4 +113,4 @@ class Scorer:
 def _facts(model: SceneModel, name: str, calibrator: Calibrator) -> Iterator[tuple[str, Estimate]]:
     temperatures = {key: x for key, x in vars(calibrator).items() if key.endswith("temperature")}
     for metric, value in (model.facts if name == "none" else temperatures).items():
-        yield metric, fact(value)
+        yield metric, constant(value)

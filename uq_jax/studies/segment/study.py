@@ -1,7 +1,6 @@
 """The segmentation study, from a config to the work directory."""
 
 import dataclasses
-import functools
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -14,20 +13,19 @@ from uq_jax.data.scenes import SceneSet, evenly_spaced
 from uq_jax.data.synthetic_scenes import compose_scenes
 from uq_jax.errors import InputError
 from uq_jax.evaluation.plan import FLOOR
-from uq_jax.evaluation.results import Pair, Results, merged
-from uq_jax.report.publish import publish
+from uq_jax.evaluation.results import Pair, merged
 from uq_jax.report.wording import counted, listing
 from uq_jax.segmentation import PixelAccumulator
 from uq_jax.segmentation.saved import SavedScores, open_saved
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
 from uq_jax.studies.preparation import announce
+from uq_jax.studies.results import Results, publish
 from uq_jax.studies.segment.calibrators import check_validation, fit_calibrators
 from uq_jax.studies.segment.config import Config
 from uq_jax.studies.segment.models import Lineup, SceneModel, ensemble_of
 from uq_jax.studies.segment.networks import Networks
 from uq_jax.studies.segment.page.findings import too_few
-from uq_jax.studies.segment.page.layout import SegmentPage, family
 from uq_jax.studies.segment.page.pictures import Picture, picture_of
 from uq_jax.studies.segment.scores import Scorer, resamples_of
 from uq_jax.training import hosts
@@ -147,17 +145,18 @@ def _score_and_publish(
     scoring = (
         f"{config.num_bins} equal-width bins; boundaries within {config.boundary_radius} pixels"
     )
-    page = functools.partial(
-        SegmentPage,
-        title=f"Calibration of pixels on {data.name}",
-        about={**about, "Scores": scoring},
-        sweeps={f: {at: one.name for at, one in row.items()} for f, row in lineup.sweeps.items()},
-        class_names=data.class_names,
-        synthetic=data.synthetic,
-        pictures=_pictures(main, data, fitted),
-    )
-    results = dataclasses.replace(results, _pairs=pairs, _family=family(results), _page=page)
-    publish(results, scorer.workdir)
+    context = {
+        "title": f"Calibration of pixels on {data.name}",
+        "about": {**about, "Scores": scoring},
+        "sweeps": {
+            f: {at: one.name for at, one in row.items()} for f, row in lineup.sweeps.items()
+        },
+        "class_names": data.class_names,
+        "synthetic": data.synthetic,
+        "pictures": list(map(tuple, _pictures(main, data, fitted))),
+    }
+    results = dataclasses.replace(results, comparisons=pairs, study="segment", context=context)
+    results = publish(results, scorer.workdir)
     print(f"Calibrators: {folder}")
     return results
 

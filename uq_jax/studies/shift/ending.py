@@ -1,7 +1,6 @@
 """What trained and saved models both go through: their scores, their pairs and the page."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,14 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.estimate import fact
-from uq_jax.evaluation.results import Entry, Results, all_pairs, sizes_of
-from uq_jax.report.publish import publish
+from uq_jax.evaluation.estimate import constant
+from uq_jax.evaluation.results import Entry, all_pairs, sizes_of
+from uq_jax.studies.results import Results, publish
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.layout import Layout
 from uq_jax.studies.shift.networks import find_candidates
-from uq_jax.studies.shift.page.layout import ShiftPage
-from uq_jax.studies.shift.page.lineup import SCORES, Architecture, Lineup
+from uq_jax.studies.shift.page.lineup import SCORES, Architecture
 from uq_jax.studies.shift.scores import Binning, Read, score_sets
 
 
@@ -49,31 +47,30 @@ def score_and_publish(
         workdir, read, layout, labels, Binning(config.num_bins, config.binning), reference
     )
     counts = [
-        Entry(name, "parameters", fact(model.parameters), {"size": sizes_of(results, name)[-1]})
+        Entry(name, "parameters", constant(model.parameters), {"size": sizes_of(results, name)[-1]})
         for name, model in models.items()
         if not math.isnan(model.parameters)
     ]
     by_model = sorted(
-        [*counts, *results._entries, *fits], key=lambda entry: list(models).index(entry.model)
+        [*counts, *results.entries, *fits], key=lambda entry: list(models).index(entry.model)
     )
     entries = [e._replace(at={**e.at, "family": models[e.model].family}) for e in by_model]
-    results = dataclasses.replace(results, _entries=entries, _reference=reference)
+    results = dataclasses.replace(results, entries=entries, reference=reference)
 
     sweeps: dict[str, dict[float, str]] = {}
     for setting, value, variant in config.sweep.variants(config.train):
         sweeps.setdefault(setting, {})[value] = variant.name
     swept = {name for names in sweeps.values() for name in names.values()}
     listed = {each.name for each in find_candidates(config.networks, None, config.train)}
-    lineup = functools.partial(
-        Lineup,
-        models=models,
-        corruptions=layout.corruptions,
-        severities=(0, *layout.severities) if layout.corruptions else (0,),
-        ood=layout.ood,
-        sweeps=sweeps,
-        swept_only=frozenset(swept - listed),
-        chosen_pair=tuple(config.pair),
-    )
+    lineup = {
+        "models": {name: tuple(model) for name, model in models.items()},
+        "corruptions": layout.corruptions,
+        "severities": (0, *layout.severities) if layout.corruptions else (0,),
+        "ood": layout.ood,
+        "sweeps": sweeps,
+        "swept_only": frozenset(swept - listed),
+        "chosen_pair": tuple(config.pair),
+    }
     about = {
         **about,
         "Temperature": f"fitted on {len(labels[0]):,} clean examples. The other {len(labels[1]):,} "
@@ -81,14 +78,15 @@ def score_and_publish(
         "ECE": f"{config.num_bins} bins of equal {config.binning}, for each set alone and then "
         "averaged over the corruptions",
     }
-    fields = {"title": title, "about": about, "warnings": warnings, "pictures": pictures}
-    page = functools.partial(ShiftPage, lineup=lineup, made_here=not config.published, **fields)
-    pairs = [
-        p
-        for severity in lineup(results).severities
-        for p in all_pairs(models, SCORES, severity=severity)
-    ]
+    context = {
+        "title": title,
+        "about": about,
+        "warnings": list(warnings),
+        "pictures": {name: list(map(np.asarray, images)) for name, images in pictures.items()},
+        "lineup": lineup,
+        "made_here": not config.published,
+    }
+    pairs = [p for x in lineup["severities"] for p in all_pairs(models, SCORES, severity=x)]
     return publish(
-        dataclasses.replace(results, _pairs=pairs, _family=lineup(results).family(), _page=page),
-        workdir,
+        dataclasses.replace(results, comparisons=pairs, study="shift", context=context), workdir
     )

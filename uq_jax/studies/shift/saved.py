@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.results import Results
 from uq_jax.predictions import (
     Predictions,
 )
@@ -25,6 +24,7 @@ from uq_jax.sampling import Sampling
 from uq_jax.store.workdir import flatten, open_workdir
 from uq_jax.studies import user_inputs
 from uq_jax.studies.evaluate.comparison import at_chance, check_among
+from uq_jax.studies.results import Results
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.ending import check_names, score_and_publish
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, calibration_rows, set_name

@@ -16,10 +16,10 @@ from uq_jax.evaluation.bootstrap import map_draws, resample_counts
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.examples import Examples, make_examples, to_fit_on
-from uq_jax.evaluation.metric import Metric
+from uq_jax.evaluation.metric_info import describe
 from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.resamples import Resamples
-from uq_jax.evaluation.results import Entry, Results, averaged, dee_entries, merged
+from uq_jax.evaluation.results import Entry, ScoreTable, averaged, dee_entries, merged
 from uq_jax.evaluation.scoring import pool_of, score
 from uq_jax.evaluation.selective import AXES, SELECTIVE
 from uq_jax.evaluation.subsets import mixture
@@ -48,7 +48,7 @@ def score_sets(
     labels: Sequence[np.ndarray],
     bins: Binning,
     reference: str | None,
-) -> Results:
+) -> ScoreTable:
     """`labels` are those of the calibration share, and those of the scored examples."""
     examples = make_examples(labels[1], validation=to_fit_on(labels[0]))
     plan = dataclasses.replace(make_plan(SCORES, (*SELECTIVE, *SETS), *bins), diagram_bins=15)
@@ -56,7 +56,7 @@ def score_sets(
 
     with progress_bar("Scoring", len(fitted_on) * (1 + len(layout.pairs))) as bar:
 
-        def of_set(name: str, corruption: str, severity: int) -> Results:
+        def of_set(name: str, corruption: str, severity: int) -> ScoreTable:
             models = {key: model.concatenate(fitted_on[key]) for key, model in read(name).items()}
             at = {"corruption": corruption, "severity": severity}
             return score(models, examples, plan, workdir, at, bar.update)
@@ -66,21 +66,23 @@ def score_sets(
             sets = [of_set(set_name(name, severity), name, severity) for name in layout.corruptions]
             levels.append(averaged(sets, corruption="mean"))
             singly += (
-                _last(entry) for each in sets for entry in each._entries if entry.metric in SCORES
+                _last(entry) for each in sets for entry in each.entries if entry.metric in SCORES
             )
 
     entries = [
         entry for name in fitted_on for entry in _fit(fitted_on, name, examples, bins, workdir)
     ]
     for level in levels:
-        entries += map(_shaped, level._entries)
-        entries += dee_entries(level._entries, level.curve(reference, "cll")) if reference else ()
+        entries += map(_shaped, level.entries)
+        entries += dee_entries(level.entries, level.curve(reference, "cll")) if reference else ()
     entries += (*singly, *_detection(read, layout, examples))
     detection = {"ood_auroc": BUILT_IN["ood_auroc"]}
     hidden = [entry for entry in entries if entry.metric.startswith("fit_")]
     listed = [entry for entry in entries if not entry.metric.startswith("fit_")]
-    known: dict[str, Metric] = plan.metrics | detection
-    return Results(listed, [*merged(*levels)._diagrams, *hidden], known)
+    known = {name: describe(metric) for name, metric in (plan.metrics | detection).items()}
+    return ScoreTable(
+        listed, [*merged(*levels).diagrams, *hidden], known, sampling=levels[0].sampling
+    )
 
 
 def _last(entry: Entry) -> Entry:
@@ -114,7 +116,7 @@ def _fit(
     ]
     yield Entry(name, "temperature", _of_runs(each, models, name), at)
     for metric in ("converged", "fit_accuracy", "fit_ece"):
-        yield Entry(name, metric, estimate.fact(np.mean([run[metric] for run in runs])), at)
+        yield Entry(name, metric, estimate.constant(np.mean([run[metric] for run in runs])), at)
 
 
 @jax.jit(static_argnames="bins")
@@ -138,7 +140,7 @@ def _of_runs(runs: Sequence[Estimate], models: Mapping[str, Predictions], name: 
     return (
         estimate.over_runs(runs, pool_of(models, name))
         if runs[1:]
-        else estimate.given(runs[0], name)
+        else estimate.conditional(runs[0], name)
     )
 
 

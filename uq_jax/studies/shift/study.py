@@ -10,13 +10,13 @@ from uq_jax.data import Dataset
 from uq_jax.data.sources import load_test
 from uq_jax.data.views import without_classes
 from uq_jax.errors import InputError
-from uq_jax.evaluation.results import Results
 from uq_jax.models.pretrained import describe
 from uq_jax.report.wording import counted
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
 from uq_jax.studies.preparation import announce, data_of, describe_data
+from uq_jax.studies.results import Results
 from uq_jax.studies.shift import saved
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.ending import check_names, score_and_publish

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uq_jax.evaluation.results import Results, find
+from uq_jax.evaluation.results import ScoreTable, find
 from uq_jax.report.wording import EXCHANGEABLE
 
 
@@ -20,11 +20,11 @@ class Promises(NamedTuple):
     confidence: float
 
 
-def paragraphs(results: Results, promises: Promises) -> Iterator[str]:
+def paragraphs(results: ScoreTable, promises: Promises) -> Iterator[str]:
     def amount(metric: str, form: str = "{:.1%}") -> str:
         found = results.get(results.models[0], metric)
         limits = (0, np.inf if metric == "set_size" else 1)
-        value, lower, upper = map(form.format, dataclasses.replace(found, _limits=limits))
+        value, lower, upper = map(form.format, dataclasses.replace(found, limits=limits))
         return value if "nan" in lower or lower == upper else f"{value} ({lower} to {upper})"
 
     if promises.sets:

@@ -30,7 +30,6 @@ from uq_jax.studies.calibrate.page import decisions
 class CalibrationPage(Page):
     """`chosen` is the one of `kinds` that was saved. `metrics` are as in `Sample`."""
 
-    study = "calibrate"
     difference_columns = ("model", "calibrator", "baseline", "baseline_calibrator")
     kinds: Sequence[str]
     metrics: Sequence[str]
@@ -48,7 +47,7 @@ class CalibrationPage(Page):
         ties = [
             r.title.text
             for r in others
-            if not core.direction(self.results, r.pair(self._row(kind), loss, {}))
+            if not core.decide(self.results, r.pair(self._row(kind), loss, {})).sign
         ]
         tied = f"By NLL it cannot be told apart from {listing(ties)}." if ties else ""
         if kind == "none":
@@ -79,7 +78,7 @@ class CalibrationPage(Page):
         ]
 
     def scope(self) -> str:
-        units = self._get("none", self.metrics[0])._units
+        units = self._get("none", self.metrics[0]).units
         if not units.are_enough:
             return super().scope()
         return (

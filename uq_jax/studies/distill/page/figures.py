@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from uq_jax.evaluation.results import Results, find
+from uq_jax.evaluation.results import ScoreTable, find
 from uq_jax.plots.style import COLOURS, Style, labelled_axes, series_style
 from uq_jax.report.drawings import draw_changes, draw_intervals, stacked
 from uq_jax.report.lettering import as_text
@@ -28,7 +28,7 @@ class Embedding(NamedTuple):
     labels: np.ndarray
 
 
-def gains(results: Results) -> Figure:
+def gains(results: ScoreTable) -> Figure:
     names = [name for name in settings(results) if name != SCRATCH]
     figure, axes = panels(1, 2, (4.8, 0.9 + 0.28 * len(names)), sharey=True)
     passed_over = [name not in chosen(results).values() for name in names]
@@ -42,7 +42,7 @@ def gains(results: Results) -> Figure:
     return Figure("gains", figure, caption)
 
 
-def targets_by_gamma(results: Results) -> Figure:
+def targets_by_gamma(results: ScoreTable) -> Figure:
     models = {
         float(str(kind["gamma"])): name
         for name, kind in settings(results, "target_accuracy").items()
@@ -59,7 +59,7 @@ def targets_by_gamma(results: Results) -> Figure:
     return Figure("targets_by_gamma", _by_gamma(results, models, shares), caption)
 
 
-def students_by_gamma(results: Results) -> Figure:
+def students_by_gamma(results: ScoreTable) -> Figure:
     models = {
         float(str(arm["gamma"])): name
         for name, arm in settings(results).items()
@@ -94,7 +94,7 @@ def tsne(embeddings: Mapping[float, Embedding], class_names: Sequence[str]) -> F
 
 
 def _by_gamma(
-    results: Results, models: Mapping[float, str], shares: Mapping[str, str]
+    results: ScoreTable, models: Mapping[float, str], shares: Mapping[str, str]
 ) -> matplotlib.figure.Figure:
     """Two scores in percent, then the silhouettes. The values of γ are evenly spaced."""
     gammas = sorted(models)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from uq_jax.evaluation import results as core
-from uq_jax.evaluation.results import Pair, Place, Results
+from uq_jax.evaluation.results import Pair, Place, ScoreTable
 from uq_jax.report.wording import (
     amount,
     in_words,
@@ -19,22 +19,22 @@ TEACHER, ENSEMBLE, SCRATCH, TARGETS = "teacher", "teacher_ensemble", "scratch", 
 CONTROLS = ("label_smoothing", "raised_logit")
 
 
-def settings(results: Results, metric: str = "chosen") -> dict[str, Place]:
+def settings(results: ScoreTable, metric: str = "chosen") -> dict[str, Place]:
     """The columns of each arm, or with "target_accuracy" those of each kind of target."""
-    return {entry.model: entry.at for entry in results._entries if entry.metric == metric}
+    return {entry.model: entry.at for entry in results.entries if entry.metric == metric}
 
 
-def chosen(results: Results) -> dict[str, str]:
+def chosen(results: ScoreTable) -> dict[str, str]:
     """For each family, the arm that the validation set chose."""
     arms = settings(results).items()
     return {str(at["family"]): name for name, at in arms if float(results.get(name, "chosen"))}
 
 
-def headline(results: Results) -> str:
+def headline(results: ScoreTable) -> str:
     return sentences(_teacher(results), _against_scratch(results), _oracle(results))
 
 
-def controls(results: Results) -> str:
+def controls(results: ScoreTable) -> str:
     arms = chosen(results)
     present = [arms[family] for family in CONTROLS if family in arms]
     if "oracle" not in arms or not present:
@@ -48,7 +48,7 @@ def controls(results: Results) -> str:
     )
 
 
-def worth(results: Results) -> str:
+def worth(results: ScoreTable) -> str:
     name, units = (
         chosen(results).get("ensemble"),
         {"dee": "of its teachers", "dee_scratch": "scratch students"},
@@ -61,7 +61,7 @@ def worth(results: Results) -> str:
     return f"One student of the ensemble is worth {', or '.join(parts)}." if parts else ""
 
 
-def caveats(results: Results) -> Iterator[str]:
+def caveats(results: ScoreTable) -> Iterator[str]:
     if float(results.get(SCRATCH, "seeds")) == 1:
         yield "With one seed, the intervals leave out the variance between training runs."
     scored = core.ranked(results)
@@ -78,18 +78,18 @@ def caveats(results: Results) -> Iterator[str]:
             )
 
 
-def _gain(results: Results, name: str, baseline: str, metric: str) -> str:
+def _gain(results: ScoreTable, name: str, baseline: str, metric: str) -> str:
     return amount(core.metric_of(results, metric), results.difference(name, baseline, metric), "+")
 
 
-def _teacher(results: Results) -> str:
+def _teacher(results: ScoreTable) -> str:
     gain = _gain(results, TEACHER, SCRATCH, "accuracy")
-    if core.direction(results, Pair(TEACHER, SCRATCH, "accuracy"), networks=True) > 0:
+    if core.decide(results, Pair(TEACHER, SCRATCH, "accuracy"), these_networks=True).sign > 0:
         return f"The teacher is more accurate than these scratch students, by {gain}."
     return f"The teacher may have little to teach: it differs from scratch in accuracy by {gain}."
 
 
-def _against_scratch(results: Results) -> str:
+def _against_scratch(results: ScoreTable) -> str:
     words = {
         (1, 1): "better",
         (0, 1): "better with these seeds, which are too few to speak for the method",
@@ -100,13 +100,15 @@ def _against_scratch(results: Results) -> str:
     groups: dict[str, list[str]] = {text: [] for text in words.values()}
     for name in (name for name in chosen(results).values() if name != SCRATCH):
         pair = Pair(name, SCRATCH, "cll")
-        method, networks = (int(core.direction(results, pair, networks=x)) for x in (False, True))
+        method, networks = (
+            int(core.decide(results, pair, these_networks=x).sign) for x in (False, True)
+        )
         groups[words[method, networks]].append(name)
     parts = [f"{named(x)} {'are' if x[1:] else 'is'} {text}" for text, x in groups.items() if x]
     return f"Against scratch, by {spelled('CLL')}, {'; '.join(parts)}." * bool(parts)
 
 
-def _oracle(results: Results) -> str:
+def _oracle(results: ScoreTable) -> str:
     arms = chosen(results)
     if not {"oracle", "response"} <= arms.keys():
         return ""

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
-from uq_jax.evaluation.results import Pair, Results
+from uq_jax.evaluation.results import ScoreTable
 from uq_jax.report import tables
 from uq_jax.report.page import Block, Page, Paper, Sections
 from uq_jax.report.tables import Column, Table, formatted, row, table
@@ -34,18 +34,10 @@ _SILHOUETTE_NOTE = (
 )
 
 
-def family(results: Results) -> list[Pair]:
-    """Every comparison that the page or the LaTeX table may decide."""
-    passed_over = [name for name in settings(results) if name not in chosen(results).values()]
-    others = [Pair(name, SCRATCH, metric) for name in passed_over for metric in _METRICS]
-    return tables.pairs_among(_main_rows(results), _METRICS, [{}]) + others
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DistillPage(Page):
     """`embeddings` are the t-SNE of the teacher's logits at each γ."""
 
-    study = "distill"
     embeddings: Mapping[float, figures.Embedding]
     class_names: Sequence[str]
 
@@ -144,6 +136,6 @@ class DistillPage(Page):
         return table(self.results, map(row, names), first + columns, "On training examples")
 
 
-def _main_rows(results: Results) -> list[tables.Row]:
+def _main_rows(results: ScoreTable) -> list[tables.Row]:
     teachers = (name for name in (ENSEMBLE, TEACHER) if name in results.models)
     return list(map(row, [*teachers, *chosen(results).values()]))

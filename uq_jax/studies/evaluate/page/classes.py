@@ -9,7 +9,7 @@ import pandas as pd
 
 from uq_jax import plots
 from uq_jax.evaluation.class_sweeps import BANDS, CLASS_EDGES, TENTHS
-from uq_jax.evaluation.results import Results, diagram_of, ranked
+from uq_jax.evaluation.results import ScoreTable, diagram_of, ranked
 from uq_jax.metrics.binning import Bins, accuracy_bounds, map_sums
 from uq_jax.report.drawings import bins_of
 from uq_jax.report.lettering import as_text
@@ -21,7 +21,7 @@ from uq_jax.report.wording import Cell, label
 _MAX_CLASSES = 10
 
 
-def class_table(results: Results, class_names: Sequence[str]) -> pd.DataFrame:
+def class_table(results: ScoreTable, class_names: Sequence[str]) -> pd.DataFrame:
     """Every model, class and band that holds an example."""
     tables = []
     for name, model in _fine(results).items():
@@ -42,7 +42,7 @@ def class_table(results: Results, class_names: Sequence[str]) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def class_section(results: Results, class_names: Sequence[str]) -> list[Block]:
+def class_section(results: ScoreTable, class_names: Sequence[str]) -> list[Block]:
     introduction = (
         "For each band of a class's raw probability: the mean probability that the model gave, "
         "how often it really was that class, the 95% Wilson interval of that, and the number of "
@@ -58,7 +58,7 @@ def class_section(results: Results, class_names: Sequence[str]) -> list[Block]:
     return [_figure(results, class_names), introduction, *tables]
 
 
-def positive_section(results: Results, class_names: Sequence[str]) -> list[Block]:
+def positive_section(results: ScoreTable, class_names: Sequence[str]) -> list[Block]:
     styles = method_styles(results.models)
     figure, axes = wrapped_panels(len(styles), min(len(styles), 3), (3.4, 3.4), shared=True)
     for ax, (name, style) in zip(axes, styles.items(), strict=True):
@@ -83,7 +83,7 @@ def positive_section(results: Results, class_names: Sequence[str]) -> list[Block
     return [Figure("positive_class", figure, caption), fits, note]
 
 
-def _fine(results: Results) -> dict[str, Bins]:
+def _fine(results: ScoreTable) -> dict[str, Bins]:
     return {name: bins_of(diagram_of(results, name, "classes")) for name in results.models}
 
 
@@ -121,7 +121,7 @@ def _band_table(name: str, model: Bins, class_names: Sequence[str]) -> Table:
     return Table(header, rows, folded=name + f", its {len(classes)} worst classes" * is_cut)
 
 
-def _figure(results: Results, class_names: Sequence[str]) -> Figure:
+def _figure(results: ScoreTable, class_names: Sequence[str]) -> Figure:
     binary = len(class_names) == 2
     names = results.models if binary else ranked(results)[:1]
     fine = _fine(results)

@@ -10,7 +10,6 @@ import pandas as pd
 
 from uq_jax.evaluation import results as core
 from uq_jax.evaluation.estimate import Estimate, is_spread
-from uq_jax.evaluation.metric import ranks
 from uq_jax.evaluation.prediction_sets import set_metric
 from uq_jax.evaluation.results import Pair, ranked, sizes_of
 from uq_jax.report import tables
@@ -45,7 +44,6 @@ _NEEDS_NOTE = (
 class ComparisonPage(Page):
     """`extra` names the scores that the user asked for, and `task` what `compare` trained."""
 
-    study = "evaluate"
     main: ClassVar[str] = "cll"
     class_names: Sequence[str]
     extra: Sequence[str]
@@ -66,11 +64,11 @@ class ComparisonPage(Page):
     def method(self) -> str:
         dee = "DEE is the number of independently trained networks that reach the same CLL."
         order = "Models are at their full sizes, ranked by CLL." * (len(self.results.models) > 1)
-        return sentences(order, dee * bool(self.results._reference))
+        return sentences(order, dee * bool(self.results.reference))
 
     def names(self) -> list[str]:
         labels = (core.metric_of(self.results, name).label or name for name in self.extra)
-        shown = self.class_names if self.results._kind == "classes" else ()
+        shown = self.class_names if self.results.context["kind"] == "classes" else ()
         return [*self.results.models, *shown, *labels]
 
     def paper(self) -> Paper:
@@ -104,11 +102,11 @@ class ComparisonPage(Page):
 
     def files(self) -> dict[str, pd.DataFrame]:
         results, by_size = self.results, []
-        for pair in (pair for pair in results._pairs if not pair.at):
+        for pair in (pair for pair in results.comparisons if not pair.at):
             sizes = set(sizes_of(results, pair.model)) & set(sizes_of(results, pair.baseline))
             by_size += [pair._replace(at={"size": tuple(sorted(sizes))})] * bool(sizes - {1})
         files = {}
-        if results._kind == "classes":
+        if results.context["kind"] == "classes":
             files["class_reliability.csv"] = classes.class_table(results, self.class_names)
         if pairs := list(costs.at_equal_cost(results)):
             files["equal_cost.csv"] = costs.frame(pairs)
@@ -120,7 +118,7 @@ class ComparisonPage(Page):
     def sections(self) -> Sections:
         results, several = self.results, len(self.results.models) > 1
         grows = any(len(sizes_of(results, name)) > 1 for name in results.models)
-        has_classes = results._kind == "classes"
+        has_classes = results.context["kind"] == "classes"
         sizes: list[Block] = [figures.log_likelihood(results)] if grows else []
         sizes += [figures.more_scores(results, self.extra)] if grows and self.extra else []
         return {
@@ -128,7 +126,7 @@ class ComparisonPage(Page):
             "Subgroups": self._subgroups() if self.subgroups else [],
             "Ensemble size": sizes,
             "Test-time augmentation (TTA)": [findings.tta_verdicts(results)],
-            "What is each worth?": [figures.dee(results)] if several and results._reference else [],
+            "What is each worth?": [figures.dee(results)] if several and results.reference else [],
             "Diversity, or longer training?": regime.chains(results),
             "At equal cost": costs.section(results),
             "Reliability": [
@@ -166,7 +164,7 @@ class ComparisonPage(Page):
         ]
         header = [Cell("CLL", "row − column, nats"), *(Cell(label(name)) for name in names[:-1])]
         metrics = dict.fromkeys(
-            pair.metric for pair in results._pairs if pair.metric != "cll" and not pair.at
+            pair.metric for pair in results.comparisons if pair.metric != "cll" and not pair.at
         )
         rows = [row(name).minus(row(names[0])) for name in names[1:]]
         corner = Cell("Model", f"− {label(names[0])}")
@@ -183,11 +181,13 @@ class ComparisonPage(Page):
             return Cell("out of reach" if math.isinf(needed) else f"{needed:,}", f"now {now:,}")
 
         results, rows = self.results, []
-        units = results.get(names[0], "cll")._units
+        units = results.get(names[0], "cll").units
         for a, b in itertools.pairwise(names if units.are_enough else ()):
             if results.verdict(a, b) == "undecided":
                 examples, runs, limit = results.needs(a, b)
-                now = min((pool.count for pool in results.difference(a, b, "cll")._runs), default=0)
+                now = min(
+                    (pool.count for pool in results.difference(a, b, "cll").run_terms), default=0
+                )
                 cells = count(examples, units.count), count(runs, now) if now else Cell("–")
                 rows.append([Cell(label(a), f"− {label(b)}"), Cell(limit), *cells])
         header = ["How much more?", "The limit", units.noun.capitalize(), "Training runs"]
@@ -198,10 +198,10 @@ class ComparisonPage(Page):
         means = [
             m
             for m in dict.fromkeys(["accuracy", "cll", "brier", "confidence_brier", *self.extra])
-            if ranks(core.metric_of(results, m))
+            if core.metric_of(results, m).ranks
         ]
-        counted = Cell("Count", results.get(results.models[0], "accuracy")._units.noun)
-        count = Column("accuracy", counted, show=lambda score, _: Cell(f"{score._units.count:,}"))
+        counted = Cell("Count", results.get(results.models[0], "accuracy").units.noun)
+        count = Column("accuracy", counted, show=lambda score, _: Cell(f"{score.units.count:,}"))
         columns = [count, *means, "overconfidence", *self._binned()[:2], self._p_value()]
         for name in self._ranked():
             rows = [

@@ -9,7 +9,7 @@ import pandas as pd
 
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.estimate import Estimate
-from uq_jax.evaluation.results import Results, find, ranked, sizes_of
+from uq_jax.evaluation.results import ScoreTable, find, ranked, sizes_of
 from uq_jax.report.page import Block
 from uq_jax.report.tables import Table
 from uq_jax.report.wording import Cell, label, number_cell
@@ -28,9 +28,9 @@ class Match(NamedTuple):
     difference: Estimate
 
 
-def at_equal_cost(results: Results) -> Iterator[Match]:
+def at_equal_cost(results: ScoreTable) -> Iterator[Match]:
     """Between two sizes the deep ensemble is interpolated, as for DEE, and never beyond them."""
-    reference = str(results._reference)
+    reference = str(results.reference)
     for name in (name for name in ranked(results) if name not in (reference, "single")):
         for cost in _known_costs(results):
             spent, totals = float(results.get(name, cost)), results.curve(reference, cost).value
@@ -48,7 +48,7 @@ def frame(matches: Iterable[Match]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*Match._fields[:-1], "value", "lower", "upper", "interval"])
 
 
-def section(results: Results) -> list[Block]:
+def section(results: ScoreTable) -> list[Block]:
     costs, matches = _known_costs(results), {each[:2]: each for each in at_equal_cost(results)}
     if not matches:
         return []
@@ -72,11 +72,11 @@ def section(results: Results) -> list[Block]:
     return [figures.cost(results, costs), Table(header, rows), text]
 
 
-def _known_costs(results: Results) -> dict[str, str]:
+def _known_costs(results: ScoreTable) -> dict[str, str]:
     """Saved predictions may come without costs, and networks that were given trained have none."""
 
     def is_known(cost: str) -> bool:
         found = [find(results, name, cost) for name in results.models]
         return all(each is not None and float(each) > 0 for each in found)
 
-    return {cost: text for cost, text in _COSTS.items() if results._reference and is_known(cost)}
+    return {cost: text for cost, text in _COSTS.items() if results.reference and is_known(cost)}

@@ -7,8 +7,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from uq_jax import plots
 from uq_jax.evaluation.class_sweeps import SWEPT_BINS, SWEPT_THRESHOLDS
-from uq_jax.evaluation.estimate import fact, is_spread
-from uq_jax.evaluation.results import Results, diagram_of, metric_of, sizes_of
+from uq_jax.evaluation.estimate import constant, is_spread
+from uq_jax.evaluation.results import ScoreTable, diagram_of, metric_of, sizes_of
 from uq_jax.metrics.smooth import SmoothReliability
 from uq_jax.plots.style import labelled_axes
 from uq_jax.report.drawings import diagram, from_size_one, reliability
@@ -20,7 +20,7 @@ from uq_jax.report.wording import label, method_of
 _BANDS = "The 95% bands share the test examples, so judge a difference by its own interval."
 
 
-def log_likelihood(results: Results) -> Figure:
+def log_likelihood(results: ScoreTable) -> Figure:
     styles, groups = method_styles(results.models), _with_and_without_tta(results)
     figure, axes = panels(len(groups), 2, sharex=True, sharey=True)
     for row, (title, names) in zip(axes, groups.items(), strict=True):
@@ -38,7 +38,7 @@ def log_likelihood(results: Results) -> Figure:
     return Figure("log_likelihood", figure, f"{caption} {_BANDS}")
 
 
-def more_scores(results: Results, metrics: Sequence[str]) -> Figure:
+def more_scores(results: ScoreTable, metrics: Sequence[str]) -> Figure:
     styles = method_styles(results.models)
     figure, axes = panels(1, len(metrics))
     for ax, metric in zip(axes.flat, (metric_of(results, name) for name in metrics), strict=True):
@@ -47,16 +47,16 @@ def more_scores(results: Results, metrics: Sequence[str]) -> Figure:
         )
         for name, style in styles.items():
             curve = results.curve(name, metric.name) * (100 if metric.percent else 1)
-            curve = fact(curve.value) if is_spread(curve) else curve
+            curve = constant(curve.value) if is_spread(curve) else curve
             ylabel = as_text(title) + ", %" * metric.percent
             plots.size_curve(from_size_one(results, name, curve), ylabel=ylabel, ax=ax, **style)
     add_legend(figure, styles)
     return Figure("more_scores", figure, f"The scores that were asked for, at each size. {_BANDS}")
 
 
-def dee(results: Results) -> Figure:
+def dee(results: ScoreTable) -> Figure:
     styles, groups = method_styles(results.models), _with_and_without_tta(results)
-    reference = str(results._reference)
+    reference = str(results.reference)
     figure, axes = panels(1, len(groups), (4.4 if len(groups) > 1 else 5.6, 3.6), sharey=True)
     for ax, (title, names) in zip(axes.flat, groups.items(), strict=True):
         for name in names:
@@ -73,7 +73,7 @@ def dee(results: Results) -> Figure:
     return Figure("dee", figure, caption)
 
 
-def cost(results: Results, costs: Mapping[str, str]) -> Figure:
+def cost(results: ScoreTable, costs: Mapping[str, str]) -> Figure:
     """`costs` has each one's label for the axis."""
     styles, groups = method_styles(results.models), _with_and_without_tta(results)
     figure, axes = panels(len(groups), len(costs), sharex="col", sharey=True)
@@ -96,7 +96,7 @@ def cost(results: Results, costs: Mapping[str, str]) -> Figure:
     return Figure("cost", figure, caption)
 
 
-def reliability_of_models(results: Results) -> Figure:
+def reliability_of_models(results: ScoreTable) -> Figure:
     diagrams = {
         f"{label(name)}\n{title}": diagram(results, name, scaled, style["color"])
         for name, style in method_styles(results.models).items()
@@ -106,7 +106,7 @@ def reliability_of_models(results: Results) -> Figure:
     return reliability(diagrams, caption * _has_runs(results), min(len(diagrams), 4))
 
 
-def smooth_reliability(results: Results) -> Figure:
+def smooth_reliability(results: ScoreTable) -> Figure:
     styles = method_styles(results.models)
     figure, axes = wrapped_panels(len(styles), min(len(styles), 4), (2.6, 2.6))
     for ax, (name, style) in zip(axes, styles.items(), strict=True):
@@ -119,7 +119,7 @@ def smooth_reliability(results: Results) -> Figure:
     return Figure("smooth_reliability", figure, caption)
 
 
-def rejection(results: Results) -> Figure:
+def rejection(results: ScoreTable) -> Figure:
     styles = method_styles(results.models)
     figure, ((by_share, by_threshold),) = panels(1, 2, (4.4, 3.4))
     for name, style in styles.items():
@@ -137,7 +137,7 @@ def rejection(results: Results) -> Figure:
     return Figure("accuracy_rejection", figure, caption)
 
 
-def ranking(results: Results) -> Figure:
+def ranking(results: ScoreTable) -> Figure:
     styles = method_styles(results.models)
     figure, axes = panels(1, 3, (3.1, 2.4 + 0.08 * len(styles)), sharey=True)
     sweeps = (
@@ -163,7 +163,7 @@ def ranking(results: Results) -> Figure:
     return Figure("ranking", figure, caption)
 
 
-def _with_and_without_tta(results: Results) -> dict[str, list[str]]:
+def _with_and_without_tta(results: ScoreTable) -> dict[str, list[str]]:
     augmented = [name for name in results.models if name != method_of(name)]
     plain = [name for name in results.models if name not in augmented]
     return (
@@ -173,5 +173,5 @@ def _with_and_without_tta(results: Results) -> dict[str, list[str]]:
     )
 
 
-def _has_runs(results: Results) -> bool:
-    return any(results.get(name, "accuracy")._repeats for name in results.models)
+def _has_runs(results: ScoreTable) -> bool:
+    return any(results.get(name, "accuracy").num_runs for name in results.models)

@@ -5,10 +5,9 @@ import math
 from collections.abc import Iterator
 
 from uq_jax.evaluation import results as core
-from uq_jax.evaluation.bootstrap import LEVEL
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.plan import FLOOR
-from uq_jax.evaluation.results import Pair, Results, ranked, sizes_of
+from uq_jax.evaluation.results import Pair, ScoreTable, ranked, sizes_of
 from uq_jax.report.tables import how_real
 from uq_jax.report.wording import (
     TTA,
@@ -26,7 +25,6 @@ from uq_jax.report.wording import (
 )
 
 _ECE, _CLL = BUILT_IN["ece"], BUILT_IN["cll"]
-_LEAST_P_VALUE = 0.002  # One in a thousand draws, doubled for a mean over runs.
 _LEANINGS = {
     "over": "overconfident",
     "under": "underconfident",
@@ -36,12 +34,12 @@ _LEANINGS = {
 FLOORED = f"Where the outcome had been given probability 0, it is scored at {FLOOR:g}."
 
 
-def headline(results: Results) -> str:
+def headline(results: ScoreTable) -> str:
     parts = compared, _trust, _one_network, _others, best, _worth
     return sentences(*(part(results) for part in parts))
 
 
-def tiers(results: Results) -> str:
+def tiers(results: ScoreTable) -> str:
     found = results.tiers()
     if len(found) == 1:
         return "No two models can be told apart by CLL."
@@ -52,7 +50,7 @@ def tiers(results: Results) -> str:
     )
 
 
-def ranking_flips(results: Results) -> str:
+def ranking_flips(results: ScoreTable) -> str:
     found = []
     for raw, scaled, score in (("nll", "cll", "NLL"), ("brier", "calibrated_brier", "Brier")):
         before, pairs = ranked(results, raw), itertools.combinations(ranked(results, scaled), 2)
@@ -68,7 +66,7 @@ def ranking_flips(results: Results) -> str:
     return sentences(*found, reason * bool(found))
 
 
-def tta_verdicts(results: Results) -> str:
+def tta_verdicts(results: ScoreTable) -> str:
     words = {"better": "helps", "undecided": "makes no detectable difference", "worse": "hurts"}
     changed, by_verdict = [], {}
     for name in (name for name in results.models if name + TTA in results.models):
@@ -85,7 +83,7 @@ def tta_verdicts(results: Results) -> str:
     )
 
 
-def caveats(results: Results) -> Iterator[str]:
+def caveats(results: ScoreTable) -> Iterator[str]:
     for name in results.models:
         rows = results.curve(name, "zero_probability_rows").value
         if rows.max() > 0:
@@ -99,14 +97,14 @@ def caveats(results: Results) -> Iterator[str]:
         yield no_optimum(unfitted)
 
 
-def compared(results: Results) -> str:
+def compared(results: ScoreTable) -> str:
     def described(name: str) -> str:
-        size, runs = sizes_of(results, name)[-1], results.get(name, "accuracy")._repeats
+        size, runs = sizes_of(results, name)[-1], results.get(name, "accuracy").num_runs
         members = counted(size, "member") if size > 1 else "one network"
-        members = "one model" if results._kind == "answers" else members
+        members = "one model" if results.context["kind"] == "answers" else members
         return f"{label(name)} ({members}{f', the mean of {runs} runs' * bool(runs)})"
 
-    names, units = results.models, results.get(results.models[0], "accuracy")._units
+    names, units = results.models, results.get(results.models[0], "accuracy").units
     most = counted(max(sizes_of(results, name)[-1] for name in names), "member")
     models = (
         listing(map(described, names)) if len(names) < 4 else f"{len(names)} models of up to {most}"
@@ -114,37 +112,24 @@ def compared(results: Results) -> str:
     return f"Scored on {units.count:,} {units.noun}: {models}."
 
 
-def _leaning(results: Results, name: str) -> str:
-    """The tests of all models hold together, by Bonferroni's rule."""
-    p_value = core.find(results, name, "miscalibration_p_value")
-    if p_value is None:
-        return ""
-    # However many models there are, the least p-value that the test can give must count.
-    risk = max((1 - LEVEL) / len(results.models), _LEAST_P_VALUE)
-    if float(p_value) > risk:
-        return "none"
-    _, lower, upper = results.get(name, "overconfidence").of_these_networks()
-    return "over" if lower > 0 else "under" if upper < 0 else "both"
-
-
-def _trust(results: Results) -> str:
+def _trust(results: ScoreTable) -> str:
     name = ranked(results)[0]
     return sentences(calibration(results, name), _temperature(results, name))
 
 
-def _one_network(results: Results) -> str:
+def _one_network(results: ScoreTable) -> str:
     """An ensemble can hide how overconfident its members are."""
-    if "single" not in ranked(results)[1:] or _leaning(results, "single") != "over":
+    if "single" not in ranked(results)[1:] or core.leaning(results, "single") != "over":
         return ""
     ece = number(_ECE, results.get("single", "ece"))
     return f"One network alone has an ECE of {ece}%. {_temperature(results, 'single')}"
 
 
-def calibration(results: Results, name: str) -> str:
+def calibration(results: ScoreTable, name: str) -> str:
     accuracy, ece = (results.get(name, metric) for metric in ("accuracy", "ece"))
     opening = f"{label(name)} is right on {number(_ECE, accuracy)}%"
     error = f"Its {spelled('ECE')} is {number(_ECE, ece)}%"
-    if not (leaning := _leaning(results, name)):
+    if not (leaning := core.leaning(results, name)):
         return f"{opening}. {error}, but they are too few to say whether it can be trusted."
     gap, size = results.get(name, "overconfidence").of_these_networks(), ""
     if leaning in ("over", "under"):
@@ -156,7 +141,7 @@ def calibration(results: Results, name: str) -> str:
     )
 
 
-def _temperature(results: Results, name: str) -> str:
+def _temperature(results: ScoreTable, name: str) -> str:
     if float(results.get(name, "converged")) < 1:
         return "No temperature is best for it."
     before, after = (results.get(name, metric) for metric in ("ece", "calibrated_ece"))
@@ -170,8 +155,8 @@ def _temperature(results: Results, name: str) -> str:
     )
 
 
-def _others(results: Results) -> str:
-    leanings = {name: _leaning(results, name) for name in ranked(results)[1:]}
+def _others(results: ScoreTable) -> str:
+    leanings = {name: core.leaning(results, name) for name in ranked(results)[1:]}
     if len(leanings) > 2 and len(kinds := set(leanings.values())) == 1 and "" not in kinds:
         return f"All the other models are {_LEANINGS[kinds.pop()]}."
     groups = {text: [n for n in leanings if leanings[n] == key] for key, text in _LEANINGS.items()}
@@ -180,7 +165,7 @@ def _others(results: Results) -> str:
     )
 
 
-def best(results: Results) -> str:
+def best(results: ScoreTable) -> str:
     first, second, *_ = *ranked(results), None
     if second is None:
         return ""
@@ -189,8 +174,8 @@ def best(results: Results) -> str:
     return f"By {spelled('CLL')}, {a} is ahead of {b} by {gap}{how_real(results, pair)}."
 
 
-def _worth(results: Results) -> str:
-    reference = results._reference
+def _worth(results: ScoreTable) -> str:
+    reference = results.reference
     # A variant with TTA has its own section, if it has a plain twin of several members.
     twins = {name + TTA for name in results.models if name != "single"}
     names = [name for name in ranked(results) if name not in {reference, "single", *twins}]

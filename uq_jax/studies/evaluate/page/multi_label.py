@@ -24,7 +24,6 @@ _MAX_DIAGRAMS = 8
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MultiLabelPage(Page):
-    study = "evaluate"
     labels: Sequence[str]
 
     def finding(self) -> str:

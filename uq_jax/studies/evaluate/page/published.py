@@ -1,6 +1,6 @@
 """Our figures on CIFAR-100, beside those of Ashukha et al. (2020), arXiv:2002.06470."""
 
-from uq_jax.evaluation.results import Results, metric_of, sizes_of
+from uq_jax.evaluation.results import ScoreTable, metric_of, sizes_of
 from uq_jax.report.tables import Table
 from uq_jax.report.wording import Cell, label, number_cell
 from uq_jax.store.member_logits import REFERENCE
@@ -25,7 +25,7 @@ _CIFAR100 = {
 }  # fmt: skip
 
 
-def beside_the_paper(results: Results, task: Task) -> list[Table]:
+def beside_the_paper(results: ScoreTable, task: Task) -> list[Table]:
     """A network that the paper lacks is set beside its PreResNet-110."""
     data, network = task
     if data != "cifar100":

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.estimate import Estimate
-from uq_jax.evaluation.results import Results, find
+from uq_jax.evaluation.results import ScoreTable, find
 from uq_jax.report.page import Block
 from uq_jax.report.tables import FITTED, Table
 from uq_jax.report.wording import Cell, amount, label, number, number_cell
@@ -12,8 +12,8 @@ from uq_jax.report.wording import Cell, amount, label, number, number_cell
 _ACCURACY, _CLL = BUILT_IN["accuracy"], BUILT_IN["cll"]
 
 
-def warnings(results: Results) -> Iterator[str]:
-    reference = str(results._reference)
+def warnings(results: ScoreTable) -> Iterator[str]:
+    reference = str(results.reference)
     accuracy = find(results, reference, "train_accuracy")
     if accuracy is not None and float(accuracy) < FITTED:
         yield (
@@ -31,8 +31,8 @@ def warnings(results: Results) -> Iterator[str]:
             )
 
 
-def chains(results: Results) -> list[Block]:
-    reference, rows = str(results._reference), []
+def chains(results: ScoreTable) -> list[Block]:
+    reference, rows = str(results.reference), []
     for name, last in _last_members(results).items():
         one, whole = (results.get(reference, "cll", size) for size in (1, None))
         gaps = last - one, last - whole, results.get(name, "cll") - last
@@ -50,6 +50,6 @@ def chains(results: Results) -> list[Block]:
     return [text, Table(header, rows)] if rows else []
 
 
-def _last_members(results: Results) -> dict[str, Estimate]:
+def _last_members(results: ScoreTable) -> dict[str, Estimate]:
     found = {name: find(results, name, "last_member_cll") for name in results.models}
     return {name: cll for name, cll in found.items() if cll is not None}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from uq_jax.evaluation.results import Results, difference
+from uq_jax.evaluation.results import ScoreTable, difference
 from uq_jax.plots.style import GUIDE, labelled_axes, series_style
 from uq_jax.report.drawings import draw_changes, draw_intervals, stacked
 from uq_jax.report.lettering import as_text
@@ -27,7 +27,7 @@ _CHANGES = {
 _DIAGRAMS = ("none", "temperature", "local_temperature", "selective")
 
 
-def changes(results: Results) -> Figure:
+def changes(results: ScoreTable) -> Figure:
     none, *entries = rows_of(results).values()
     size = (3.7, 0.8 + 0.24 * len(entries))
     figure, axes = panels(len(splits_of(results)), len(_CHANGES), size, sharey=True)
@@ -43,7 +43,7 @@ def changes(results: Results) -> Figure:
     return Figure("gains", figure, caption)
 
 
-def sweeps(results: Results, swept: Mapping[str, Mapping[str, str]]) -> Figure:
+def sweeps(results: ScoreTable, swept: Mapping[str, Mapping[str, str]]) -> Figure:
     scores = {"pooled_miou": "mIoU, %", ECE: "Mean ECE per image, %"}
     figure, axes = panels(len(scores), len(swept), (2.9, 2.5), sharey="row", sharex="col")
     styles = {split: series_style(index) for index, split in enumerate(splits_of(results))}
@@ -64,7 +64,7 @@ def sweeps(results: Results, swept: Mapping[str, Mapping[str, str]]) -> Figure:
     return Figure("sweeps", figure, caption)
 
 
-def reliability(results: Results) -> Figure:
+def reliability(results: ScoreTable) -> Figure:
     # `reliability_diagram` would add Wilson intervals, which take pixels to be independent.
     rows = rows_of(results)
     names = [name for name in _DIAGRAMS if name in rows]
@@ -86,7 +86,7 @@ def reliability(results: Results) -> Figure:
     return Figure("reliability", figure, caption)
 
 
-def _bars(results: Results, meaning: str) -> str:
+def _bars(results: ScoreTable, meaning: str) -> str:
     bare = [split for split, units in units_of(results).items() if not units.are_enough]
     lack = f"There is no interval on {listing(bare)}." if bare else ""
     return sentences(meaning * (len(bare) < len(splits_of(results))), lack)

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from uq_jax.evaluation import results as core
 from uq_jax.evaluation.catalogue import BUILT_IN
-from uq_jax.evaluation.estimate import MIN_UNITS, Estimate, Units
+from uq_jax.evaluation.estimate import Estimate
+from uq_jax.evaluation.half_widths import MIN_UNITS, Units
 from uq_jax.evaluation.metric import Metric
-from uq_jax.evaluation.results import Results
+from uq_jax.evaluation.results import ScoreTable
 from uq_jax.report.tables import Row, row
 from uq_jax.report.wording import Cell, amount, label, listing, number, sentences, spelled
 from uq_jax.segmentation.intervals import is_binned
@@ -27,24 +28,24 @@ def metric_of(name: str) -> Metric:
     return Metric(name, higher_is_better=higher, label=title, percent=True, limits=(0, 1))
 
 
-def splits_of(results: Results) -> list[str]:
+def splits_of(results: ScoreTable) -> list[str]:
     """`test`, and then the shifted domains."""
-    return list(dict.fromkeys(str(entry.at["split"]) for entry in results._entries))
+    return list(dict.fromkeys(str(entry.at["split"]) for entry in results.entries))
 
 
-def rows_of(results: Results) -> dict[str, Row]:
+def rows_of(results: ScoreTable) -> dict[str, Row]:
     """The main model under each calibrator, and then the deep ensemble."""
     main = results.models[0]
-    names = dict.fromkeys(str(e.at["calibrator"]) for e in results._entries if e.model == main)
+    names = dict.fromkeys(str(e.at["calibrator"]) for e in results.entries if e.model == main)
     rows = {name: Row(Cell(label(name)), main, {"calibrator": name}) for name in names}
     ensemble = row(REFERENCE)._replace(at={"calibrator": "none"})
     return rows | ({REFERENCE: ensemble} if REFERENCE in results.models else {})
 
 
-def units_of(results: Results) -> dict[str, Units]:
+def units_of(results: ScoreTable) -> dict[str, Units]:
     """What is resampled in each split."""
     main = results.models[0]
-    return {split: results.get(main, NLL, split=split)._units for split in splits_of(results)}
+    return {split: results.get(main, NLL, split=split).units for split in splits_of(results)}
 
 
 def too_few(units: Mapping[str, Units]) -> str:
@@ -68,7 +69,7 @@ def too_few(units: Mapping[str, Units]) -> str:
     )
 
 
-def headline(results: Results) -> str:
+def headline(results: ScoreTable) -> str:
     rows, main, found = rows_of(results), results.models[0], []
 
     def score(row: Row, split: str, metric: str) -> Estimate:
@@ -99,13 +100,13 @@ def headline(results: Results) -> str:
             )
         elif units.are_enough and len(rows) > 1:
             found.append(
-                f"Once all {len(core.family(results)):,} comparisons must hold together, its "
+                "Once the comparisons of a score must hold together, its "
                 f"{units.count:,} {units.noun} show no gain in both ECE and NLL."
             )
     return sentences(*found, too_few(units_of(results)))
 
 
-def trade_offs(results: Results, split: str) -> str:
+def trade_offs(results: ScoreTable, split: str) -> str:
     """Names what buys a lower ECE with worse probabilities."""
     names = [
         row.title.text
@@ -122,7 +123,7 @@ def trade_offs(results: Results, split: str) -> str:
     )
 
 
-def _confidence(results: Results, split: str) -> str:
+def _confidence(results: ScoreTable, split: str) -> str:
     count, hits, probability = results.get(results.models[0], "raw", split=split).value.sum(-1)
     return (
         f"Its pixels are {hits / count:.1%} right, at a mean confidence of "
@@ -130,7 +131,7 @@ def _confidence(results: Results, split: str) -> str:
     )
 
 
-def _change(results: Results, row: Row, split: str, metric: str) -> int:
+def _change(results: ScoreTable, row: Row, split: str, metric: str) -> int:
     return int(
-        core.direction(results, row.pair(rows_of(results)["none"], metric, {"split": split}))
+        core.decide(results, row.pair(rows_of(results)["none"], metric, {"split": split})).sign
     )

@@ -3,11 +3,10 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from uq_jax.evaluation.estimate import Units
+from uq_jax.evaluation.half_widths import Units
 from uq_jax.evaluation.plan import FLOOR
-from uq_jax.evaluation.results import Pair, Results
 from uq_jax.report.page import Block, Page, Paper, Sections
-from uq_jax.report.tables import Column, Row, Table, formatted, pairs_among, table
+from uq_jax.report.tables import Column, Row, Table, formatted, table
 from uq_jax.report.wording import Cell, listing, number_cell, sentences
 from uq_jax.studies.segment.page import figures, findings
 from uq_jax.studies.segment.page.findings import BRIER, ECE, MIOU, NLL, rows_of, splits_of, units_of
@@ -60,22 +59,10 @@ _SWEEP_NOTE = (
 )
 
 
-def family(results: Results) -> list[Pair]:
-    """Every comparison that the page or the LaTeX table may decide."""
-    rows, places = rows_of(results), [{"split": split} for split in splits_of(results)]
-    listed = {row.model for row in rows.values()}
-    swept = [
-        Row(Cell(name), name, rows["none"].at) for name in results.models if name not in listed
-    ]
-    others = [row.pair(rows["none"], m, at) for row in swept for m in (MIOU, ECE) for at in places]
-    return pairs_among(list(rows.values()), (MIOU, ECE, NLL, BRIER), places) + others
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SegmentPage(Page):
     """`sweeps` has, for each thing that is varied, the model at each of its settings."""
 
-    study = "segment"
     difference_columns = ("model", "split", "calibrator", "baseline", "baseline_calibrator")
     sweeps: Mapping[str, Mapping[str, str]]
     class_names: Sequence[str]

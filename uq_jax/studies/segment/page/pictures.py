@@ -25,7 +25,7 @@ _RIGHT_AND_WRONG = ["0.88", COLOURS[1]]
 
 
 class Picture(NamedTuple):
-    """One scene's maps `[h, w]` by their titles. Large ones are thinned."""
+    """One scene's maps `[h, w]` by their titles. Large ones are thinned. Void pixels are NaN."""
 
     split: str
     name: str
@@ -38,17 +38,17 @@ def picture_of(
     predicted = np.asarray(logits).argmax(axis=-1)
     maps = {"Image": scene.image} if scene.image.size else {}
     maps |= {
-        "Truth": np.ma.masked_equal(scene.mask, VOID),
+        "Truth": np.where(scene.mask == VOID, np.nan, scene.mask),
         "Prediction": predicted,
         "Confidence": np.asarray(jax.nn.softmax(logits)).max(axis=-1),
-        "Errors": np.ma.masked_where(scene.mask == VOID, predicted != scene.mask),
+        "Errors": np.where(scene.mask == VOID, np.nan, predicted != scene.mask),
     }
     for kind, title in _MAPS.items():
         if kind in fitted:
             scaling: Any = fitted[kind]
             maps[title] = np.asarray(scaling.temperature_map(logits, image=scene.image))
     step = math.ceil(max(predicted.shape) / _MAX_SIDE)
-    return Picture(split, name, {title: x[::step, ::step].copy() for title, x in maps.items()})
+    return Picture(split, name, {title: np.array(x[::step, ::step]) for title, x in maps.items()})
 
 
 def scenes(pictures: Sequence[Picture], class_names: Sequence[str]) -> Figure:
@@ -75,10 +75,8 @@ def scenes(pictures: Sequence[Picture], class_names: Sequence[str]) -> Figure:
     for ax, picture in zip(axes[:, 0], pictures, strict=True):
         ax.set_ylabel(as_text(f"{picture.split[:16]}\n{picture.name[-16:]}"), fontsize="small")
 
-    shown = np.concatenate(
-        [np.ma.compressed(p.maps[t]) for p in pictures for t in ("Truth", "Prediction")]
-    )
-    counts = np.bincount(shown)
+    shown = np.concatenate([p.maps[t].ravel() for p in pictures for t in ("Truth", "Prediction")])
+    counts = np.bincount(shown[~np.isnan(shown)].astype(int))
     classes: list[int] = sorted(
         np.argsort(-counts)[: min(_MAX_LEGEND, np.count_nonzero(counts))].tolist()
     )

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from uq_jax import plots
-from uq_jax.evaluation.bootstrap import Interval
-from uq_jax.evaluation.results import Pair, direction
+from uq_jax.evaluation.estimate import Interval
+from uq_jax.evaluation.results import Pair, decide
 from uq_jax.evaluation.selective import ABSTAINED_SHARES, COST_RATIOS
 from uq_jax.plots.style import GUIDE, labelled_axes, series_style
 from uq_jax.report.drawings import draw_intervals
@@ -104,7 +104,7 @@ def by_corruption(lineup: Lineup, metric: str) -> Figure:
 
 
 def ensembles(lineup: Lineup) -> Figure:
-    styles, reference = method_styles(lineup.ensembles), lineup.results._reference
+    styles, reference = method_styles(lineup.ensembles), lineup.results.reference
     figure, (axes,) = panels(1, 1 + bool(reference), (4.8, 3.4))
     labelled_axes(axes[0], "", "CLL at the clean temperature")
     for name, style in styles.items():
@@ -166,9 +166,9 @@ def _cost_grid(ax: Axes, lineup: Lineup, severity: int) -> None:
     image = ax.imshow(gap, "RdBu_r", vmin=-reach, vmax=reach, origin="lower", aspect="auto")
     first_name, second_name = lineup.pair
     unsure = (
-        direction(
+        decide(
             lineup.results, Pair(first_name, second_name, "kept_errors", {"severity": severity})
-        )
+        ).sign
         == 0
     )
     ax.plot(*np.nonzero(np.broadcast_to(unsure, gap.T.shape)), ".", color="0.4", markersize=2)

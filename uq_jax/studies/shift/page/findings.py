@@ -7,7 +7,7 @@ import numpy as np
 
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.plan import FLOOR
-from uq_jax.evaluation.results import Pair, difference, direction, ranked
+from uq_jax.evaluation.results import Pair, decide, difference, ranked
 from uq_jax.evaluation.selective import COST_RATIOS
 from uq_jax.report.tables import how_real
 from uq_jax.report.wording import amount, label, listing, named, no_optimum, number, spelled
@@ -53,7 +53,7 @@ def selective_winners(lineup: Lineup) -> str:
     for (severity, title), (metric, stage) in itertools.product(
         lineup.ends.items(), stages.items()
     ):
-        signs = direction(lineup.results, Pair(first, second, metric, {"severity": severity}))
+        signs = decide(lineup.results, Pair(first, second, metric, {"severity": severity})).sign
         wins = [
             f"{label(name)} costs less at {_ranges(signs == side)}"
             for name, side in ((first, -1), (second, 1))

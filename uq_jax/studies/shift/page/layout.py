@@ -9,7 +9,7 @@ import numpy as np
 from uq_jax.data.corruptions import DEPARTURES
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.ood import DETECTORS
-from uq_jax.evaluation.results import Results, metric_of, ranked
+from uq_jax.evaluation.results import ScoreTable, metric_of, ranked
 from uq_jax.report import tables
 from uq_jax.report.page import Block, Page, Paper, Sections
 from uq_jax.report.tables import Column, Row, Table, row, table
@@ -42,12 +42,11 @@ _DETECTION_NOTE = (
 class ShiftPage(Page):
     """`pictures` has the first image under each corruption, which were `made_here` or published."""
 
-    study = "shift"
     own_columns = {  # noqa: RUF012  It is a class variable of `Page`.
         **dict.fromkeys(("family", "corruption"), "object"),
         **{"severity": "Int64", "detector": "object", "cost_ratio": "float", "abstained": "float"},
     }
-    lineup: Callable[[Results], Lineup]
+    lineup: Callable[[ScoreTable], Lineup]
     pictures: Mapping[str, Sequence[np.ndarray]]
     made_here: bool
 
@@ -162,7 +161,7 @@ class ShiftPage(Page):
         return [curves.coverage(lineup), EXCHANGEABLE, *folded]
 
     def _ensembles(self) -> list[Block]:
-        names, reference = self._lineup.ensembles, self.results._reference
+        names, reference = self._lineup.ensembles, self.results.reference
         blocks = [curves.ensembles(self._lineup), self._by_severity("cll", names)]
         if reference is not None:
             blocks += [self._by_severity("dee", names), _ENSEMBLE_NOTE.format(label(reference))]
@@ -171,7 +170,7 @@ class ShiftPage(Page):
     def _detection(self, domain: str) -> Table:
         found = (
             e
-            for e in self.results._entries
+            for e in self.results.entries
             if (e.metric, e.at.get("split")) == ("ood_auroc", f"ood_{domain}")
         )
         rows = []

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uq_jax.evaluation.estimate import Estimate
-from uq_jax.evaluation.results import Pair, Results, all_pairs, sizes_of
-from uq_jax.evaluation.selective import SELECTIVE
+from uq_jax.evaluation.results import ScoreTable, sizes_of
 from uq_jax.report.drawings import stacked
 
 SCORES = ("accuracy", "nll", "cll", "brier", "calibrated_brier", "ece", "calibrated_ece")
@@ -33,7 +32,7 @@ class Lineup:
         chosen_pair: The two models whose selective costs are compared, if the user chose them.
     """
 
-    results: Results
+    results: ScoreTable
     models: Mapping[str, Architecture]
     corruptions: tuple[str, ...]
     severities: tuple[int, ...]
@@ -100,12 +99,8 @@ class Lineup:
         """`[3, severities]`."""
         return stacked(self.get(name, metric, x, corruption) for x in self.severities)
 
-    def family(self) -> list[Pair]:
-        """Every comparison that the page or the LaTeX table may decide."""
-        costs = [metric.name for metric in SELECTIVE]
-        return [
-            pair
-            for severity in self.ends
-            for models, metrics in ((self.models, ("accuracy", "cll")), (self.pair, costs))
-            for pair in all_pairs(models, metrics, severity=severity)
-        ]
+
+def lineup_of(results: ScoreTable) -> Lineup:
+    fields = dict(results.context["lineup"])
+    models = {name: Architecture(*model) for name, model in fields.pop("models").items()}
+    return Lineup(results, models, **fields)

@@ -1,0 +1,156 @@
+"""`uq.Results`: a table of scores that finds its study's page, and so prints and saves itself.
+
+Pages load matplotlib and pandas, so they are imported only when one is asked for.
+"""
+
+import dataclasses
+import functools
+import importlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from uq_jax.errors import InputError
+from uq_jax.evaluation.metric import Metric
+from uq_jax.evaluation.results import ScoreTable, concatenated
+from uq_jax.evaluation.results_file import read_table, write_table
+from uq_jax.evaluation.summary import summary_of
+from uq_jax.store.atomic import write_text
+from uq_jax.store.paths import local_path
+from uq_jax.store.workdir import open_workdir, read_record
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from uq_jax.report.page import Page
+
+# The module that has each study's `make_page(results)`.
+_PAGES = {
+    "evaluate": "uq_jax.studies.evaluate.page",
+    "calibrate": "uq_jax.studies.calibrate.page",
+    "distill": "uq_jax.studies.distill.page",
+    "shift": "uq_jax.studies.shift.page",
+    "segment": "uq_jax.studies.segment.page",
+    "report": "uq_jax.studies.merge.page",
+}
+_PLAIN_PAGE = "uq_jax.report.plain_page"
+
+
+class Results(ScoreTable):
+    """What `evaluate` and every study return. In a notebook it shows its answer and its table.
+
+    Keywords choose among a study's own columns, as in `get("vit", "cll", severity=3)`. One that is
+    left out has its first value in the table: the test split, clean images, no calibrator, all
+    subgroups. `size` defaults to each model's full size. Results can be pickled.
+    """
+
+    @classmethod
+    def load(cls, workdir: str | os.PathLike[str]) -> Self:
+        """The results that a run returned, or that `save` wrote.
+
+        Args:
+            workdir: The run's work directory.
+
+        Returns:
+            Results with the same scores, intervals, verdicts and page.
+        """
+        return cls.of(read_table(local_path(workdir)))
+
+    @classmethod
+    def concatenate(cls, runs: Mapping[str, ScoreTable]) -> Self:
+        """Several results as one, in which each keeps its verdicts.
+
+        Args:
+            runs: Results by a name, which becomes their `run` column.
+
+        Returns:
+            Results to ask as in `get("swag", "cll", run="resnet")`.
+        """
+        if not isinstance(runs, Mapping) or not runs:
+            raise InputError('Give the results by name, as in {"first": a, "second": b}.')
+        return cls.of(concatenated(runs))
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each number, as in `results.csv`."""
+        from uq_jax.report.frames import results_frame
+
+        return results_frame(self, self._page.own_columns)
+
+    def to_latex(
+        self,
+        metrics: Sequence[str | Metric] | None = None,
+        digits: int | Mapping[str, int] | None = None,
+        *,
+        spread: str | None = None,
+    ) -> str:
+        """The table for a paper, for booktabs. The best is bold, with all that it does not beat.
+
+        Args:
+            metrics: The columns. The default is those of `table.tex`.
+            digits: Decimals, for all columns or by metric. The default is 2 for percentages and
+                DEE, and 3 for the rest.
+            spread: "interval" for the 95% bounds, "std" for ± the standard deviation over runs, or
+                "none". The default is "std" if every row is seeds of one network.
+
+        Returns:
+            The LaTeX source.
+        """
+        from uq_jax.report.latex import latex_table
+
+        return latex_table(self._page, metrics, digits, spread)
+
+    def save(self, workdir: str | os.PathLike[str]) -> None:
+        """Writes all that a command does: the page, tables, figures, and what `load` reads.
+
+        Args:
+            workdir: The folder to write to.
+        """
+        record = {**self.settings, "reference": self.reference}
+        with open_workdir(workdir, self.study or "results", record, free=record) as path:
+            self._write(path)
+
+    def save_figures(self, folder: str | os.PathLike[str], width: float = 3.25) -> None:
+        """Writes each figure as a PDF, with text that prints at 7 to 8 pt.
+
+        Args:
+            folder: Where to write them.
+            width: In inches. The default is one column of a two-column paper.
+        """
+        from uq_jax.report.publish import save_figures
+
+        save_figures(self._page, folder, width)
+
+    def __repr__(self) -> str:
+        return self._page.as_text()
+
+    def _repr_html_(self) -> str:
+        return self._page.as_html()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(ScoreTable.of(self))  # Without the page, and what else was computed from it.
+
+    @functools.cached_property
+    def _page(self) -> "Page":
+        return page_of(self)
+
+    def _write(self, workdir: Path) -> None:
+        from uq_jax.report.publish import write
+
+        write_table(self, workdir)
+        summary = json.dumps(summary_of(self), indent=2, ensure_ascii=False, allow_nan=False)
+        write_text(workdir / "summary.json", summary + "\n")
+        write(self._page, workdir)
+
+
+def page_of(table: ScoreTable) -> "Page":
+    return importlib.import_module(_PAGES.get(table.study, _PLAIN_PAGE)).make_page(table)
+
+
+def publish(table: ScoreTable, workdir: Path) -> Results:
+    """The end of every study, whose work directory is open: it writes and prints the results."""
+    results = dataclasses.replace(Results.of(table), settings=read_record(workdir)["config"])
+    results._write(workdir)
+    print(f"\n{results}\n\nReport: {workdir / 'report.html'}")
+    return results
