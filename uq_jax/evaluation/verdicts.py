@@ -19,8 +19,11 @@ from uq_jax.evaluation.estimate import Bounds, Estimate, half_widths
 from uq_jax.evaluation.half_widths import LEVEL, Prior, quantile
 
 BETTER, UNDECIDED, WORSE = "better", "undecided", "worse"
-# A few methods cannot show that their variances are alike, so a prior is never worth more.
-_MOST_PRIOR_FREEDOM = 4.0
+# A few runs cannot show that the methods' variances are alike. So a prior is worth at most this
+# many degrees of freedom, and a verdict must also hold without it at this level. With both, one or
+# several unstable methods keep false verdicts under 7%: see tests/evaluation/test_power.py.
+_MOST_PRIOR_FREEDOM = 8.0
+_LEVEL_WITHOUT_PRIOR = 0.97
 _POWER = 0.8
 _FACTORS = np.geomspace(1.1, 1e4, 200)
 
@@ -75,11 +78,12 @@ class Rule(NamedTuple):
     magnitude: np.ndarray | float = 0.0
 
     def half_widths(self, difference: Estimate, *more: np.ndarray | float) -> np.ndarray:
-        """Never less than those of the plain 95% interval, which needs no prior to be right."""
+        """With the prior, but never less than those of an interval that needs none."""
         moderated = half_widths(difference, self.level, self.prior, *more)
         if self.prior is None:
             return moderated
-        return np.maximum(moderated, half_widths(difference, LEVEL, None, *more))
+        plain = half_widths(difference, min(self.level, _LEVEL_WITHOUT_PRIOR), None, *more)
+        return np.maximum(moderated, plain)
 
     def decide(self, difference: Estimate, higher_is_better: bool) -> Verdict:
         if difference.bounds is not None:  # It is known at one level only.
@@ -183,7 +187,9 @@ def fit_prior(estimates: Iterable[Estimate]) -> Prior | None:
     total, shared, freedom = np.array(usable, np.float64).T
     logs = np.log(total / shared) - _log_bias(freedom)
     excess = logs.var(ddof=1) - scipy.special.polygamma(1, freedom / 2).mean()
-    choices = np.linspace(0.1, _MOST_PRIOR_FREEDOM, 40)
+    # It is worth half of what the methods outside a pair know, at most.
+    most = min((len(usable) - 2) * freedom.mean() / 2, _MOST_PRIOR_FREEDOM)
+    choices = np.linspace(0.1, most, 80)
     prior_freedom = np.interp(-excess, -scipy.special.polygamma(1, choices / 2), choices)
     return Prior(float(np.exp(logs.mean())), float(prior_freedom))
 
