@@ -45,7 +45,9 @@ def config(teacher: str, student: str) -> distill.Config:
             *(distill.Arm(name, teaching, recipe=usual) for name, teaching in baselines.items()),
             *("label_smoothing", "response", "ensemble", "raised_logit", "oracle"),
         ),
-        ways=distill.Ways(label_weight=1, response_weight=1, temperature=2, gammas=GAMMAS),
+        ways=distill.Ways(
+            label_weight=1, response_weight=1, temperature=2, label_smoothing=0.1, gammas=GAMMAS
+        ),
         num_seeds=5,
         quality=distill.QualityConfig(num_examples=50_000, tsne_examples=50_000),
         num_bins=20,

@@ -33,6 +33,8 @@ def config() -> shift.Config:
         corruptions=("all",),
         published="imagenet2012_corrupted",
         ood=(),
+        num_bins=100,
+        binning="mass",
     )
 
 

@@ -33,8 +33,8 @@ class SceneConfig:
     class_names: tuple[str, ...] = ()
     class_values: tuple[int, ...] = ()
     void: tuple[int, ...] = (VOID,)
-    synthetic_counts: tuple[int, ...] = (256, 60, 100)
-    synthetic_side: int = 96
+    synthetic_counts: tuple[int, ...] = (160, 60, 100)
+    synthetic_side: int = 64
     num_train: int = 0
 
     def check(self) -> None:

@@ -45,11 +45,11 @@ class Ways:
     label_weight: float = 1.0
     response_weight: float = 1.0
     temperature: float = 2.0
-    hint_weight: float = 100.0
-    attention_weight: float = 1000.0
-    label_smoothing: float = 0.1
+    hint_weight: float = 1.0
+    attention_weight: float = 10.0
+    label_smoothing: float = 0.03
     logit_raises: tuple[float, ...] = (0.5, 2.0)
-    gammas: tuple[float, ...] = (0.03, 0.1, 0.3)
+    gammas: tuple[float, ...] = (0.01, 0.1)
 
 
 @dataclasses.dataclass

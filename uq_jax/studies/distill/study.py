@@ -57,10 +57,10 @@ class Config:
         devices: How the work is spread over devices and hosts.
     """
 
-    data: DataConfig = field(default_factory=DataConfig)
+    data: DataConfig = field(default_factory=lambda: DataConfig(train_split="train[:1024]"))
     teacher: TeacherConfig = field(default_factory=TeacherConfig)
-    student: ModelConfig = field(default_factory=lambda: ModelConfig(width=0.25, dropout=0.0))
-    train: Recipe = field(default_factory=lambda: Recipe(epochs=6))
+    student: ModelConfig = field(default_factory=lambda: ModelConfig(width=0.5, dropout=0.0))
+    train: Recipe = field(default_factory=lambda: Recipe(epochs=60, batch_size=64))
     arms: tuple[str | Arm, ...] = WAYS
     ways: Ways = field(default_factory=Ways)
     num_seeds: int = 3

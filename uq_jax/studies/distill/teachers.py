@@ -41,7 +41,7 @@ class TeacherConfig:
     """
 
     model: models.ModelConfig = field(default_factory=models.ModelConfig)
-    train: Recipe = field(default_factory=Recipe)
+    train: Recipe = field(default_factory=lambda: Recipe(60, batch_size=64, learning_rate=0.3))
     num_members: int = 3
     workdir: str = ""
     weights: str = ""

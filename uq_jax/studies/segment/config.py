@@ -28,8 +28,8 @@ class Sweep:
     """
 
     models: tuple[str, ...] = ("unet4", "unet8")
-    train_crops: tuple[int, ...] = (32, 48)
-    test_crops: tuple[int, ...] = (32, 64)
+    train_crops: tuple[int, ...] = (48,)
+    test_crops: tuple[int, ...] = (32, 48)
     scales: tuple[float, ...] = (0.75, 1.0, 1.25)
 
 
@@ -65,8 +65,8 @@ class Config:
     head_rate: float = 10.0
     train: Recipe = field(
         default_factory=lambda: Recipe(
-            epochs=30,
-            batch_size=8,
+            epochs=80,
+            batch_size=4,
             learning_rate=0.01,
             schedule="ramp",
             warmup_epochs=2.0,
@@ -75,7 +75,9 @@ class Config:
         )
     )
     crop: int = 64
-    augment: Augmentation = field(default_factory=Augmentation)
+    augment: Augmentation = field(
+        default_factory=lambda: Augmentation(min_scale=1.0, max_scale=1.0, flip=False, jitter=0.0)
+    )
     inference: Inference = field(default_factory=Inference)
     num_members: int = 3
     sweep: Sweep = field(default_factory=Sweep)

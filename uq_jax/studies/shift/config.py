@@ -17,12 +17,13 @@ SEVERITIES = (1, 2, 3, 4, 5)
 def _adam() -> Recipe:
     # One recipe that all four families learn by. Plain SGD leaves a small transformer far behind.
     return Recipe(
-        epochs=8,
+        epochs=40,
+        batch_size=64,
         learning_rate=3e-3,
         schedule="cosine",
-        warmup_epochs=0.5,
+        warmup_epochs=1.0,
         optimizer="adam",
-        weight_decay=0.0,
+        weight_decay=1e-4,
     )
 
 
@@ -53,10 +54,10 @@ class Config:
         devices: How the work is spread over devices and hosts.
     """
 
-    data: DataConfig = field(default_factory=DataConfig)
+    data: DataConfig = field(default_factory=lambda: DataConfig(train_split="train[:1024]", padding=0, flip=False))
     networks: tuple[str | Candidate, ...] = ("lenet", "resnet8@0.5", "vit_xxs7", "mixer_xxs7")
     train: Recipe = field(default_factory=_adam)
-    num_seeds: int = 2
+    num_seeds: int = 3
     sweep: Sweep = field(default_factory=Sweep)
     pretrained: tuple[str, ...] = ()
     ensembles: EnsembleConfig = field(default_factory=EnsembleConfig)
@@ -72,8 +73,8 @@ class Config:
     ood: tuple[str, ...] = ("digits",)
     held_out_classes: tuple[int, ...] = ()
     calibration_share: float = 0.2
-    num_bins: int = 100
-    binning: str = "mass"
+    num_bins: int = 15
+    binning: str = "width"
     pair: tuple[str, ...] = ()
     seed: int = 0
     devices: DeviceConfig = field(default_factory=DeviceConfig)
