@@ -197,8 +197,8 @@ def test_ways_combine():
         ("ensemble+oracle+attention_0.5", 4),
         ("hints", 1),
     ]
-    assert arms[1].teaching == Teaching(label_weight=0.1, attention_weight=1000, gamma=0.5)
-    assert arms[2].teaching == Teaching(response_weight=0, temperature=1, hint_weight=100)
+    assert arms[1].teaching == Teaching(label_weight=0.1, attention_weight=10, gamma=0.5)
+    assert arms[2].teaching == Teaching(response_weight=0, temperature=1, hint_weight=1)
 
 
 def test_the_command_line_sets_nested_fields(monkeypatch):

@@ -13,10 +13,11 @@ from PIL import Image
 
 from uq_jax.data.scenes import STANDARDISE, VOID, Scene, Scenes
 from uq_jax.errors import InputError
+from uq_jax.settings import Settings
 
 
 @dataclasses.dataclass
-class Augmentation:
+class Augmentation(Settings):
     """How a scene is changed before a training crop is cut from it.
 
     Attributes:

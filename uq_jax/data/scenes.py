@@ -9,13 +9,14 @@ import numpy as np
 from uq_jax.calibrators.pixels import VOID
 from uq_jax.data.transforms import Standardise
 from uq_jax.errors import InputError
+from uq_jax.settings import Settings
 
 # ImageNet's statistics, which pretrained encoders expect. To other networks any are as good.
 STANDARDISE = Standardise((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
 
 @dataclasses.dataclass
-class SceneConfig:
+class SceneConfig(Settings):
     """Which scenes, and what the values in their masks mean.
 
     Attributes:

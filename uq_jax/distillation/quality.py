@@ -19,6 +19,7 @@ from uq_jax.distillation.teacher import Teacher, raise_label
 from uq_jax.distillation.teaching import Teaching
 from uq_jax.errors import InputError, require_counts
 from uq_jax.metrics.probabilities import ensemble_logits
+from uq_jax.settings import Settings
 from uq_jax.training import Batch, Trainer
 from uq_jax.training.layer_hooks import hook_output
 from uq_jax.training.network import Arrays
@@ -28,7 +29,7 @@ _FEWEST_EMBEDDED = 10
 
 
 @dataclasses.dataclass
-class QualityConfig:
+class QualityConfig(Settings):
     """How knowledge is measured.
 
     Attributes:

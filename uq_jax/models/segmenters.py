@@ -11,6 +11,7 @@ from uq_jax.models.layers import Layers
 from uq_jax.models.segformer import SIZES, SegFormer
 from uq_jax.models.unet import UNet
 from uq_jax.models.weights import load_weights
+from uq_jax.settings import Settings
 
 # From our names of SegFormer's arrays to those in the files of Hugging Face's `transformers`.
 _PUBLISHED_NAMES = {
@@ -23,7 +24,7 @@ _PUBLISHED_NAMES = {
 
 
 @dataclasses.dataclass
-class SegmenterConfig:
+class SegmenterConfig(Settings):
     """Which segmentation network.
 
     Attributes:

@@ -10,6 +10,7 @@ import numpy as np
 
 from uq_jax.errors import InputError
 from uq_jax.models.resizing import resize_on_host
+from uq_jax.settings import Settings
 
 # Float32 images `[B, H, W, channels]` to logits `[B, h, w, C]` of the same or a coarser grid.
 Forward = Callable[[np.ndarray], Any]
@@ -22,7 +23,7 @@ _BATCH_PIXELS = 2**15
 
 
 @dataclasses.dataclass
-class Inference:
+class Inference(Settings):
     """How an image is shown to a network. The default is whole, once and as it is.
 
     Attributes:

@@ -14,13 +14,14 @@ from uq_jax.models.resizing import resize_on_host
 from uq_jax.predictions.arrays import ARRAY_SUFFIXES, StoredArray, open_arrays
 from uq_jax.predictions.locations import blaming
 from uq_jax.predictions.score_checks import are_probabilities, as_logits
+from uq_jax.settings import Settings
 
 # The axes of height, width and classes.
 _LAYOUTS = {"chw": (1, 2, 0), "hwc": (0, 1, 2)}
 
 
 @dataclasses.dataclass
-class SavedConfig:
+class SavedConfig(Settings):
     """How to read saved arrays, where their shapes do not settle it.
 
     Attributes:

@@ -25,6 +25,12 @@ def read_config(path: Path, field: str, studies: tuple[str, ...]) -> StoredConfi
     return record["config"]
 
 
+def data_settings(path: Path, field: str, studies: tuple[str, ...]) -> dict[str, object]:
+    """The run's `data.*` settings, as defaults for a study that uses its networks."""
+    stored = read_config(path, field, studies)
+    return {name: value for name, value in stored.items() if name.startswith("data.")}
+
+
 def check_same_data(path: Path, stored: StoredConfig, data: Dataset) -> None:
     # With other splits, its networks may have been trained on what is held out here.
     if not is_same_data(stored, data):

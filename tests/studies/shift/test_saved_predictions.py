@@ -21,6 +21,7 @@ from uq_jax.studies import shift as shift_study
 SIZES = {"net_small": 1, "net_large": 1, "deep": 3, "cheap": 2}
 LABELS = np.sort(np.random.default_rng(0).integers(3, size=300))
 SCORED, FITTED = hold_out(300, 0.2)
+BINS = "--config.num_bins=10", "--config.binning=mass"
 CORRUPTIONS, SEVERITIES = ("fog", "snow"), range(1, 6)
 
 
@@ -38,7 +39,7 @@ def strange_logits(model):
 
 def shift(folder, workdir, *flags, models=SIZES):
     logits = [f"--logits={folder / name}" for name in models]
-    return cli.main(["shift", f"--workdir={workdir}", "--config.num_bins=10", *logits, *flags])
+    return cli.main(["shift", f"--workdir={workdir}", *BINS, *logits, *flags])
 
 
 @pytest.fixture(scope="module")

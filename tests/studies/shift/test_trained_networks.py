@@ -33,6 +33,7 @@ def tiny(**changes):
     config = shift.Config(
         networks=(shift.Candidate("own", toy.CNN),),
         train=RECIPE,
+        num_seeds=2,
         corruptions=("impulse_noise",),
         severities=(2, 5),
         ood=(),

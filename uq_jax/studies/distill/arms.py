@@ -9,6 +9,7 @@ import numpy as np
 
 from uq_jax.distillation import Teaching
 from uq_jax.errors import InputError
+from uq_jax.settings import Settings
 from uq_jax.studies.distill.page.findings import ENSEMBLE, SCRATCH, TEACHER
 from uq_jax.training import Recipe
 
@@ -26,7 +27,7 @@ _RESPONDING = {"response", "ensemble", "raised_logit", "oracle"}
 
 
 @dataclasses.dataclass
-class Ways:
+class Ways(Settings):
     """The settings of the named ways to teach.
 
     Every way that matches responses shares the first three, so that only its targets differ.
@@ -92,6 +93,12 @@ def make_arms(listed: Sequence[str | Arm], ways: Ways, num_teachers: int) -> lis
             )
         arm.teaching.check(f"{arm.name}: ")
     return [dataclasses.replace(arm, family=arm.family or arm.name) for arm in arms]
+
+
+def named_arms(names: Sequence[str]) -> tuple[str, ...]:
+    """What to list in `arms` to get arms of these names. A user's own `Arm` cannot be listed so."""
+    families = (re.sub(r"(_\d[\d.e+-]*)+$", "", name) for name in names)
+    return tuple(dict.fromkeys(name for name in families if set(name.split("+")) <= set(WAYS)))
 
 
 def _expand(family: str, ways: Ways, num_teachers: int) -> list[Arm]:

@@ -2,28 +2,26 @@
 
 import dataclasses
 import os
-from dataclasses import field
 from pathlib import Path
 
 import numpy as np
 
-from uq_jax.data import DataConfig, Dataset
+from uq_jax.data import Dataset
 from uq_jax.distillation import Distillation, Teacher
-from uq_jax.distillation.quality import QualityConfig
 from uq_jax.errors import require_counts
 from uq_jax.evaluation.results import merged
 from uq_jax.methods import Method
 from uq_jax.methods.ensemble import check_methods, check_network, fit_ensemble
 from uq_jax.metrics.binning import check_num_bins
-from uq_jax.models import ModelConfig
 from uq_jax.report.wording import counted
 from uq_jax.store.paths import local_path
-from uq_jax.studies.distill.arms import WAYS, Arm, Ways, make_arms
+from uq_jax.store.workdir import resumed
+from uq_jax.studies.distill.arms import Arm, make_arms
+from uq_jax.studies.distill.config import Config, suitable_defaults
 from uq_jax.studies.distill.page.findings import TEACHER
 from uq_jax.studies.distill.quality import Examiner
 from uq_jax.studies.distill.scores import columns_of, score_study
 from uq_jax.studies.distill.teachers import (
-    TeacherConfig,
     Teachers,
     find_teachers,
 )
@@ -31,43 +29,12 @@ from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labe
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.training_fit import training_accuracies
-from uq_jax.training import DeviceConfig, Recipe, Trainer, Weights, hosts
+from uq_jax.training import Trainer, Weights, hosts
 from uq_jax.training.network import MakeModel
 from uq_jax.training.workdir import open_training_workdir
 
 # These may change between runs. What is stored of an arm or a teacher has its own record.
 _FREE = ("arms", "ways", "teacher", "num_seeds", "quality", "num_bins", "devices", "data.data_dir")
-
-
-@dataclasses.dataclass
-class Config:
-    """Who teaches whom, and how.
-
-    Attributes:
-        data: The data set and its augmentation.
-        teacher: The teachers.
-        student: The students' network.
-        train: How each student is trained.
-        arms: Ways to teach, alone or joined as in `oracle+attention`, and your own `Arm` objects.
-        ways: The settings of the named ways.
-        num_seeds: Students in each arm. The i-th of every arm shares its seed.
-        quality: How knowledge is measured.
-        num_bins: For ECE.
-        seed: The same seed gives the same results.
-        devices: How the work is spread over devices and hosts.
-    """
-
-    data: DataConfig = field(default_factory=lambda: DataConfig(train_split="train[:1024]"))
-    teacher: TeacherConfig = field(default_factory=TeacherConfig)
-    student: ModelConfig = field(default_factory=lambda: ModelConfig(width=0.5, dropout=0.0))
-    train: Recipe = field(default_factory=lambda: Recipe(epochs=60, batch_size=64))
-    arms: tuple[str | Arm, ...] = WAYS
-    ways: Ways = field(default_factory=Ways)
-    num_seeds: int = 3
-    quality: QualityConfig = field(default_factory=QualityConfig)
-    num_bins: int = 15
-    seed: int = 0
-    devices: DeviceConfig = field(default_factory=DeviceConfig)
 
 
 def run(
@@ -91,6 +58,12 @@ def run(
         The scores of each teacher and arm. On every host but the first, None.
     """
     workdir = local_path(workdir).resolve()
+    config = resumed(
+        config,
+        workdir,
+        "distill",
+        lambda given: suitable_defaults(given, workdir, data, make_teacher),
+    )
     config.devices.join_hosts()
     require_counts(num_seeds=config.num_seeds)
     check_num_bins(config.num_bins)

@@ -11,6 +11,7 @@ from uq_jax.data import Dataset
 from uq_jax.errors import InputError, require_counts
 from uq_jax.methods import Members, Method
 from uq_jax.sampling import Sampling
+from uq_jax.settings import Settings
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
 from uq_jax.studies.distill.page.findings import TEACHER
@@ -26,9 +27,12 @@ from uq_jax.training.checkpoints import DiskStore
 from uq_jax.training.network import MakeModel, fill_leaves, random_weights, weights_of
 from uq_jax.training.workdir import for_reading, model_fingerprint, weights_fingerprint
 
+# The studies whose work directory holds a deep ensemble.
+TEACHING_STUDIES = ("compare", "train_ensemble")
+
 
 @dataclasses.dataclass
-class TeacherConfig:
+class TeacherConfig(Settings):
     """The teachers. The first of them teaches alone, except in the ensemble's arms.
 
     Attributes:
@@ -102,7 +106,7 @@ def find_teachers(config: TeacherConfig, data: Dataset, make_model: MakeModel | 
 def _from_comparison(
     path: Path, config: TeacherConfig, data: Dataset, make_model: MakeModel | None
 ) -> Teachers:
-    stored = read_config(path, "teacher.workdir", ("compare", "train_ensemble"))
+    stored = read_config(path, "teacher.workdir", TEACHING_STUDIES)
     check_same_data(path, stored, data)
     if make_model is None and "model.name" not in stored:
         raise InputError(f"The ensemble in {path} is of your own network. Give make_teacher.")

@@ -12,12 +12,13 @@ from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models.segmenters import SegmenterConfig
 from uq_jax.segmentation.inference import Inference
 from uq_jax.segmentation.saved import SavedConfig
+from uq_jax.settings import Settings, StudySettings
 from uq_jax.studies.segment.calibrators import CALIBRATORS, USUAL_CALIBRATORS
 from uq_jax.training import DeviceConfig, Recipe
 
 
 @dataclasses.dataclass
-class Sweep:
+class Sweep(Settings):
     """What is varied, one thing at a time, from the main network. An empty field varies nothing.
 
     Attributes:
@@ -34,7 +35,7 @@ class Sweep:
 
 
 @dataclasses.dataclass
-class Config:
+class Config(StudySettings):
     """Which network is calibrated, and what it is set beside.
 
     Attributes:

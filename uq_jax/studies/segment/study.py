@@ -19,6 +19,7 @@ from uq_jax.segmentation import PixelAccumulator
 from uq_jax.segmentation.saved import SavedScores, open_saved
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
+from uq_jax.store.workdir import resumed
 from uq_jax.studies.preparation import announce
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.segment.calibrators import check_validation, fit_calibrators
@@ -60,6 +61,7 @@ def run(
         The scores of each `split` and `calibrator`. On every host but the first, None.
     """
     workdir = local_path(workdir).resolve()
+    config = resumed(config, workdir, "segment")
     config.devices.join_hosts()
     config.check()
     if logits or probs:

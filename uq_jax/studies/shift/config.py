@@ -3,10 +3,13 @@
 import dataclasses
 from dataclasses import field
 
-from uq_jax.data import CORRUPTIONS, DataConfig
+from uq_jax.data import CORRUPTIONS, DataConfig, Dataset
 from uq_jax.errors import InputError, require_counts
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
+from uq_jax.settings import StudySettings
+from uq_jax.studies.finished_comparison import data_settings
+from uq_jax.studies.preparation import sample_defaults
 from uq_jax.studies.shift.ensembles import EnsembleConfig
 from uq_jax.studies.shift.networks import Candidate, Sweep
 from uq_jax.training import DeviceConfig, Recipe
@@ -28,7 +31,7 @@ def _adam() -> Recipe:
 
 
 @dataclasses.dataclass
-class Config:
+class Config(StudySettings):
     """Which models meet which images.
 
     Attributes:
@@ -54,7 +57,9 @@ class Config:
         devices: How the work is spread over devices and hosts.
     """
 
-    data: DataConfig = field(default_factory=lambda: DataConfig(train_split="train[:1024]", padding=0, flip=False))
+    data: DataConfig = field(
+        default_factory=lambda: DataConfig(train_split="train[:1024]", padding=0, flip=False)
+    )
     networks: tuple[str | Candidate, ...] = ("lenet", "resnet8@0.5", "vit_xxs7", "mixer_xxs7")
     train: Recipe = field(default_factory=_adam)
     num_seeds: int = 3
@@ -98,3 +103,11 @@ class Config:
     def chosen_corruptions(self) -> tuple[str, ...]:
         """Each once, in the published order."""
         return tuple(name for name in CORRUPTIONS if {name, "all"} & set(self.corruptions))
+
+
+def suitable_defaults(config: Config, data: Dataset | None) -> dict[str, object]:
+    """The defaults that take the place of those for the embedded sample."""
+    defaults = dict[str, object](sample_defaults(config.data, data))
+    if config.ensembles.workdir:
+        defaults |= data_settings(config.ensembles.path, "ensembles.workdir", ("compare",))
+    return defaults

@@ -9,12 +9,13 @@ from typing import NoReturn
 import jax
 import numpy as np
 
-from uq_jax.data import DataConfig, Dataset
+from uq_jax.data import Dataset
 from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.errors import InputError
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import fit_ensemble
 from uq_jax.models import ModelConfig
+from uq_jax.settings import Settings
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.member_logits import REFERENCE, TTA
 from uq_jax.store.paths import local_path
@@ -34,7 +35,7 @@ from uq_jax.training.workdir import for_reading
 
 
 @dataclasses.dataclass
-class EnsembleConfig:
+class EnsembleConfig(Settings):
     """Ensembles that `compare` has trained.
 
     Attributes:
@@ -53,13 +54,6 @@ class EnsembleConfig:
 
     def stored(self) -> StoredConfig:
         return read_config(self.path, "ensembles.workdir", ("compare",))
-
-    def data_config(self, given: DataConfig) -> DataConfig:
-        """The comparison's data, unless other data was asked for."""
-        if not self.workdir or given != DataConfig(data_dir=given.data_dir):
-            return given
-        stored = section(self.stored(), "data", DataConfig)
-        return dataclasses.replace(stored, data_dir=given.data_dir or stored.data_dir)
 
 
 class _FinishedTrainer(Trainer):

@@ -9,6 +9,7 @@ from uq_jax.data import Dataset
 from uq_jax.errors import InputError
 from uq_jax.methods.ensemble import check_network
 from uq_jax.models import ModelConfig
+from uq_jax.settings import Settings
 from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.model import Predict, StudyModel, family_of
 from uq_jax.training import DeviceConfig, Network, Recipe, Trainer
@@ -34,7 +35,7 @@ class Candidate:
 
 
 @dataclasses.dataclass
-class Sweep:
+class Sweep(Settings):
     """Variants of one network. Each differs from it in one setting, as in Guo et al. (2017).
 
     Attributes:

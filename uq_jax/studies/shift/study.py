@@ -15,10 +15,11 @@ from uq_jax.report.wording import counted
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
+from uq_jax.store.workdir import resumed
 from uq_jax.studies.preparation import announce, data_of, describe_data
 from uq_jax.studies.results import Results
 from uq_jax.studies.shift import saved
-from uq_jax.studies.shift.config import Config
+from uq_jax.studies.shift.config import Config, suitable_defaults
 from uq_jax.studies.shift.ending import check_names, score_and_publish
 from uq_jax.studies.shift.ensembles import stored_ensembles
 from uq_jax.studies.shift.images import Images
@@ -71,9 +72,10 @@ def run(
         The scores at each `severity` and `corruption`. On every host but the first, None.
     """
     workdir = local_path(workdir).resolve()
-    config.check()
     flags = saved.Flags(logits, probs, labels, parameters, reference, chain)
     if any(flags):
+        config = resumed(config, workdir, "shift --logits")
+        config.check()
         if data is not None or make_member is not None:
             raise InputError(
                 "data and make_member have no use beside saved predictions. Drop them."
@@ -84,6 +86,8 @@ def run(
             "make_member has no use without config.ensembles.workdir. Set that, or drop it."
         )
 
+    config = resumed(config, workdir, "shift", lambda given: suitable_defaults(given, data))
+    config.check()
     config.devices.join_hosts()
     models, images, data = _prepare(config, data, make_member, workdir)
     check_names([model.name for model in models], config.pair)
@@ -115,7 +119,7 @@ def _prepare(
     config: Config, own_data: Dataset | None, make_member: MakeModel | None, workdir: Path
 ) -> tuple[list[StudyModel], Images, Dataset | None]:
     """Without anything to train, the training set is not read."""
-    source = config.ensembles.data_config(config.data)
+    source = config.data
     candidates = find_candidates(config.networks, config.sweep, config.train)
     if config.pretrained and (own_data is not None or config.held_out_classes):
         raise InputError(
