@@ -161,8 +161,11 @@ def _run_command(name: str, arguments: list[str], defaults: Any) -> None:
         results.save_figures(f"{command.flags.workdir}/figures/paper", command.flags.figure_width)
 
 
+def describe(flag: flags.Flag) -> str:
+    return " ".join(flag.help.replace(_ABSL_ON_REPEATING, " Repeatable.").split())
+
+
 def _help(flag: flags.Flag) -> str:
     default = "" if flag.default in (None, [], (), "") else f"={flag.default_as_str}"
-    text = flag.help.replace(_ABSL_ON_REPEATING, " Repeatable.")
-    lines = textwrap.wrap(" ".join(text.split()), 94)
+    lines = textwrap.wrap(describe(flag), 94)
     return "\n      ".join([f"  --{flag.name}{default}".replace("'", ""), *lines])

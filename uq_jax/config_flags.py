@@ -47,9 +47,7 @@ class Setting(NamedTuple):
 def config_settings(config: Any, path: tuple[str, ...] = ()) -> Iterator[Setting]:
     """The fields of nested dataclasses."""
     kind = type(config)
-    descriptions = {}
-    for base in reversed(inspect.getmro(kind)):
-        descriptions |= describe_arguments(base)
+    descriptions = describe_fields(kind)
     for field in dataclasses.fields(config):
         owner = next(base for base in kind.__mro__ if field.name in inspect.get_annotations(base))
         yield from _settings(
@@ -68,6 +66,14 @@ def keyword_settings(function: Callable[..., Any]) -> Iterator[Setting]:
         if parameter.kind is parameter.KEYWORD_ONLY:
             hint = _resolve(parameter.annotation, function)
             yield from _settings((name,), parameter.default, hint, descriptions.get(name, ""))
+
+
+def describe_fields(kind: type) -> dict[str, str]:
+    """What the docstrings of a class and its bases say of their attributes."""
+    descriptions = {}
+    for base in reversed(inspect.getmro(kind)):
+        descriptions |= describe_arguments(base)
+    return descriptions
 
 
 def describe_arguments(documented: Any) -> dict[str, str]:
