@@ -1,31 +1,37 @@
 """One model's estimates: each run is scored into plain arrays, and the runs are then combined."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from uq_jax.evaluation import class_sweeps, diagnostics, miscalibration, subsets
+from uq_jax.evaluation import diagnostics, subsets
 from uq_jax.evaluation import estimate as estimates
-from uq_jax.evaluation.catalogue import BUILT_IN
+from uq_jax.evaluation.class_bands import class_bands
 from uq_jax.evaluation.compilation import briefly
-from uq_jax.evaluation.diagnostics import Binned
-from uq_jax.evaluation.estimate import CONFIDENCE, NOISE, SPREAD, Estimate
-from uq_jax.evaluation.examples import Examples, numbered
-from uq_jax.evaluation.held_out import Task
-from uq_jax.evaluation.kernel import Request
+from uq_jax.evaluation.estimate import CONFIDENCE, NOISE, SPREAD, Bounds, Estimate
+from uq_jax.evaluation.examples import Examples
+from uq_jax.evaluation.kernel import Request, Scores, score_view
+from uq_jax.evaluation.metric import Metric, View, is_mean, kernel_of
 from uq_jax.evaluation.plan import ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
-from uq_jax.evaluation.resamples import RESAMPLES
 from uq_jax.evaluation.training_runs import FOLLOWED, imbalance, member_terms
-from uq_jax.metrics.outcomes import Outcomes
-from uq_jax.sampling import Sampling
+from uq_jax.evaluation.whole_set import resample_formula
+from uq_jax.metrics.top_class import predict
 
-_SQUARED = "squared_calibration_error"
-_BY_TEST = "interval by inverting a test, over {}"
-# One run's arrays, by part (such as "curve", "final" or "deviations") and then by name.
+# One run's arrays, by part and then by name. The parts are:
+#   curve       scores `[sizes]`
+#   final       scores of the full size alone
+#   deviations  `[..., B]`, how far each resample of the examples moves a score
+#   terms       what each member adds to a score of the curve; and `orders`, how evenly they serve
+#   bounds      `[2]`, for a score whose own interval is not the bootstrap's
+#   noise       a score's values for a calibrated model
+#   counts      plain numbers, and `p_values`
+#   diagrams    the arrays behind the figures
 Arrays = dict[str, dict[str, np.ndarray]]
 
 
@@ -39,6 +45,24 @@ class Assessment(NamedTuple):
 
 def score_run(predictions: Predictions, run: int, examples: Examples, plan: ScoringPlan) -> Arrays:
     """`predictions` has any validation examples after its own."""
+    arrays: Arrays = collections.defaultdict(dict)
+    whole = _add_curve(arrays, predictions, run, examples, plan)
+    if plan.needs_full_size:
+        _add_full_size(arrays, whole, examples, plan)
+        _add_whole_set_intervals(arrays, whole, examples, plan)
+    if plan.tested and examples.resamples.units(examples.scored).are_enough:
+        p_value = diagnostics.miscalibration_p_value(whole.outcomes, examples, plan.seed)
+        arrays["p_values"]["miscalibration_p_value"] = np.array(p_value)
+    if plan.drawn and run == 0 and "classes" not in predictions.lacks:
+        logits, labels, where = jax.device_get((whole.logits, whole.labels, whole.where))
+        arrays["diagrams"]["classes"] = class_bands(logits, labels, where.astype(np.float32))
+    return dict(arrays)
+
+
+def _add_curve(
+    arrays: Arrays, predictions: Predictions, run: int, examples: Examples, plan: ScoringPlan
+) -> View:
+    """Scores every size, and returns what scores can read of the whole ensemble."""
     runs, members, _, _ = predictions.shape
     orders = subsets.member_orders(
         predictions, plan.num_orders if plan.every_size else 1, plan.seed
@@ -46,154 +70,146 @@ def score_run(predictions: Predictions, run: int, examples: Examples, plan: Scor
     jackknife = predictions.sampling.has_member_variance and runs == 1 and members > 1
     sizes, task = plan.sizes(predictions), examples.task
     walk = predictions.curve(run, orders, sizes, task, plan.curve, jackknife)
-
-    def means(values: dict[str, np.ndarray], count: int | None = None) -> dict[str, Estimate]:
-        own = {name: array[..., : len(examples)] for name, array in values.items()}
-        return examples.resamples.means(own, examples.scored, count)
-
-    def add(part: str, overall: dict[str, np.ndarray], by_example: dict[str, np.ndarray]) -> None:
-        found = means(by_example)
-        arrays[part] = overall | {name: each.value for name, each in found.items()}
-        arrays["deviations"] |= {name: np.asarray(each.deviations) for name, each in found.items()}
-
-    arrays: Arrays = {"deviations": {}, "terms": {}, "bounds": {}}
-    add("curve", walk.overall, walk.by_example)
+    _add_scores(arrays, "curve", Scores(walk.overall, walk.by_example), examples)
     while walk.ends:  # One at a time, since together they can be larger than a member.
         name, ends = walk.ends.popitem()
-        alone, without = estimates.followed(means({name: ends}, FOLLOWED)[name])
+        alone, without = estimates.followed(_means({name: ends}, examples, FOLLOWED)[name])
         arrays["terms"][name] = member_terms(alone, without)[sizes[0] - 1 :]
-        arrays["orders"] = {"imbalance": imbalance(orders)[sizes[0] - 1 :]}
-    if not (plan.final.overall or plan.final.by_example or "ece" in plan.metrics):
-        return arrays
-    at_full_size, settings = _at_full_size(plan)
-    last = at_full_size(walk.raw, walk.logits, task, walk.fit, *settings)
-    final, binned, diagrams = jax.device_get(last)
-    add("final", final.overall, final.by_example)
-    arrays["diagrams"] = diagrams
-    _add_ece(arrays, binned, examples)
+        arrays["orders"]["imbalance"] = imbalance(orders)[sizes[0] - 1 :]
+    return View(walk.raw, walk.logits, task, plan.final.settings, walk.fit)
+
+
+def _add_full_size(arrays: Arrays, whole: View, examples: Examples, plan: ScoringPlan) -> None:
+    static = "request", "diagram_bins", "drawn"
+    program = briefly(_at_full_size, *static, optimised=not plan.is_small)
+    scores, diagrams = jax.device_get(program(whole, plan.final, plan.diagram_bins, plan.drawn))
+    _add_scores(arrays, "final", scores, examples)
+    arrays["diagrams"] |= diagrams
     if plan.tested:
-        _add_tests(arrays, jax.device_get(walk.raw), examples, plan)
-    if plan.drawn and not predictions.why_not(BUILT_IN["sce"]):
-        _add_sweeps(arrays, walk, task, plan.diagram_bins, plan.final.settings.positive)
-    return arrays
+        arrays["counts"]["mce_bin_count"] = diagnostics.worst_bin_count(diagrams["raw"])
+    if plan.keeps_predictions:
+        arrays["diagrams"]["prediction"] = np.asarray(jax.jit(predict)(whole.logits))
+
+
+def _at_full_size(
+    view: View, request: Request, diagram_bins: int, drawn: bool
+) -> tuple[Scores, dict[str, Array]]:
+    diagrams = diagnostics.reliability_diagrams(view, diagram_bins)
+    if drawn:
+        diagrams |= diagnostics.comparison_diagrams(view)
+    return score_view(view, request), diagrams
+
+
+def _add_whole_set_intervals(
+    arrays: Arrays, whole: View, examples: Examples, plan: ScoringPlan
+) -> None:
+    for name, metric in plan.metrics.items():
+        if is_mean(metric) or not metric.is_resampled:
+            continue
+        part = "curve" if name in arrays["curve"] else "final"
+        values = arrays[part][name] = np.array(arrays[part][name])
+        resample = kernel_of(metric).resample or resample_formula
+        found = resample(metric, float(values.flat[-1]), whole, examples, plan.seed)
+        arrays["deviations"][name] = found.deviations.astype(np.float32)
+        if found.noise is not None:
+            arrays["noise"][f"{name}_noise_floor"] = found.noise
+        if found.bounds is not None:
+            values.flat[-1], arrays["bounds"][name] = found.bounds[0], found.bounds[1:]
+
+
+def _add_scores(arrays: Arrays, part: str, scores: Scores, examples: Examples) -> None:
+    arrays[part] |= {name: np.asarray(value) for name, value in scores.overall.items()}
+    for name, mean in _means(scores.by_example, examples).items():
+        arrays[part][name], arrays["deviations"][name] = mean.value, np.asarray(mean.deviations)
+
+
+def _means(
+    values: Mapping[str, Array | np.ndarray], examples: Examples, count: int | None = None
+) -> dict[str, Estimate]:
+    own = {name: np.asarray(array)[..., : len(examples)] for name, array in values.items()}
+    return examples.resamples.means(own, examples.scored, count)
 
 
 def combine(
-    runs: Sequence[Arrays], name: str, pool: str, examples: Examples, sampling: Sampling
+    runs: Sequence[Arrays],
+    name: str,
+    pool: str,
+    model: Predictions,
+    examples: Examples,
+    plan: ScoringPlan,
 ) -> Assessment:
     """The mean over the runs of the model `name`, which are the first of the series `pool`."""
-    units = examples.resamples.units(examples.scored)
+    first, units = runs[0], examples.resamples.units(examples.scored)
+    # Copies of one network show nothing of how another would differ.
+    varies = not _are_copies(model)
 
-    def of_run(run: Arrays, part: str, metric: str) -> Estimate:
-        value, deviations = np.asarray(run[part][metric], np.float64), run["deviations"].get(metric)
-        if (
-            deviations is not None and deviations.ndim <= value.ndim
-        ):  # Only the full size was resampled.
-            deviations = np.vstack(
-                [np.full((len(value) - 1, RESAMPLES), np.nan, np.float32), deviations]
-            )
-        kind = NOISE if metric in _FLOORS else SPREAD if metric in _ECES else CONFIDENCE
+    def mean(part: str, key: str) -> np.ndarray:
+        return np.mean([run[part][key] for run in runs], axis=0)
+
+    def of_run(run: Arrays, part: str, metric: Metric) -> Estimate:
+        value = np.asarray(run[part][metric.name], np.float64)
+        deviations = run.get("deviations", {}).get(metric.name)
+        if deviations is not None and deviations.ndim <= value.ndim:
+            deviations = _at_last_size(deviations, value)
+        kind = SPREAD if metric.interval == "spread" else CONFIDENCE
         return Estimate(value[()], deviations, units, kind=kind)
 
-    def of_all(part: str, metric: str) -> Estimate:
-        each = [of_run(run, part, metric) for run in runs]
-        mean = estimates.mean_of(each)
-        if metric == "miscalibration_p_value" and len(runs) > 1:
-            # Twice the mean of p-values is one too, however they depend (Rüschendorf 1982).
-            return estimates.constant(min(2 * float(mean), 1))
-        if metric in runs[0].get("bounds", {}):
-            bounds = np.mean([run["bounds"][metric] for run in runs], axis=0)
-            if part == "curve":  # Only the full size has them.
-                bounds = np.c_[np.full((2, len(mean.value) - 1), np.nan), bounds]
-            lower, upper = bounds
-            mean = dataclasses.replace(
-                estimates.bounded(mean.value, lower, upper, _BY_TEST.format(units.noun)),
-                units=units,
-            )
-        elif mean.kind == NOISE or (mean.deviations is None and metric != "temperature"):
-            return mean
-        elif varies and len(runs) > 1:
+    def over_training(each: Sequence[Estimate], metric: Metric) -> Estimate:
+        score = estimates.mean_of(each)
+        if score.deviations is None and metric.interval != "runs":
+            return score
+        if varies and len(runs) > 1:
             return estimates.over_runs(each, pool)
-        elif varies and metric in runs[0].get("terms", {}):
-            terms, uneven = runs[0]["terms"][metric], runs[0]["orders"]["imbalance"]
-            return estimates.over_members(mean, terms, pool, uneven, sampling.kind == "independent")
-        return estimates.conditional(mean, name)
+        if varies and metric.name in first.get("terms", {}):
+            terms, uneven = first["terms"][metric.name], first["orders"]["imbalance"]
+            is_known = model.sampling.kind == "independent"
+            return estimates.over_members(score, terms, pool, uneven, is_known)
+        return estimates.conditional(score, name)
 
-    # Copies of one network show nothing of how another would differ.
-    loss = "nll" if "nll" in runs[0]["curve"] else "confidence_nll"
-    nll, terms = [run["curve"][loss][-1] for run in runs], runs[0].get("terms", {}).get(loss, 0)
-    varies = max(np.ptp(nll), np.abs(terms).max()) > 1e-7 * abs(nll[0])
-    curve = {metric: of_all("curve", metric) for metric in runs[0]["curve"]}
-    final = {
-        metric: of_all("final", metric)
-        for metric in runs[0].get("final", {})
-        if metric not in curve
-    }
-    diagrams = {
-        key: estimates.constant(
-            np.mean([run["diagrams"][key] for run in runs], 0) if "_by_" in key else first
-        )
-        for key, first in runs[0].get("diagrams", {}).items()
-    }
+    def estimate(part: str, metric: Metric) -> Estimate:
+        score = over_training([of_run(run, part, metric) for run in runs], metric)
+        if metric.name not in first.get("bounds", {}):
+            return score
+        lower, upper = _at_last_size(mean("bounds", metric.name), score.value).T
+        method = f"interval by inverting a test, over {units.noun}"
+        return dataclasses.replace(score, bounds=Bounds(lower, upper, method))
+
+    curve = {key: estimate("curve", plan.metrics[key]) for key in first["curve"]}
+    # A score of the curve that is resampled at the full size alone is in both parts.
+    others = (key for key in first.get("final", {}) if key not in curve)
+    final = {key: estimate("final", plan.metrics[key]) for key in others}
+    for key in first.get("noise", {}):
+        draws = np.concatenate([run["noise"][key] for run in runs])
+        final[key] = estimates.from_draws(draws.mean(), draws, units, NOISE)
+    for key in first.get("counts", {}):
+        final[key] = estimates.constant(mean("counts", key))
+    for key in first.get("p_values", {}):
+        # Twice the mean of p-values is one too, however they depend (Rüschendorf 1982).
+        final[key] = estimates.constant(min(min(len(runs), 2) * mean("p_values", key), 1))
+    diagrams = {key: estimates.constant(x) for key, x in first.get("diagrams", {}).items()}
     return Assessment(curve, final, diagrams)
 
 
-_ECES = {"ece": slice(1), "calibrated_ece": slice(1, None)}
-_FLOORS = {f"{name}_noise_floor" for name in _ECES}
+def _at_last_size(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """`[K]` as it is for a single score, and as the last row of `[sizes, K]` NaN for a curve."""
+    if not np.ndim(like):
+        return values
+    return np.pad(values[None], [(len(like) - 1, 0), (0, 0)], constant_values=np.nan)
 
 
-def _add_ece(arrays: Arrays, binned: Binned, examples: Examples) -> None:
-    for name in _ECES.keys() & arrays["curve"].keys():
-        views = range(len(binned.bin))[_ECES[name]]
-        draws = [
-            diagnostics.resampled_ece(binned, v, examples.scored, examples.resamples) for v in views
-        ]
-        # Resampling adds noise to every bin and so inflates ECE. Its spread lies about the value.
-        arrays["deviations"][name] = np.mean(draws, 0) - np.mean(draws)
-        floors = np.asarray(binned.floors)[_ECES[name]].mean(0)
-        arrays["final"][f"{name}_noise_floor"] = floors.mean()
-        arrays["deviations"][f"{name}_noise_floor"] = floors - floors.mean()
+def _are_copies(model: Predictions) -> bool:
+    """Whether all runs are the same or, of one run, all members."""
+    runs, members, _, _ = model.shape
 
+    def repeats_the_first(run: int, member: int, rows: slice) -> bool:
+        first = (0, member) if runs > 1 else (0, 0)
+        return (run, member) == first or np.array_equal(
+            model.read(run, member, rows), model.read(*first, rows)
+        )
 
-def _add_sweeps(
-    arrays: Arrays, walk: subsets.Walk, task: Task, num_bins: int, positive: int | None
-) -> None:
-    logits, raw, labels, where = jax.device_get((walk.logits, walk.raw, task.labels, task.where))
-    found = class_sweeps.class_sweeps(logits, raw.log_odds, labels, where, num_bins, positive)
-    arrays["final"] |= {name: found.pop(name) for name in ("sce", "ace", "tace")}
-    found["ece_by_bins"] = class_sweeps.ece_by_bins(raw.log_odds, raw.correct, where)
-    arrays["diagrams"] |= found
-
-
-def _add_tests(arrays: Arrays, outcomes: Outcomes, examples: Examples, plan: ScoringPlan) -> None:
-    kept = np.flatnonzero(examples.scored)
-    raw = {x: getattr(outcomes, x)[kept] for x in ("confidence", "correct", "log_odds")}
-    weights = None if examples.weights is None else examples.weights[kept]
-    groups = None if examples.groups is None else numbered(examples.groups[kept], "groups")[0]
-    count, hits, confidence = arrays["diagrams"]["raw"]
-    arrays["final"]["mce_bin_count"] = count[
-        np.argmax(abs(hits - confidence) / np.where(count, count, np.inf))
-    ]
-    if not examples.resamples.units(examples.scored).are_enough:
-        return
-    p_value = miscalibration.miscalibration_p_value(
-        **raw, seed=plan.seed, weights=weights, groups=groups
+    # A few rows nearly always settle it.
+    return all(
+        repeats_the_first(run, member, rows)
+        for rows in (slice(64), slice(None))
+        for run, member in np.ndindex(runs, members)
     )
-    arrays["final"]["miscalibration_p_value"] = np.array(p_value)
-    if (bins := plan.diagram_bins) <= miscalibration.MAX_INTERVAL_BINS:
-        own, lower, upper = miscalibration.squared_error_interval(
-            **raw, num_bins=bins, weights=weights, groups=groups
-        )
-        # A group's errors go together, which only the interval's own estimate takes out.
-        value = arrays["final"][_SQUARED] = (
-            arrays["final"][_SQUARED] if groups is None else np.array(own)
-        )
-        arrays["bounds"][_SQUARED] = np.array([np.minimum(lower, value), np.maximum(upper, value)])
-        if _SQUARED in arrays["curve"]:
-            arrays["curve"][_SQUARED][-1] = value
-
-
-def _at_full_size(plan: ScoringPlan) -> tuple[Any, tuple[Request, int, bool]]:
-    static = "request", "diagram_bins", "drawn"
-    program = briefly(diagnostics.at_full_size, *static, optimised=not plan.is_brief)
-    return program, (plan.final, plan.diagram_bins, plan.drawn)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation import screening
+from uq_jax.evaluation import screening, whole_set
 from uq_jax.evaluation.metric import Kernel, Metric, View
 from uq_jax.evaluation.prediction_sets import set_metric
 from uq_jax.metrics import binning, classwise, detection, rejection, smooth
@@ -147,6 +147,8 @@ _GAP = Kernel(lambda view: view.outcomes.confidence - view.outcomes.correct)
 _SQUARED_GAP = Kernel(
     lambda view: (view.outcomes.confidence - view.outcomes.correct) ** 2, needs=_OF_TOP_CLASS
 )
+_ECE = _binned(binning.expected_error)._replace(resample=whole_set.resample_binned_error)
+_SQUARED_ERROR = Kernel(overall=_squared_error, resample=whole_set.resample_squared_error)
 _CONFIDENCE_LOSS = Kernel(_confidence_loss, needs=_OF_TOP_CLASS)
 _ENTROPY = Kernel(_entropy, needs=("logits", "classes"))
 _IMPOSSIBLE = Kernel(
@@ -160,10 +162,12 @@ _RAW = (
     Metric("au_arc", _AU_ARC, higher_is_better=True, label="AU-ARC", limits=_SHARE),
     Metric("predictive_entropy", _ENTROPY, label="Entropy", limits=_FROM_ZERO),
     Metric("zero_probability", _IMPOSSIBLE, limits=_SHARE),
-    _with_interval(_share("ece", "ECE", _binned(binning.expected_error), False), "spread"),
+    _with_interval(_share("ece", "ECE", _ECE, False), "spread"),
     _share("ece_mass", "Equal-mass ECE", _binned(binning.expected_error, "mass"), False),
     _share("mce", "MCE", _binned(binning.maximum_error), False),
-    _loss("squared_calibration_error", "Squared error", Kernel(overall=_squared_error), _SHARE),
+    _with_interval(
+        _loss("squared_calibration_error", "Squared error", _SQUARED_ERROR, _SHARE), "bootstrap"
+    ),
     _loss("sce", "SCE", _classwise(classwise.sce), _SHARE),
     _loss("ace", "ACE", _classwise(classwise.ace), _SHARE),
     _loss("tace", "TACE", _classwise(classwise.tace), _SHARE),
@@ -194,7 +198,9 @@ _OTHERS = (
     # NLL is the sum of these two (Berta et al. 2025, arXiv:2501.19195).
     dataclasses.replace(_loss("refinement", "Refinement", _NLL, _FROM_ZERO), calibrated=True),
     _loss("calibration_loss", "Calibration loss", _CALIBRATION_LOSS, _ANY),
-    _score("temperature", "Temperature", _of_fit("temperature"), _FROM_ZERO),
+    _with_interval(
+        _score("temperature", "Temperature", _of_fit("temperature"), _FROM_ZERO), "runs"
+    ),
     _score("converged", "", _of_fit("converged"), _SHARE),
     _score("expected_entropy", "Expected entropy", _EXPECTED_ENTROPY, _ANY),
     _score("mutual_information", "Mutual information", _INFORMATION, _ANY),

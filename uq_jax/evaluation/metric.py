@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,11 @@ class Diversity(NamedTuple):
     votes: Array | None = None  # [N, C], by which `kernel.add_member` counts the pairs
 
 
-class Settings(NamedTuple):
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What scores are computed with. Under `jit` it is static, wherever it is passed."""
+
     num_bins: int = 15
     binning: str = "width"  # of ECE
     floor: float | None = None
@@ -64,11 +68,14 @@ class Kernel(NamedTuple):
         needs: What must be computed for it, of "prediction", "squares", "logits", "fit",
             "diversity" and "ood". And what the predictions must have: a "top_class", the
             probability of the "label", one distribution over "classes", or an "event".
+        resample: For a score that is no mean, a faster way to its interval than scoring every
+            resample anew. It has the signature of `whole_set.resample_formula`.
     """
 
     by_example: Callable[[View], Array] | None = None
     overall: Callable[[View], Array] | None = None
     needs: tuple[str, ...] = ("prediction",)
+    resample: Callable[..., Any] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +94,8 @@ class Metric:
             and 0 leaves an example out.
         interval: "bootstrap" for a confidence interval. "spread" for a score that noise biases,
             such as a binned error: its resamples are centred on the value, and no verdict rests on
-            it. "none" for no interval. A score of the whole set has one at the full size alone.
+            it. "runs" for an interval over training runs alone, and "none" for none. A score of the
+            whole set is resampled at the full size alone.
         higher_is_better: None for a score that only describes, and gets no verdict.
         label: What tables call it. The default is the name.
         calibrated: Whether it is scored after temperature scaling, as CLL is.
@@ -112,10 +120,15 @@ class Metric:
     percent: bool = False
     limits: tuple[float, float] = (-math.inf, math.inf)
     per_example: bool = True
-    interval: Literal["bootstrap", "spread", "none"] = "bootstrap"
+    interval: Literal["bootstrap", "spread", "runs", "none"] = "bootstrap"
 
     def __post_init__(self) -> None:
-        check_choice("interval", self.interval, ("bootstrap", "spread", "none"))
+        check_choice("interval", self.interval, ("bootstrap", "spread", "runs", "none"))
+
+    @property
+    def is_resampled(self) -> bool:
+        """Whether its interval comes from resamples of the examples."""
+        return self.interval in ("bootstrap", "spread")
 
 
 def kernel_of(metric: Metric) -> Kernel:

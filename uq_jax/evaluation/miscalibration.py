@@ -291,7 +291,10 @@ def miscalibration_p_value(
     if sums.is_grouped:
         draws = _draw_groups(sums, widest, rng)
     else:
-        draws = np.column_stack([_draw_rows(sums, index, rng) for index in range(sums.num_bins)])
+        in_bins = (sums.bins == index for index in range(sums.num_bins))
+        draws = np.column_stack(
+            [draw_gap(sums.confidence[own], sums.weights[own], rng) for own in in_bins]
+        )
     totals = np.vstack([sums.by_bin(sums.gaps), draws])
 
     def as_extreme(scale: int) -> np.ndarray:
@@ -307,9 +310,8 @@ def miscalibration_p_value(
     return float(np.mean(least <= least[0]))
 
 
-def _draw_rows(sums: UnitSums, index: int, rng: np.random.Generator) -> np.ndarray:
-    """A bin's summed gap, where each example is right with the chance that it claims."""
-    confidence, weights = sums.confidence[sums.bins == index], sums.weights[sums.bins == index]
+def draw_gap(confidence: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws of a bin's summed gap, where each example is right with the chance that it claims."""
     variances = weights**2 * confidence * (1 - confidence)
     if variances.sum() ** 2 > _MANY_ERRORS * (weights**2 @ variances):
         return np.sqrt(variances.sum()) * rng.standard_normal(_DRAWS)

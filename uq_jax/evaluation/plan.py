@@ -1,13 +1,14 @@
 """What `score` is to measure."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation import screening
 from uq_jax.evaluation.catalogue import BUILT_IN, find_metrics
 from uq_jax.evaluation.kernel import Request
-from uq_jax.evaluation.metric import Kernel, Metric, Settings, is_mean
+from uq_jax.evaluation.metric import Kernel, Metric, Settings, is_mean, kernel_of
 from uq_jax.evaluation.predictions import Predictions
 
 # The probability at which a study scores a label that the model ruled out.
@@ -27,16 +28,18 @@ DIAGRAMS = (_DECISION_CURVE, _DECISIONS)
 
 @dataclasses.dataclass(frozen=True)
 class ScoringPlan:
-    """What to measure. ECE, if it is among the scores, gets its spread and its noise floor.
+    """What to measure.
 
     Attributes:
         curve: At every size.
         final: At the full size alone.
+        diagram_bins: For the reliability diagrams.
         num_orders: Member orders that the curve is the mean over.
         every_size: False leaves out the smaller ensembles.
-        tested: Whether to test for miscalibration, and to bound the squared error.
-        drawn: Whether to add the class-wise errors, and all that a comparison's figures show.
-        is_brief: Whether there is too little to score for optimising all of its code to pay.
+        tested: Whether to test for miscalibration.
+        drawn: Whether to add all that a comparison's figures show.
+        keeps_predictions: Whether to add each example's predicted class, as "prediction".
+        is_small: Whether there is too little to score for optimising all of its code to pay.
     """
 
     curve: Request
@@ -47,12 +50,34 @@ class ScoringPlan:
     every_size: bool = True
     tested: bool = False
     drawn: bool = False
-    is_brief: bool = False
+    keeps_predictions: bool = False
+    is_small: bool = False
 
-    @property
+    @functools.cached_property
     def metrics(self) -> dict[str, Metric]:
         requests = self.curve, self.final
         return {m.name: m for request in requests for m in request.by_example + request.overall}
+
+    @property
+    def needs_full_size(self) -> bool:
+        """Whether anything is measured beside the curve."""
+        intervals = any(m.is_resampled and not is_mean(m) for m in self.curve.overall)
+        return intervals or bool(self.final.overall or self.final.by_example)
+
+    def cache_key(self) -> tuple[object, ...]:
+        """All that decides the scores, where every metric is a built-in one."""
+        requests = [
+            ([m.name for m in each.overall], [m.name for m in each.by_example], each.settings)
+            for each in (self.curve, self.final)
+        ]
+        flags = self.every_size, self.tested, self.drawn, self.keeps_predictions
+        return requests, self.diagram_bins, self.num_orders, self.seed, flags
+
+    def for_subgroups(self) -> "ScoringPlan":
+        """The full size alone, without the figures and the class-wise errors, which are slow."""
+        overall = tuple(m for m in self.final.overall if "classes" not in kernel_of(m).needs)
+        final = dataclasses.replace(self.final, overall=overall)
+        return dataclasses.replace(self, final=final, every_size=False, drawn=False)
 
     def sizes(self, predictions: Predictions) -> range:
         members = predictions.shape.members
@@ -74,16 +99,18 @@ def make_plan(
     """Every mean gets its interval, except those of the curve that `unbounded` names."""
 
     def request(metrics: Sequence[Metric], plain: set[str]) -> Request:
-        means = tuple(m for m in metrics if is_mean(m) and m.name not in plain)
+        means = tuple(m for m in metrics if is_mean(m) and m.is_resampled and m.name not in plain)
         others = tuple(m for m in metrics if m not in means)
         return Request(others, means, Settings(num_bins, binning, FLOOR, positive, costs))
 
     asked = find_metrics(curve)
     unasked = {"zero_probability"} - {metric.name for metric in asked}
     of_curve = request(find_metrics([*asked, *unasked]), {*unbounded, *unasked})
-    last = (m if isinstance(m, Metric) else BUILT_IN[m] for m in final)
+    last = find_metrics(final)
     return ScoringPlan(
-        of_curve, request([m for m in last if m not in of_curve.by_example], set()), num_bins
+        of_curve,
+        request([m for m in last if m not in asked or m.name in unbounded], set()),
+        num_bins,
     )
 
 

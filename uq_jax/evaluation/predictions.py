@@ -102,11 +102,12 @@ class Predictions:
     final_metrics: ClassVar[tuple[str, ...]] = (
         *("calibrated_au_arc", "ece_mass", "mce", "squared_calibration_error"),
         *("misclassification_auroc", "misclassification_aupr", "smooth_ece"),
+        *("sce", "ace", "tace"),
     )
     # Those that it gives verdicts on. The first one ranks the models.
     verdict_metrics: ClassVar[tuple[str, ...]] = (
         *("cll", "accuracy", "nll", "brier", "au_arc"),
-        *("refinement", "calibration_loss"),
+        *("refinement", "calibration_loss", "squared_calibration_error"),
     )
 
     shape: Shape

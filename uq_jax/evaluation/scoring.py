@@ -53,7 +53,7 @@ def _score_model(
     at: Place,
 ) -> ScoreTable:
     runs = [_run(model, run, examples, plan, workdir) for run in range(model.shape.runs)]
-    found = assessment.combine(runs, name, pool, examples, model.sampling)
+    found = assessment.combine(runs, name, pool, model, examples, plan)
     for metric in set(DIAGRAMS) & set(plan.metrics.values()):
         found.diagrams[metric.name] = found.final.pop(metric.name)
     place = {"size": model.shape.members, **at}
@@ -70,12 +70,15 @@ def _run(
     # Nothing tells whether a user's formula has changed.
     if workdir is None or not all(isinstance(m.formula, Kernel) for m in plan.metrics.values()):
         return compute()
-    requests = [
-        ([m.name for m in r.overall + r.by_example], len(r.overall), r.settings)
-        for r in (plan.curve, plan.final)
-    ]
-    kind = type(model).__qualname__, model.sampling.kind, model.shape.runs == 1, run == 0
-    settings = repr((vars(plan) | {"curve": requests, "final": None, "is_brief": None}, kind))
+    settings = repr(
+        (
+            plan.cache_key(),
+            type(model).__qualname__,
+            model.sampling.kind,
+            model.shape.runs == 1,
+            run == 0,
+        )
+    )
     groups = np.zeros(0) if examples.groups is None else examples.groups
     members = (model.read(run, member) for member in range(model.shape.members))
     logits = [model.identity] if model.identity else members
@@ -89,9 +92,7 @@ def _run(
 def pool_of(models: Mapping[str, Predictions], name: str) -> str:
     """The first of the models that start from one another. In a circle, any one."""
     line = [name]
-    while (
-        start := models[line[-1]].sampling.starts_from if line[-1] in models else None
-    ) is not None:
+    while line[-1] in models and (start := models[line[-1]].sampling.starts_from) is not None:
         if start in line:
             return min(line[line.index(start) :])
         line.append(start)

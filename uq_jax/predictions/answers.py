@@ -39,7 +39,13 @@ class Answers(BinaryOutcomes):
             "accuracy, au_arc, confidence_brier or confidence_nll.",
         ),
     }
-    verdict_metrics = ("au_arc", "accuracy", "confidence_brier", "confidence_nll")
+    verdict_metrics = (
+        "au_arc",
+        "accuracy",
+        "confidence_brier",
+        "confidence_nll",
+        "squared_calibration_error",
+    )
     curve_metrics = (
         *BinaryOutcomes.curve_metrics,
         *("confidence_brier", "confidence_nll"),

@@ -108,7 +108,9 @@ class Contest:
         workdir: Path,
     ) -> ScoreTable:
         plan = dataclasses.replace(
-            make_plan((*sample.metrics, "ece"), (), self.num_bins), every_size=False
+            make_plan((*sample.metrics, "ece"), (), self.num_bins),
+            every_size=False,
+            keeps_predictions=True,
         )
 
         def of_kind(kind: str) -> ScoreTable:

@@ -24,6 +24,7 @@ def evaluate(
     labels: ArrayLike | None = None,
     *,
     reference: str | None = None,
+    focus: str | None = None,
     metrics: Sequence[str | Metric] = (),
     groups: ArrayLike | None = None,
     weights: ArrayLike | None = None,
@@ -44,11 +45,13 @@ def evaluate(
     It gives all that `uq-jax evaluate` does, and writes nothing until `Results.save`.
 
     Args:
-        models: Logits by name, or one model's alone: `[N, C]`, `[M, N, C]` of independently
-            trained members, or `uq.Predictions` for anything else. Or `uq.Answers`, or `uq.Tokens`.
+        models: Logits by name, or one model's alone: `[N, C]`, `[M, N, C]` of an ensemble's
+            members, or `uq.Predictions` for anything else. Or `uq.Answers`, or `uq.Tokens`.
         labels: Integers in `[0, C)`, in the shape of the examples, where -100 leaves one out. For
             a multi-label model, `[N, L]` of 0 and 1. `Answers` and `Tokens` have their own.
-        reference: The deep ensemble that DEE is counted in.
+        reference: The deep ensemble that DEE is counted in. Its members are taken to be
+            independently trained.
+        focus: The model to set against each of the others. By default each is set against the best.
         metrics: Scores beside the usual ones: names from `uq.METRICS`, and `uq.Metric` objects.
         groups: Each example's patient, sequence or video. A group is resampled as one, and stays
             within one half for CLL. For tokens and pixels, the default is their sequence or image.
@@ -91,7 +94,9 @@ def evaluate(
     check_among(
         comparison.models, starts_from=[m.sampling.starts_from for m in comparison.models.values()]
     )
-    return comparison.run(about=describe(comparison), warnings=warnings)
+    check_among(comparison.models, focus=[focus])
+    results = comparison.run(about=describe(comparison), warnings=warnings)
+    return results if focus is None else results.with_focus(focus)
 
 
 def _kept_validation(

@@ -91,11 +91,11 @@ class Comparison:
         extra = find_metrics(options.metrics)
         plan = self._plan
         rows = sum(model.shape.runs * model.shape.examples for model in models.values())
-        is_brief = rows * (1 + len(self._subgroups)) <= _FEW_ROWS
+        is_small = rows * (1 + len(self._subgroups)) <= _FEW_ROWS
         plan = dataclasses.replace(
-            plan, num_orders=options.num_orders, seed=self.seed, is_brief=is_brief
+            plan, num_orders=options.num_orders, seed=self.seed, is_small=is_small
         )
-        within = dataclasses.replace(plan, every_size=False, drawn=False)
+        within = plan.for_subgroups()
         with tqdm(
             desc="Scoring", total=len(models), leave=False, disable=not (workdir and is_watched())
         ) as bar:
@@ -256,18 +256,13 @@ def _follows_labels(logits: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def _with_single_network(models: Mapping[str, Predictions]) -> dict[str, Predictions]:
-    """`single`: the networks that `compare` gave `single_tta`, without it."""
-    ensemble, augmented = models.get(REFERENCE), models.get("single_tta")
-    if "single" in models or not (ensemble and augmented and ensemble.costs and augmented.costs):
+    """Adds `single` to the models of `compare`: each network of its deep ensemble, as a run."""
+    ensemble = models.get(REFERENCE)
+    if "single" in models or ensemble is None or not ensemble.costs:
         return dict(models)
-    if augmented.sampling.starts_from != REFERENCE:
-        return dict(models)
-    costs = {name: costs[:1] for name, costs in augmented.costs.items()}
-    costs["predict_seconds"] = ensemble.costs["predict_seconds"][:1]
-    single = ensemble.members_as_runs(min(augmented.shape.runs, ensemble.shape.members))
+    costs = {name: [totals[-1] / len(totals)] for name, totals in ensemble.costs.items()}
+    single = ensemble.members_as_runs().with_costs(costs).starting_from(REFERENCE)
     items = list(models.items())
-    items.insert(
-        list(models).index("single_tta"),
-        ("single", single.with_costs(costs).starting_from(REFERENCE)),
-    )
+    place = list(models).index("single_tta") if "single_tta" in models else len(items)
+    items.insert(place, ("single", single))
     return dict(items)

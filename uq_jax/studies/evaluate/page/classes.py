@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from uq_jax import plots
-from uq_jax.evaluation.class_sweeps import BANDS, CLASS_EDGES, TENTHS
+from uq_jax.evaluation.class_bands import BANDS, CLASS_EDGES, TENTHS
 from uq_jax.evaluation.results import ScoreTable, diagram_of, ranked
 from uq_jax.metrics.binning import Bins, accuracy_bounds, map_sums
 from uq_jax.report.drawings import bins_of

@@ -131,10 +131,8 @@ class ComparisonPage(Page):
             "At equal cost": costs.section(results),
             "Reliability": [
                 figures.reliability_of_models(results),
-                figures.smooth_reliability(results),
                 *self._calibration(),
                 _BINNED_NOTE,
-                figures.ranking(results) if several and has_classes else "",
             ],
             "Rejecting uncertain predictions": [
                 figures.rejection(results),

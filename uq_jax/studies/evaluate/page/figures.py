@@ -2,19 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from uq_jax import plots
-from uq_jax.evaluation.class_sweeps import SWEPT_BINS, SWEPT_THRESHOLDS
 from uq_jax.evaluation.estimate import constant, is_spread
 from uq_jax.evaluation.results import ScoreTable, diagram_of, metric_of, sizes_of
-from uq_jax.metrics.smooth import SmoothReliability
 from uq_jax.plots.style import labelled_axes
 from uq_jax.report.drawings import diagram, from_size_one, reliability
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure
-from uq_jax.report.panels import add_legend, label_outer, method_styles, panels, wrapped_panels
+from uq_jax.report.panels import add_legend, label_outer, method_styles, panels
 from uq_jax.report.wording import label, method_of
 
 _BANDS = "The 95% bands share the test examples, so judge a difference by its own interval."
@@ -106,61 +103,19 @@ def reliability_of_models(results: ScoreTable) -> Figure:
     return reliability(diagrams, caption * _has_runs(results), min(len(diagrams), 4))
 
 
-def smooth_reliability(results: ScoreTable) -> Figure:
-    styles = method_styles(results.models)
-    figure, axes = wrapped_panels(len(styles), min(len(styles), 4), (2.6, 2.6))
-    for ax, (name, style) in zip(axes, styles.items(), strict=True):
-        *curves, error = diagram_of(results, name, "smooth").value
-        curve = SmoothReliability._make([*curves, error[0]])
-        plots.smooth_reliability_diagram(curve, color=style["color"], ax=ax)
-        ax.set_title(as_text(label(name)), fontsize="medium")
-    first = ", of a model's first run" * _has_runs(results)
-    caption = f"The same without bins, raw{first}. Grey is the density of confidences."
-    return Figure("smooth_reliability", figure, caption)
-
-
 def rejection(results: ScoreTable) -> Figure:
     styles = method_styles(results.models)
-    figure, ((by_share, by_threshold),) = panels(1, 2, (4.4, 3.4))
+    figure, ((by_share,),) = panels(1, 1, (4.4, 3.4))
     for name, style in styles.items():
         # A share of a line's length cannot place markers on one that has no length.
         line = style | {"markevery": 25, "markersize": 4, "linewidth": 1.2}
         plots.accuracy_rejection(*diagram_of(results, name, "rejection").value, ax=by_share, **line)
-        plots.accuracy_confidence(
-            *diagram_of(results, name, "confidence").value, ax=by_threshold, **line
-        )
     add_legend(figure, styles)
     caption = (
         "Accuracy as the least confident examples are rejected. Compare models by the share "
         "rejected: the curve against a threshold moves with a model's temperature."
     )
     return Figure("accuracy_rejection", figure, caption)
-
-
-def ranking(results: ScoreTable) -> Figure:
-    styles = method_styles(results.models)
-    figure, axes = panels(1, 3, (3.1, 2.4 + 0.08 * len(styles)), sharey=True)
-    sweeps = (
-        ("ece_by_bins", "ECE", "Number of bins", SWEPT_BINS),
-        ("tace_by_bins", "TACE", "Number of bins", SWEPT_BINS),
-        ("tace_by_threshold", "TACE", "Threshold", SWEPT_THRESHOLDS),
-    )
-    for ax, (sweep, title, setting, values) in zip(axes.flat, sweeps, strict=True):
-        errors = np.array([diagram_of(results, name, sweep).value for name in styles])
-        labelled_axes(ax, setting, "Rank (1 is lowest)").set_title(title)
-        for style, rank in zip(
-            styles.values(), 1 + (errors[None] < errors[:, None]).sum(1), strict=True
-        ):
-            ax.plot([f"{value:g}" for value in values], rank, markersize=5, **style)
-        ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.set_ylim(len(styles) + 0.4, 0.6)
-        label_outer(ax)
-    add_legend(figure, styles)
-    caption = (
-        "How raw ECE and TACE rank the models as their settings change. Where lines cross, the "
-        "setting decides the winner."
-    )
-    return Figure("ranking", figure, caption)
 
 
 def _with_and_without_tta(results: ScoreTable) -> dict[str, list[str]]:

@@ -1,0 +1,142 @@
+"""Intervals for the scores that are no mean over examples, at an ensemble's full size."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array, lax
+
+from uq_jax.evaluation import miscalibration
+from uq_jax.evaluation.compilation import briefly
+from uq_jax.evaluation.examples import Examples
+from uq_jax.evaluation.metric import Metric, View, overall
+from uq_jax.metrics.binning import assign_bins
+from uq_jax.metrics.outcomes import Outcomes
+
+# A formula is given the weights of several resamples at once, within about this many numbers.
+_BATCH_ELEMENTS, _LEAST_BATCH = 2**25, 10
+
+
+class Resampled(NamedTuple):
+    """What is known of one score's uncertainty.
+
+    Attributes:
+        deviations: `[B]`, how far each resample of the examples moves the score.
+        noise: Its values for a calibrated model with the same confidences.
+        bounds: A value with its lower and upper bound, where the bootstrap alone gives none.
+    """
+
+    deviations: np.ndarray
+    noise: np.ndarray | None = None
+    bounds: np.ndarray | None = None
+
+
+def resample_formula(
+    metric: Metric, value: float, view: View, examples: Examples, seed: int
+) -> Resampled:
+    """Scores each resample anew, as weights of the examples. This serves any formula."""
+    resamples = examples.resamples
+    cells = np.pad(resamples.cells, (0, len(view.labels) - len(examples)))
+    program = briefly(_in_each_resample, "metric")
+    draws = np.asarray(program(view, cells, resamples.counts.T, metric))
+    # In some resamples of a small set a score may not exist, such as a ratio with no cases.
+    draws = np.where(np.isnan(draws) & (np.isnan(draws).mean() < 0.025), value, draws)
+    return Resampled(draws - (draws.mean() if metric.interval == "spread" else value))
+
+
+def resample_binned_error(
+    metric: Metric, value: float, view: View, examples: Examples, seed: int
+) -> Resampled:
+    """ECE in each resample, with the bins held as they are, and its noise floor."""
+    outcomes, bins = _binned_outcomes(metric, view, view.settings.binning)
+    gaps, sizes = _resampled_bins(outcomes, bins, view.settings.num_bins, examples)
+    with np.errstate(invalid="ignore"):
+        draws = (np.abs(gaps).sum(1) / sizes.sum(1)).mean(0)
+    # The splits have nearly the same confidences, so the first one's noise stands for all.
+    kept, rng = np.flatnonzero(examples.scored), np.random.default_rng(seed)
+    confidence, index = outcomes.confidence[0, kept].astype(np.float64), bins[0, kept]
+    weights = examples.scored[kept].astype(np.float64)
+    noise = sum(
+        np.abs(miscalibration.draw_gap(confidence[index == b], weights[index == b], rng))
+        for b in np.unique(index)
+    )
+    # Resampling adds noise to every bin and so inflates ECE. Its spread lies about the value.
+    return Resampled(draws - draws.mean(), noise=noise / weights.sum())
+
+
+def resample_squared_error(
+    metric: Metric, value: float, view: View, examples: Examples, seed: int
+) -> Resampled:
+    """Bounds from a test, which hold near 0 too, and deviations that pair a difference.
+
+    The observed gaps include their own noise, so near an error of 0 the deviations are too wide,
+    and never too narrow.
+    """
+    num_bins, kept = view.settings.num_bins, np.flatnonzero(examples.scored)
+    outcomes, bins = _binned_outcomes(metric, view, "mass")
+    gaps, sizes = _resampled_bins(outcomes, bins, num_bins, examples)
+    with np.errstate(invalid="ignore"):
+        draws = ((gaps**2 / np.where(sizes > 0, sizes, 1)).sum(1) / sizes.sum(1)).mean(0)
+    units = examples.resamples.units(examples.scored)
+    if num_bins > miscalibration.MAX_INTERVAL_BINS or not units.are_enough:
+        return Resampled(draws - draws.mean())
+    own, lower, upper = miscalibration.squared_error_interval(
+        outcomes.confidence[0, kept],
+        outcomes.correct[0, kept],
+        log_odds=outcomes.log_odds[0, kept],
+        num_bins=num_bins,
+        weights=None if examples.weights is None else examples.weights[kept],
+        groups=None if examples.groups is None else examples.groups[kept],
+    )
+    # A group's errors go together, which only the interval's own estimate takes out.
+    value = value if examples.groups is None else float(own)
+    bounds = np.array([value, np.minimum(lower, value), np.maximum(upper, value)])
+    return Resampled(draws - draws.mean(), bounds=bounds)
+
+
+def _in_each_resample(view: View, cells: Array, counts: Array, metric: Metric) -> Array:
+    def score(counts: Array) -> Array:
+        task = view.task._replace(where=view.where * counts[cells])
+        return overall(metric, view._replace(task=task))
+
+    most = max(_BATCH_ELEMENTS // max(view.logits.size, len(cells)), _LEAST_BATCH)
+    # A batch that divides the count leaves no remainder to compile apart.
+    batch = max(size for size in range(1, most + 1)[: len(counts)] if len(counts) % size == 0)
+    return lax.map(score, counts, batch_size=batch)
+
+
+def _binned_outcomes(metric: Metric, view: View, binning: str) -> tuple[Outcomes, np.ndarray]:
+    """The outcomes and their bins `[V, N]`, for each split if the score is a calibrated one."""
+    outcomes = jax.device_get(
+        view.fit.outcomes if view.fit and metric.calibrated else view.outcomes
+    )
+    outcomes = Outcomes._make(map(np.atleast_2d, outcomes))
+    program = briefly(_bins, "num_bins", "binning")
+    bins = [
+        program(confidence, log_odds, view.where, view.settings.num_bins, binning)
+        for confidence, log_odds in zip(outcomes.confidence, outcomes.log_odds, strict=True)
+    ]
+    return outcomes, np.stack(bins)
+
+
+def _bins(confidence: Array, log_odds: Array, where: Array, num_bins: int, binning: str) -> Array:
+    return jnp.asarray(assign_bins(confidence, where, num_bins, binning, log_odds)[0])
+
+
+def _resampled_bins(
+    outcomes: Outcomes, bins: np.ndarray, num_bins: int, examples: Examples
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each bin's summed gap and its size in every resample, `[V, bins, B]`."""
+    size, weights = len(examples), examples.scored
+
+    def totals(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+        by_bin = scipy.sparse.csc_array((values, index, np.arange(size + 1)), (num_bins, size))
+        return examples.resamples.totals(by_bin)
+
+    gaps = (outcomes.correct - outcomes.confidence)[:, :size] * weights
+    return (
+        np.stack([totals(own, index) for own, index in zip(gaps, bins[:, :size], strict=True)]),
+        np.stack([totals(weights, index) for index in bins[:, :size]]),
+    )
