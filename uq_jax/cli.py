@@ -12,6 +12,7 @@ from absl import flags
 from uq_jax import config_flags, process
 from uq_jax.config_flags import Setting
 from uq_jax.errors import InputError
+from uq_jax.studies.question import Question
 
 USAGE = """\
 uq-jax: can a classifier's confidence be trusted, and what is each way to improve it worth?
@@ -54,19 +55,19 @@ def main(arguments: Sequence[str], defaults: Any = None) -> int:
         defaults: An experiment's config, for a training study to start from in place of its own.
 
     Returns:
-        The exit status: 0, or 2 for a mistake in the input.
+        The exit status: 0, 1 if a check of `--fail_if_worse` fails, or 2 for a mistake in the
+        input.
     """
     if not arguments or arguments[0] in ("--help", "-h", "help"):
         print(USAGE)
         return 0
     try:
-        _run_command(arguments[0], list(arguments[1:]), defaults)
+        return _run_command(arguments[0], list(arguments[1:]), defaults)
     except (InputError, flags.Error) as error:
         print(f"uq-jax: {' '.join(str(error).splitlines())}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return process.say_interrupted()
-    return 0
 
 
 class Command:
@@ -87,6 +88,9 @@ class Command:
         if name in FILE_COMMANDS:
             fields = config_flags.config_settings(self._study.Config())
             self._fields = {field.path[-1]: field for field in fields}
+        if name == "evaluate":  # Reading its `run` would load JAX, and slow down --help.
+            keywords = config_flags.config_settings(Question(), ("question",))
+            self._keywords = {keyword.path[-1]: keyword for keyword in keywords}
         if name in TRAINING_COMMANDS:
             fields = config_flags.config_settings(defaults or self._study.Config())
             self._fields = {".".join(("config", *field.path)): field for field in fields}
@@ -126,6 +130,11 @@ class Command:
             return self._study.run(positional, self.flags.workdir)
         return self._study.run(self._config(), self.flags.workdir, **self._keyword_arguments())
 
+    def passes(self, results: Any) -> bool:
+        """Whether every check of `--fail_if_worse` has passed."""
+        question = self._keyword_arguments().get("question", Question())
+        return all(outcome.has_passed for outcome in question.outcomes(results))
+
     @property
     def _study(self) -> ModuleType:
         module = "merge" if self.name == "report" else self.name
@@ -151,14 +160,15 @@ class Command:
         return arguments
 
 
-def _run_command(name: str, arguments: list[str], defaults: Any) -> None:
+def _run_command(name: str, arguments: list[str], defaults: Any) -> int:
     command = Command(name, defaults)
     if {"--help", "-h"} & set(arguments):
         print(command.help())
-        return
+        return 0
     results = command.run(command.parse(arguments))
     if results is not None and command.flags.figure_width is not None:
         results.save_figures(f"{command.flags.workdir}/figures/paper", command.flags.figure_width)
+    return 0 if results is None or command.passes(results) else 1
 
 
 def describe(flag: flags.Flag) -> str:

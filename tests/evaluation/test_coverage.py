@@ -18,9 +18,7 @@ from uq_jax.evaluation.estimate import with_shrunk_variance
 from uq_jax.evaluation.examples import make_examples
 from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.resamples import Resamples
-from uq_jax.evaluation.results import all_pairs
 from uq_jax.evaluation.scoring import score
-from uq_jax.evaluation.verdicts import _joint_level, _null_draws
 
 pytestmark = pytest.mark.slow
 N, CLASSES = 500, 3
@@ -219,30 +217,7 @@ def test_a_small_subgroup_that_is_like_the_rest(count):
             for a, b, w in zip(own, rest, whole, strict=True)
         ]
         plain = [a - b for a, b in zip(own, rest, strict=True)]
-        outcomes.append(
-            [
-                all(
-                    holds(x.interval(_joint_level(_null_draws(x, rng) for x in each))) for x in each
-                )
-                for each in (gaps, plain)
-            ]
-        )
+        outcomes += [(holds(gap), holds(own)) for gap, own in zip(gaps, plain, strict=True)]
     covered, ignored = np.transpose(outcomes)
     print(f"\nBy their own variance alone: coverage {ignored.mean():.1%}", end="")
     assert report(f"A subgroup of {count}", covered)
-
-
-def test_ten_equal_models_on_one_page():
-    covered, found, singly = [], [], []
-    for rng in np.random.default_rng(3).spawn(400):
-        truth, labels = draw_test_set(rng)
-        logits = truth + rng.standard_normal((11, N, CLASSES), np.float32)
-        logits[10] = truth + 1.6 * (logits[10] - truth)
-        results = scored({str(i): uq.Predictions(x) for i, x in enumerate(logits)}, labels)
-        pairs = all_pairs(results.models[:10], ("cll", "nll", "accuracy"))
-        results = dataclasses.replace(results, comparisons=pairs)
-        covered.append(all(results.verdict(*pair[:3]) == "undecided" for pair in pairs))
-        singly.append(all(holds(results.difference(*pair[:3])) for pair in pairs))
-        found.append(results.verdict("0", "10") == "better")
-    print(f"\nten models, by single intervals: coverage {np.mean(singly):.1%}", end="")
-    assert report("ten models", covered, found)

@@ -50,7 +50,7 @@ def test_a_weighted_mean_has_the_sandwich_error():
     assert score.value == pytest.approx(want, abs=1e-6)
     assert half_width(score) == pytest.approx(1.96 * error, rel=0.1)
     jitted = uq.interval(VALUES[0], weights=WEIGHTS)
-    np.testing.assert_allclose(tuple(score), jitted, atol=0.01 * half_width(score))
+    np.testing.assert_allclose(tuple(score), jitted, atol=1e-5)
 
 
 def test_groups_get_students_interval_of_their_means():
@@ -148,3 +148,32 @@ def test_the_bounds_of_dee_are_those_of_the_methods_score_on_the_reference_curve
 
     want = 2.5, 2.5 - reach / 0.5, 2.5 + reach / 0.5
     np.testing.assert_allclose(tuple(dee), want, rtol=1e-5)
+
+
+def test_the_intervals_of_dee_are_nested_and_are_those_of_the_jitted_function():
+    curve = -1 + np.log(np.arange(1, 6))[:, None] / 10 + VALUES[:5] / 10
+    method = -0.9 + VALUES[5:] / 2
+    dee = equivalent(mean(method), mean(curve))
+
+    levels = (0.5, 0.9, 0.95, 0.99, 0.9999)
+    _, lower, upper = np.array([dee[0].interval(level) for level in levels]).T
+    assert list(lower) == sorted(lower)[::-1] and list(upper) == sorted(upper)
+    assert lower[0] < dee.value < upper[0] and np.isinf(upper[-1])
+    np.testing.assert_allclose(dee.interval(0.9), uq.dee_interval(method, curve, level=0.9), 1e-4)
+    assert tuple(2 * dee[0] - 1) == tuple(2 * part - 1 for part in dee[0])
+
+
+@pytest.mark.parametrize("other", [Resamples(N, key=1), Resamples(N, labels=np.ones(N))])
+def test_estimates_from_other_resamples_are_not_paired_and_hold_for_any_dependence(other):
+    ours, opposite = mean(VALUES[0]), mean(-VALUES[0], resamples=other)
+    gap = ours - opposite
+    assert "paired" not in gap.covers
+    assert half_width(gap) == pytest.approx(2 * 1.96 * VALUES[0].std() / np.sqrt(N), rel=0.1)
+
+
+def test_many_sorted_examples_get_the_textbook_interval_here_and_under_jit():
+    values = np.sort(np.random.default_rng(0).normal(size=6000)).astype(np.float32)
+    score = mean(values, resamples=Resamples(6000))
+    assert half_width(score) == pytest.approx(1.96 * values.std() / np.sqrt(6000), rel=0.1)
+    masked = uq.interval(np.append(np.nan, values), where=np.arange(6001) > 0, level=0.99)
+    np.testing.assert_allclose(score.interval(0.99), masked, atol=1e-5)

@@ -8,7 +8,7 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation import screening
 from uq_jax.evaluation.catalogue import BUILT_IN, find_metrics
 from uq_jax.evaluation.kernel import Request
-from uq_jax.evaluation.metric import Kernel, Metric, Settings, is_mean, kernel_of
+from uq_jax.evaluation.metric import Kernel, Metric, Settings, is_mean, kernel_of, ranks
 from uq_jax.evaluation.predictions import Predictions
 
 # The probability at which a study scores a label that the model ruled out.
@@ -63,6 +63,13 @@ class ScoringPlan:
         """Whether anything is measured beside the curve."""
         intervals = any(m.is_resampled and not is_mean(m) for m in self.curve.overall)
         return intervals or bool(self.final.overall or self.final.by_example)
+
+    @property
+    def deciding(self) -> list[str]:
+        """The scores on which a verdict can rest."""
+        means = (*self.curve.by_example, *self.final.by_example)
+        bounded = (m for m in self.metrics.values() if m in means or not is_mean(m))
+        return [metric.name for metric in bounded if ranks(metric)]
 
     def cache_key(self) -> tuple[object, ...]:
         """All that decides the scores, where every metric is a built-in one."""

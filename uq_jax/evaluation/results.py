@@ -545,8 +545,12 @@ def standings(
 
 def all_standings(results: ScoreTable) -> list[Standings]:
     """Of each family among the study's comparisons, but for those of whole curves."""
-    groups = (group for group in results._groups if not np.ndim(group.family.estimates[0].value))
-    return [_standings(results, group) for group in groups]
+    return [
+        _standings(results, group)
+        for group in results._groups
+        if not np.ndim(group.family.estimates[0].value)
+        and metric_of(results, group.metric).higher_is_better is not None
+    ]
 
 
 def _standings(results: ScoreTable, group: _Group) -> Standings:
@@ -610,6 +614,13 @@ def merged(*parts: ScoreTable, entries: Iterable[Entry] = ()) -> ScoreTable:
 
 def concatenated(runs: Mapping[str, ScoreTable]) -> ScoreTable:
     """Tables told apart by a `run` column. Each keeps its families, and so its verdicts."""
+    directions: dict[str, bool | None] = {}
+    for metric in (metric for table in runs.values() for metric in table.metrics.values()):
+        if directions.setdefault(metric.name, metric.higher_is_better) != metric.higher_is_better:
+            raise InputError(
+                f"The runs disagree on whether a higher {metric.name} is better. Give the two "
+                "scores different names."
+            )
     return merged(*(_as_run(table, name) for name, table in runs.items()))
 
 

@@ -4,8 +4,8 @@ Each function takes what was read and returns it as it would be written today. N
 """
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -87,6 +87,58 @@ def sampling_of_description(
         kind = "samples"
     starts_from = config.get(f"starts_from.{method}") or method
     return Sampling(kind, None if starts_from == name else starts_from)
+
+
+# Results that were stored as CSV files alone. A row is a dictionary without its empty cells.
+
+_MEASUREMENT = ("value", "lower", "upper", "interval", "joint_lower", "joint_upper", "verdict")
+# A score's rows lie along the first of these columns that they have.
+_AXES = ("cost_ratio", "abstained", "detector", "class", "size")
+_WHOLE_NUMBERS = ("size", "severity")
+
+
+class RecordedScore(NamedTuple):
+    """The rows of one score. In `at`, the column that they lie along is a tuple."""
+
+    model: str
+    metric: str
+    at: dict[str, Any]
+    rows: list[Mapping[str, Any]]
+
+
+def scores_of_rows(rows: Iterable[Mapping[str, Any]]) -> list[RecordedScore]:
+    """From `results.csv`."""
+    scores: dict[str, RecordedScore] = {}
+    for row in rows:
+        at = _columns_of(row)
+        axis = next(name for name in _AXES if name in at)
+        point = at.pop(axis)
+        new = RecordedScore(row["model"], row["metric"], at | {axis: ()}, [])
+        score = scores.setdefault(repr(new), new)
+        score.at[axis] += (point,)
+        score.rows.append(row)
+    return list(scores.values())
+
+
+def places_of_difference(row: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The model's columns in a row of `differences.csv`, and the baseline's where they differ."""
+    columns, prefix = _columns_of(row), "baseline_"
+    at = {name: x for name, x in columns.items() if not name.startswith(prefix)}
+    against = {name.removeprefix(prefix): x for name, x in columns.items() if name not in at}
+    return at, against
+
+
+def built_in_name(metric: str) -> str:
+    """A built-in score with the direction and units of a stored one, whose own were not stored."""
+    if metric.endswith("_miou"):
+        return "accuracy"
+    return metric.removeprefix("pooled_").removeprefix("image_mean_")
+
+
+def _columns_of(row: Mapping[str, Any]) -> dict[str, Any]:
+    others = ("model", "baseline", "metric", *_MEASUREMENT)
+    columns = {name: value for name, value in row.items() if name not in others}
+    return columns | {name: int(columns[name]) for name in _WHOLE_NUMBERS if name in columns}
 
 
 # Calibrators and conformal sets.

@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Self
 from uq_jax.errors import InputError
 from uq_jax.evaluation.metric import Metric
 from uq_jax.evaluation.results import ScoreTable, concatenated
-from uq_jax.evaluation.results_file import read_table, write_table
+from uq_jax.evaluation.results_file import RESULTS_FILE, read_table, write_table
 from uq_jax.evaluation.summary import summary_of
 from uq_jax.store.atomic import write_text
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import open_workdir, read_record
+from uq_jax.studies.question import NO_QUESTION, Question
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,9 +55,17 @@ class Results(ScoreTable):
             workdir: The run's work directory.
 
         Returns:
-            Results with the same scores, intervals, verdicts and page.
+            Results with the same scores, intervals, verdicts and page. A directory that has only
+            CSV files gives the scores, differences and verdicts in them, on a plain page.
         """
-        return cls.of(read_table(local_path(workdir)))
+        path = local_path(workdir)
+        if (path / RESULTS_FILE).exists():
+            return cls.of(read_table(path))
+        if not (path / "results.csv").exists():
+            raise InputError(f"{path} holds no results. Run its study to the end first.")
+        from uq_jax.studies.recorded import recorded_table
+
+        return cls.of(recorded_table(path))
 
     @classmethod
     def concatenate(cls, runs: Mapping[str, ScoreTable]) -> Self:
@@ -148,9 +157,13 @@ def page_of(table: ScoreTable) -> "Page":
     return importlib.import_module(_PAGES.get(table.study, _PLAIN_PAGE)).make_page(table)
 
 
-def publish(table: ScoreTable, workdir: Path) -> Results:
+def publish(table: ScoreTable, workdir: Path, question: Question = NO_QUESTION) -> Results:
     """The end of every study, whose work directory is open: it writes and prints the results."""
     results = dataclasses.replace(Results.of(table), settings=read_record(workdir)["config"])
+    if question.focus is not None:
+        results = results.with_focus(question.focus)
     results._write(workdir)
     print(f"\n{results}\n\nReport: {workdir / 'report.html'}")
+    for outcome in question.outcomes(results):
+        print(outcome.text)
     return results

@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from absl import logging
 
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError
+from uq_jax.evaluation.examples import to_fit_on
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import check_methods
 from uq_jax.methods.single import Single
+from uq_jax.predictions import Predictions
 from uq_jax.settings import default_fields
 from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits
 from uq_jax.store.paths import local_path
@@ -21,9 +24,11 @@ from uq_jax.store.workdir import resumed
 from uq_jax.studies.compare import estimate, regime
 from uq_jax.studies.compare.config import Config, suitable_defaults
 from uq_jax.studies.evaluate.arrays import compare_arrays
+from uq_jax.studies.evaluate.comparison import Comparison
 from uq_jax.studies.kept import kept_examples
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
+from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.stored import as_predictions
 from uq_jax.studies.training_fit import training_accuracies
@@ -47,6 +52,7 @@ def run(
     loss: LogitLoss | None = None,
     augment_batch: AugmentBatch | None = None,
     trained: Sequence[Any] | None = None,
+    question: Question = NO_QUESTION,
 ) -> Results | None:
     """Runs the study, or what `workdir` still lacks of it.
 
@@ -59,6 +65,7 @@ def run(
         loss: `loss(logits, batch) -> scalar`, by which every method then trains.
         augment_batch: `augment_batch(key, batch) -> batch` in each training step, such as mixup.
         trained: Your trained networks, which stand for the deep ensemble's members.
+        question: The model to focus on, and the checks that may fail.
 
     Returns:
         The same as `uq.evaluate`. For a dry run, and on every host but the first, None.
@@ -89,6 +96,7 @@ def run(
     jobs = _jobs(config, methods, data)
     check_methods(trainer, [job.method for job in jobs])
     _check_settings_are_used(config.method, [job.method for job in jobs])
+    _check_question(question, jobs, config, data)
     about = announce(_describe(config, trainer, network))
     if dry_run:
         needs = estimate.estimate(trainer, jobs)
@@ -102,12 +110,17 @@ def run(
         save_labels(workdir, data)
         scored = [model for job in jobs for model in predict_and_store(trainer, job, workdir)]
         return hosts.finish_on_first(
-            lambda: _score_and_publish(scored, data, config, about, workdir)
+            lambda: _score_and_publish(scored, data, config, about, workdir, question)
         )
 
 
 def _score_and_publish(
-    stored: list[StoredLogits], data: Dataset, config: Config, about: dict[str, str], workdir: Path
+    stored: list[StoredLogits],
+    data: Dataset,
+    config: Config,
+    about: dict[str, str],
+    workdir: Path,
+    question: Question,
 ) -> Results:
     labels = data.test.labels
     models = {model.name: as_predictions(model) for model in stored}
@@ -123,7 +136,18 @@ def _score_and_publish(
         *regime.last_members(comparison, workdir),
         *regime.passes(results, stored, config.tta_draws),
     ]
-    return publish(dataclasses.replace(results, entries=entries), workdir)
+    return publish(dataclasses.replace(results, entries=entries), workdir, question)
+
+
+def _check_question(
+    question: Question, jobs: list[MethodJob], config: Config, data: Dataset
+) -> None:
+    """With the scoring options, before any training, on blank predictions."""
+    names = [*(name for job in jobs for name in job.variants), Single.name]
+    labels = np.ravel(data.test.labels[data.test.labels >= 0])
+    blank = Predictions(np.broadcast_to(np.float32(0), (len(labels), data.num_classes)))
+    models, examples = dict.fromkeys(names, blank), to_fit_on(labels)
+    Comparison(models, examples, config.report, class_names=data.class_names).check(question)
 
 
 def _find_methods(config: Config) -> list[Method]:

@@ -18,7 +18,7 @@ from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import resumed
 from uq_jax.studies.distill.arms import Arm, make_arms
 from uq_jax.studies.distill.config import Config, suitable_defaults
-from uq_jax.studies.distill.page.findings import TEACHER
+from uq_jax.studies.distill.page.findings import ENSEMBLE, TEACHER
 from uq_jax.studies.distill.quality import Examiner
 from uq_jax.studies.distill.scores import columns_of, score_study
 from uq_jax.studies.distill.teachers import (
@@ -27,6 +27,7 @@ from uq_jax.studies.distill.teachers import (
 )
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
+from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Trainer, Weights, hosts
@@ -44,6 +45,7 @@ def run(
     make_teacher: MakeModel | None = None,
     make_student: MakeModel | None = None,
     data: Dataset | None = None,
+    question: Question = NO_QUESTION,
 ) -> Results | None:
     """Runs the study, or what `workdir` still lacks of it.
 
@@ -53,6 +55,7 @@ def run(
         make_teacher: Builds your own network from `rngs`, in place of `config.teacher.model`.
         make_student: Likewise, in place of `config.student`.
         data: Your own data set, in place of `config.data`.
+        question: The model to focus on, and the checks that may fail.
 
     Returns:
         The scores of each teacher and arm. On every host but the first, None.
@@ -70,6 +73,8 @@ def run(
     config.teacher.check()
     num_teachers = 1 if config.teacher.weights else config.teacher.num_members
     arms = make_arms(config.arms, config.ways, num_teachers)
+    teacher_names = [TEACHER, ENSEMBLE] if num_teachers > 1 else [TEACHER]
+    question.check([*teacher_names, *(arm.name for arm in arms)], ("accuracy", "cll", "nll"))
     replaced = {"data": data is not None, "student": make_student is not None}
     data = data_of(config.data, data)
     config.quality.check(data.num_classes)
@@ -112,6 +117,7 @@ def run(
         return publish(
             dataclasses.replace(results, study="distill", context=context),
             workdir,
+            question,
         )
 
     with open_training_workdir(workdir, "distill", of_students, settings, fields, _FREE):

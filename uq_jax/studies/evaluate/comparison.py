@@ -33,6 +33,7 @@ from uq_jax.report.wording import counted, label, named
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.studies.evaluate.screening import cost_matrix, positive_class
 from uq_jax.studies.options import Options
+from uq_jax.studies.question import Question
 from uq_jax.studies.results import Results
 
 TITLE = "Can these predictions be trusted?"
@@ -145,6 +146,9 @@ class Comparison:
             study="evaluate",
             context=context,
         )
+
+    def check(self, question: Question) -> None:
+        question.check(_with_single_network(self.models), self._plan.deciding)
 
     @property
     def like(self) -> Predictions:

@@ -17,16 +17,23 @@ from uq_jax.studies.evaluate.arrays import compare_arrays, describe
 from uq_jax.studies.evaluate.comparison import check_among
 from uq_jax.studies.evaluate.config import Config
 from uq_jax.studies.kept import Kept
+from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.user_inputs import Flags, Inputs, read_test, read_validation
 
 
-def run(config: Config, workdir: str | os.PathLike[str]) -> Results:
+def run(
+    config: Config,
+    workdir: str | os.PathLike[str],
+    *,
+    question: Question = NO_QUESTION,
+) -> Results:
     """Scores saved predictions, which are not copied.
 
     Args:
         config: The files, and what their members and rows are.
         workdir: Gets the CSVs, `table.tex`, the figures and `report.html`.
+        question: The model to focus on, and the checks that may fail.
 
     Returns:
         The same as `uq.evaluate`.
@@ -57,6 +64,7 @@ def run(config: Config, workdir: str | os.PathLike[str]) -> Results:
         reference=reference,
         class_names=config.class_names or test.like.class_names,
     )
+    comparison.check(question)
     about = describe(comparison)
     if validation is not None:
         pairs = (f"{source.file.name} for {name}" for name, source in validation.sources.items())
@@ -64,7 +72,7 @@ def run(config: Config, workdir: str | os.PathLike[str]) -> Results:
     # Only scores are stored, and they are made anew, so every field may change.
     record = vars(config) | {"reference": reference}
     with open_workdir(workdir, "evaluate", record, free=record) as path:
-        return publish(comparison.run(path, about=about, warnings=warnings), path)
+        return publish(comparison.run(path, about=about, warnings=warnings), path, question)
 
 
 def _kept(config: Config, inputs: Inputs) -> Kept:

@@ -8,8 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from uq_jax.errors import InputError
+from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.estimate import constant
+from uq_jax.evaluation.metric import ranks
 from uq_jax.evaluation.results import Entry, all_pairs, sizes_of
+from uq_jax.studies.question import Question
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.layout import Layout
@@ -18,7 +21,8 @@ from uq_jax.studies.shift.page.lineup import SCORES, Architecture
 from uq_jax.studies.shift.scores import Binning, Read, score_sets
 
 
-def check_names(names: Sequence[str], pair: Sequence[str]) -> None:
+def check_names(names: Sequence[str], pair: Sequence[str], question: Question) -> None:
+    question.check(names, [name for name in SCORES if ranks(BUILT_IN[name])])
     folded = [name.casefold() for name in names]  # Some file systems ignore case.
     for name in names:
         if folded.count(name.casefold()) > 1:
@@ -37,6 +41,7 @@ def score_and_publish(
     *,
     title: str,
     about: Mapping[str, str],
+    question: Question,
     reference: str | None,
     pictures: Mapping[str, Sequence[np.ndarray]],
     fits: Sequence[Entry] = (),
@@ -88,5 +93,7 @@ def score_and_publish(
     }
     pairs = [p for x in lineup["severities"] for p in all_pairs(models, SCORES, severity=x)]
     return publish(
-        dataclasses.replace(results, comparisons=pairs, study="shift", context=context), workdir
+        dataclasses.replace(results, comparisons=pairs, study="shift", context=context),
+        workdir,
+        question,
     )

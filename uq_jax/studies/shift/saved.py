@@ -24,6 +24,7 @@ from uq_jax.sampling import Sampling
 from uq_jax.store.workdir import flatten, open_workdir
 from uq_jax.studies import user_inputs
 from uq_jax.studies.evaluate.comparison import at_chance, check_among
+from uq_jax.studies.question import Question
 from uq_jax.studies.results import Results
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.ending import check_names, score_and_publish
@@ -61,11 +62,11 @@ class _Saved:
         return read_predictions(self.spec(path), probs=is_probs, flag=flag, like=like)
 
 
-def run(config: Config, flags: Flags, workdir: Path) -> Results:
+def run(config: Config, flags: Flags, workdir: Path, question: Question) -> Results:
     _check_unused(config)
     models = [_find(kind, spec) for kind in ("logits", "probs") for spec in getattr(flags, kind)]
     names = [model.name for model in models]
-    check_names(names, config.pair)
+    check_names(names, config.pair, question)
     specs = [[m.spec(m.files.clean) for m in models if m.kind == k] for k in ("logits", "probs")]
     found = (model.files.labels for model in models if model.files.labels)
     clean = read_test(
@@ -113,6 +114,7 @@ def run(config: Config, flags: Flags, workdir: Path) -> Results:
             [clean.labels[fitted], clean.labels[scored]],
             title="Calibration under shift",
             about=about,
+            question=question,
             reference=flags.reference,
             pictures={},
             warnings=warnings,

@@ -17,6 +17,7 @@ from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import resumed
 from uq_jax.studies.preparation import announce, data_of, describe_data
+from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results
 from uq_jax.studies.shift import saved
 from uq_jax.studies.shift.config import Config, suitable_defaults
@@ -53,6 +54,7 @@ def run(
     parameters: Sequence[str] = (),
     reference: str | None = None,
     chain: Sequence[str] = (),
+    question: Question = NO_QUESTION,
 ) -> Results | None:
     """Runs the study, or what `workdir` still lacks of it.
 
@@ -67,6 +69,7 @@ def run(
         parameters: `NAME=COUNT`, the size of a saved model.
         reference: The saved ensemble that DEE is counted in.
         chain: The saved ensembles whose members keep their order.
+        question: The model to focus on, and the checks that may fail.
 
     Returns:
         The scores at each `severity` and `corruption`. On every host but the first, None.
@@ -80,7 +83,7 @@ def run(
             raise InputError(
                 "data and make_member have no use beside saved predictions. Drop them."
             )
-        return saved.run(config, flags, workdir)
+        return saved.run(config, flags, workdir, question)
     if make_member is not None and not config.ensembles.workdir:
         raise InputError(
             "make_member has no use without config.ensembles.workdir. Set that, or drop it."
@@ -90,7 +93,7 @@ def run(
     config.check()
     config.devices.join_hosts()
     models, images, data = _prepare(config, data, make_member, workdir)
-    check_names([model.name for model in models], config.pair)
+    check_names([model.name for model in models], config.pair, question)
     images.check()
     about = announce(_describe(config, models, images, data))
 
@@ -105,6 +108,7 @@ def run(
             [predictions.load_labels(workdir, name) for name in (CALIBRATION, CLEAN)],
             title=f"Calibration under shift on {data.name if data else images.data.name}",
             about=about,
+            question=question,
             reference=REFERENCE if config.ensembles.workdir else None,
             fits=list(training_accuracies(shapes, data, workdir)) if data else [],
             pictures=contact_sheet(workdir, images.layout),
