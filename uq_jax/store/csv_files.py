@@ -15,8 +15,10 @@ COLUMNS = ("model", "size", "split", "calibrator", "metric", "value", "lower", "
 _DEFAULTS = {"size": 1, "split": "test", "calibrator": "none"}
 _NUMBERS = ("size", "value", "lower", "upper")
 # Users choose these, and one may look like a number.
-_NAMES = ("model", "baseline", "split", "family", "corruption", "class", "run", "subgroup")
-_NAMES += ("label",)
+_NAMES = (
+    *("model", "baseline", "split", "family", "corruption", "class", "run", "label", "metric"),
+    *("subgroup", "baseline_subgroup", "calibrator", "baseline_calibrator"),
+)
 
 
 # A spreadsheet runs a cell that starts like this as a formula, unless an apostrophe leads.

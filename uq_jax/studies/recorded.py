@@ -58,8 +58,8 @@ def _estimate(rows: Sequence[Row]) -> Estimate:
     value, lower, upper = (
         [row.get(x, np.nan) for row in rows] for x in ("value", "lower", "upper")
     )
-    covers = rows[-1].get("interval", "")
-    if not covers.startswith("95% "):
+    covers = max((row.get("interval", "") for row in rows if "lower" in row), default="")
+    if np.isnan(lower).all():
         return constant(value)
     estimate = bounded(value, lower, upper, covers.removeprefix("95% "))
     is_spread = "not a confidence interval" in covers
