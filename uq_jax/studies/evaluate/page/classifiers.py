@@ -104,7 +104,9 @@ class ComparisonPage(Page):
         results, by_size = self.results, []
         for pair in (pair for pair in results.comparisons if not pair.at):
             sizes = set(sizes_of(results, pair.model)) & set(sizes_of(results, pair.baseline))
-            by_size += [pair._replace(at={"size": tuple(sorted(sizes))})] * bool(sizes - {1})
+            at = {"size": tuple(sorted(sizes))}
+            if sizes - {1} and all(core.find(results, x, pair.metric, **at) for x in pair[:2]):
+                by_size.append(pair._replace(at=at))
         files = {}
         if results.context["kind"] == "classes":
             files["class_reliability.csv"] = classes.class_table(results, self.class_names)
