@@ -124,11 +124,11 @@ def test_no_trick_for_a_cpu_is_on_their_path():
 
     large = ((2, 2**18, 20), "float32"), ((2**18,), "int32")
     for score in (uq.metrics.ece, uq.metrics.sce):
-        assert not {"scan", "while", "shift_left"} & {
+        assert not {"scan", "while", "uq_jax_native"} & {
             *primitives(lambda x, y, f=score: f(x[0], y), *large)
         }
     curve = primitives(functools.partial(uq.ensemble_curve, metrics=["nll"]), *large)
-    assert curve.count("scan") == 1 and "log1p" in curve and "shift_left" not in curve
+    assert "log1p" in curve and "uq_jax_native" not in curve
     model = nnx.eval_shape(
         lambda: uq.models.build(uq.models.ModelConfig(), (8, 8, 1), 3, nnx.Rngs(0))
     )

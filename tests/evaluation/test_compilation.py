@@ -17,7 +17,7 @@ def test_many_shapes_keep_few_programs(monkeypatch):
         return values.sum()
 
     monkeypatch.setattr(compilation, "MAX_PROGRAMS", 2)
-    totals = [int(compilation.briefly(total_of)(np.ones(size, np.int32))) for size in range(1, 9)]
+    totals = [int(compilation.quick_jit(total_of)(np.ones(size, np.int32))) for size in range(1, 9)]
 
     assert totals == list(range(1, 9))
     assert 1 <= live_programs("total_of") <= 3

@@ -14,7 +14,7 @@ from uq_jax.evaluation.metric import _MANY_EXAMPLES
 from uq_jax.evaluation.splits import default_splits
 from uq_jax.metrics.outcomes import split_at_prediction
 
-N = 4000
+N = 4096
 SPLITS = reference.halves(N)
 SMOOTH = ("accuracy", "nll", "brier", "cll", "calibrated_brier")
 
@@ -26,8 +26,9 @@ def assert_curve(got, want):
         np.testing.assert_allclose(got[name], values, rtol=rtol, atol=atol, err_msg=name)
 
 
-def hard_problem(kind):
-    members, labels = reference.problem(examples=N, signal=60 if kind == "separable" else 2.5)
+def hard_problem(kind, classes=7):
+    signal = 60 if kind == "separable" else 2.5
+    members, labels = reference.problem(examples=N, classes=classes, signal=signal)
     if kind == "different":
         members *= np.float32([30, 0.02, 1])[:, None, None]
     if kind == "sharp":
@@ -39,8 +40,9 @@ def hard_problem(kind):
 
 
 @pytest.mark.parametrize("kind", ["usual", "few", "separable", "different", "sharp", "zeros"])
-def test_the_default_curve_matches_float64(kind):
-    members, labels, where = hard_problem(kind)
+@pytest.mark.parametrize("classes", [7, 16])  # From the logits, and from summaries.
+def test_the_default_curve_matches_float64(kind, classes):
+    members, labels, where = hard_problem(kind, classes)
     rubbish = np.where(where[:, None], members, np.nan), np.where(where, labels, 255)
 
     got = uq.ensemble_curve(*rubbish, splits=SPLITS, where=where)
@@ -158,9 +160,28 @@ def test_the_gradient_of_cll_follows_the_temperatures():
     assert np.sum(grad * direction) == pytest.approx((up["cll"] - down["cll"]) / 2e-4, rel=1e-3)
 
 
-def test_in_64_bit_mode():
-    members, labels = reference.problem()
-    splits = reference.halves(600)
+@pytest.mark.slow
+def test_a_summarised_curve_under_vmap_and_grad():
+    members, labels, _ = hard_problem("usual", classes=16)
+    direction = np.random.default_rng(0).standard_normal(members.shape)
+
+    def cll(members):
+        return uq.ensemble_curve(members, labels, splits=SPLITS, metrics=["cll"])["cll"][-1]
+
+    def want(members):
+        return reference.scores(reference.mixture(members), labels, SPLITS, ["cll"])["cll"]
+
+    values = jax.jit(jax.vmap(cll))(np.stack([members, 3 * members]))
+    slope = np.sum(jax.jit(jax.grad(cll))(members) * direction)
+
+    np.testing.assert_allclose(values, [want(members), want(3 * members)], rtol=1e-5)
+    up, down = want(members + 1e-4 * direction), want(members - 1e-4 * direction)
+    assert slope == pytest.approx((up - down) / 2e-4, rel=2e-3)
+
+
+@pytest.mark.parametrize("classes", [7, pytest.param(16, marks=pytest.mark.slow)])
+def test_in_64_bit_mode(classes):
+    (members, labels, _), splits = hard_problem("usual", classes), SPLITS
     with jax.enable_x64(True):
         got = uq.ensemble_curve(members.astype(np.float64), labels, splits=splits)
     assert_curve(got, reference.curve(members, labels, splits, DEFAULT_METRICS))

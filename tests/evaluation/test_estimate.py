@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import uq_jax as uq
 from uq_jax.evaluation import estimate, verdicts
+from uq_jax.evaluation.design import make_design
 from uq_jax.evaluation.equivalent import equivalent
 from uq_jax.evaluation.resamples import Resamples
-from uq_jax.evaluation.training_runs import Pool, imbalance, member_terms, variance_of
+from uq_jax.evaluation.training_runs import Pool, member_terms, variance_of
 
 N = 400
 RESAMPLES = Resamples(N)
@@ -105,9 +106,9 @@ def test_a_method_that_starts_from_some_of_the_members_has_the_variance_of_that_
 @pytest.mark.parametrize(("orders", "used"), [("rotated", [6] * 6), ("stored", range(1, 7))])
 def test_the_jackknife_of_a_mean_over_members_is_its_standard_error(orders, used):
     alone = np.pad(VALUES[:, :1], [(0, 0), (0, 1)])
-    rotations = (np.arange(6) + np.arange(6 if orders == "rotated" else 1)[:, None]) % 6
+    design = make_design(6, range(1, 7), None if orders == "rotated" else 1)
     terms = member_terms(alone, (alone.sum(0) - alone) / 5)
-    curve = estimate.over_members(mean(VALUES), terms, "deep", imbalance(rotations), True)
+    curve = estimate.over_members(mean(VALUES), terms, "deep", design.imbalance, True)
     got = curve.run_variance.total
     np.testing.assert_allclose(got, alone[:, 0].var(ddof=1) / np.array(used), rtol=1e-5)
 

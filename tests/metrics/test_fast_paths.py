@@ -5,21 +5,9 @@ import scipy.special
 
 import uq_jax as uq
 from tests import reference
-from uq_jax.metrics import blocks
-from uq_jax.metrics.exponential import decay, log_add
-from uq_jax.metrics.probabilities import class_log_odds
+from uq_jax.metrics.probabilities import class_log_odds, log_add
 
-COPIES = 1000  # Enough to be scored column by column.
-
-
-def test_decay_is_exp_to_the_rounding_of_its_argument():
-    x = -np.geomspace(1e-8, 87, 10_000, dtype=np.float32)
-
-    error = np.abs(np.asarray(jax.jit(decay)(x)) / np.exp(x.astype(np.float64)) - 1)
-
-    assert (error < 1.5e-7 * (1 - x)).all()
-    ends = np.float32([0, -88, -1e37, -np.inf, np.nan])
-    np.testing.assert_array_equal(jax.jit(decay)(ends), [1, 0, 0, 0, np.nan])
+COPIES = 100  # Enough for several threads.
 
 
 def test_log_add_is_logaddexp():
@@ -81,13 +69,3 @@ def test_logits_that_the_compiler_computes_twice_score_as_stored_ones_do():
 
     want = jax.jit(scores)(jax.jit(network)(inputs))
     np.testing.assert_allclose(jax.jit(lambda x: scores(network(x)))(inputs), want, atol=2e-3)
-
-
-@pytest.mark.parametrize("weighted", [False, True])
-def test_blocks_count_each_row_once(monkeypatch, weighted):
-    monkeypatch.setattr(blocks, "_BLOCK_ELEMENTS", 4 * 7 * 16)
-    (logits,), labels = reference.problem(members=1, examples=411)
-    weights = 1 + labels if weighted else None
-    repeated = (np.repeat(x, weights if weighted else 1, axis=0) for x in (logits, labels))
-    got = uq.metrics.ece(logits, labels, weights=weights)
-    assert got == pytest.approx(reference.ece(*repeated), rel=1e-5)

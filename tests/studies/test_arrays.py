@@ -1,6 +1,7 @@
 """`uq.evaluate`, against float64 formulas."""
 
 import dataclasses
+import itertools
 import re
 import subprocess
 import sys
@@ -15,9 +16,7 @@ import pytest
 import uq_jax as uq
 from tests import reference
 from uq_jax import cli
-from uq_jax.evaluation import pool, subsets
 from uq_jax.evaluation.examples import make_examples
-from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.training_runs import variance_of
 from uq_jax.studies.results import page_of
 
@@ -55,8 +54,15 @@ def test_the_curve_is_that_of_ensemble_curve_and_of_float64(results):
     for name, want in reference.curve(DEEP[:3], LABELS, SPLITS, names).items():
         np.testing.assert_allclose(results.curve("chain", name).value, want, rtol=1e-4)
         assert results.get("joint", name).value == pytest.approx(want[-1], rel=1e-4)
-    orders = subsets.member_orders(uq.Predictions(DEEP), 20)
-    want = uq.ensemble_curve(DEEP, LABELS, splits=SPLITS, orders=orders, metrics=["cll"])["cll"]
+    want = [
+        np.mean(
+            [
+                reference.scores(reference.mixture(DEEP[[*subset]]), LABELS, SPLITS, ["cll"])["cll"]
+                for subset in itertools.combinations(range(5), size)
+            ]
+        )
+        for size in range(1, 6)
+    ]
     np.testing.assert_allclose(results.curve("deep", "cll").value, want, rtol=1e-5)
     assert results.curve("deep", "converged").value.tolist() == [1] * 5
 
@@ -144,39 +150,6 @@ def test_the_finding_answers_the_question(results):
     assert re.search("seeds and weak are overconfident", finding)
     assert (
         finding.count("calibrated log-likelihood") == 1 and "<table" in page and "<html" not in page
-    )
-
-
-def test_all_but_one_member_is_exact_where_that_member_swamps_the_rest():
-    members = DEEP[:4].copy()
-    members[1:, :50] = np.where(np.eye(3, dtype=bool)[LABELS[:50]], -200, 0)
-    plan, examples = make_plan(["nll"]), make_examples(LABELS)
-
-    walk = subsets.walk(
-        members.__getitem__,
-        (400, 3),
-        np.arange(4)[None],
-        range(1, 5),
-        examples.task,
-        plan.curve,
-        True,
-    )
-
-    others = [reference.nll(reference.mixture(np.delete(members, i, 0)), LABELS) for i in range(4)]
-    want = [[reference.nll(member, LABELS) for member in members], others]
-    np.testing.assert_allclose(walk.ends["nll"].mean(-1), want, rtol=1e-5)
-
-
-def test_large_members_in_chunks_and_on_two_threads_score_as_small_ones(results, monkeypatch):
-    monkeypatch.setattr(subsets, "LARGE_MEMBER", 0)
-    monkeypatch.setattr(pool, "_CHUNK_ELEMENTS", 3 * 150)
-    large = uq.evaluate({"deep": DEEP}, LABELS, splits=SPLITS)
-    for name in ("cll", "ece", "mutual_information", "disagreement"):
-        np.testing.assert_allclose(
-            [*large.curve("deep", name)], [*results.curve("deep", name)], 1e-4
-        )
-    assert large.get("deep", "disagreement").value == pytest.approx(
-        uq.metrics.disagreement(DEEP).mean()
     )
 
 

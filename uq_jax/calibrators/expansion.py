@@ -6,14 +6,14 @@ the rows, and scoring any row at a nearby temperature, never touches the class a
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from uq_jax.metrics.exponential import decay
-from uq_jax.metrics.outcomes import OtherSums, Rows, at_least_one, map_others
+from uq_jax.metrics.outcomes import OtherSums, Rows, at_least_one, other_moments
 
 # The polynomial is trusted while the step is this small, and moves the scaled logits that carry
 # the curvature this little. The first term left out then shifts the optimum by about 2e-5.
@@ -42,33 +42,15 @@ class Optimum(NamedTuple):
 
 
 def expand(rows: Rows, beta: Array, squares: bool) -> Expansion:
-    log_total, log_squares = map_others(lambda d: _other_derivatives(d, beta, squares), rows)
+    return expansion_of(other_moments(rows, beta, squares), rows, beta)
+
+
+def expansion_of(moments: Sequence[Array], rows: Rows, beta: Array) -> Expansion:
+    """From the results of `row_sums.moments` at `beta`."""
+    log_total, log_squares = _cumulants(*moments[:5]), None
+    if moments[5:]:  # A squared weight is `exp(2 t)`.
+        log_squares = _cumulants(*(2**k * moment for k, moment in enumerate(moments[5:])))
     return Expansion(beta, log_total, log_squares, _normaliser(log_total, beta * rows.margin))
-
-
-def _other_derivatives(
-    d: Array, beta: Array, squares: bool
-) -> tuple[Derivatives, Derivatives | None]:
-    """From the moments of `t = beta d`, under the weights `w = exp(t)` and under their squares."""
-    w = decay(beta * d)
-    wtt = w * beta**2 * d * d
-    # The CPU compiler stores a product that two sums share, so each begins with its own.
-    log_total = _cumulants(
-        w.sum(-1),
-        (w * d).sum(-1) * beta,
-        wtt.sum(-1),
-        (wtt * d).sum(-1) * beta,
-        (2 * wtt * d * d).sum(-1) * beta**2 / 2,
-    )
-    if not squares:
-        return log_total, None
-    return log_total, _cumulants(
-        (w * w).sum(-1),
-        (2 * w * d * w).sum(-1) * beta,
-        (w * wtt).sum(-1) * 4,
-        (8 * wtt * d * w).sum(-1) * beta,
-        (wtt * wtt).sum(-1) * 16,
-    )
 
 
 def other_sums_near(expansion: Expansion, step: Array) -> OtherSums:
@@ -122,14 +104,14 @@ def _cumulants(total: Array, *moments: Array) -> Derivatives:
 
 def _normaliser(log_total: Derivatives, margin: Array) -> Derivatives:
     """Derivatives of `softplus(log_total - margin * (1 + step))`, by the chain rule."""
-    margin = jnp.clip(margin, -1e3, 1e3)  # The row is certain long before; powers must stay finite.
+    margin = jnp.minimum(margin, 1e3)  # The row is certain long before; powers must stay finite.
     d0, mean, d2, d3, d4 = log_total
     d1 = mean - margin
     s1, complement = jax.nn.sigmoid(d0 - margin), jax.nn.sigmoid(margin - d0)
     s2 = s1 * complement
     s3, s4 = s2 * (complement - s1), s2 * (1 - 6 * s2)
     return (
-        s1 * mean + margin * jnp.where(margin >= 0, -s1, complement),
+        s1 * d1,
         s1 * d2 + s2 * d1**2,
         s1 * d3 + 3 * s2 * d1 * d2 + s3 * d1**3,
         s1 * d4 + s2 * (4 * d1 * d3 + 3 * d2**2) + 6 * s3 * d1**2 * d2 + s4 * d1**4,

@@ -7,10 +7,9 @@ from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Calibrator, calibrator
 from uq_jax.calibrators.temperature import fit_temperature
-from uq_jax.metrics.exponential import log_add
 from uq_jax.metrics.inputs import as_examples, as_keywords, average, compiled
 from uq_jax.metrics.outcomes import pick
-from uq_jax.metrics.probabilities import divide_logits, log_softmax, safe_log
+from uq_jax.metrics.probabilities import divide_logits, log_add, log_softmax, safe_log
 
 # Weights of the log barrier that keeps the mixture positive, one for each Newton step.
 _BARRIERS = np.geomspace(1e-2, 1e-8, 60, dtype=np.float32)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from uq_jax.metrics.blocks import map_rows
-from uq_jax.metrics.exponential import decay
 from uq_jax.metrics.outcomes import pick
 from uq_jax.metrics.ranking import sort_keys
 from uq_jax.metrics.top_class import predict
@@ -77,4 +76,4 @@ def below_top(logits: Array) -> tuple[Array, Array]:
     # By its index, since the compiler may round a caller's logits otherwise for `max`.
     is_top = jnp.arange(logits.shape[-1]) == predict(logits)[:, None]
     gaps = logits - logits.max(-1, keepdims=True)
-    return jnp.where(is_top, 0, gaps), jnp.where(is_top, 0, decay(gaps)).sum(-1)
+    return jnp.where(is_top, 0, gaps), jnp.where(is_top, 0, jnp.exp(gaps)).sum(-1)

@@ -9,17 +9,18 @@ import jax
 import numpy as np
 from jax import Array
 
-from uq_jax.evaluation import diagnostics, subsets
+from uq_jax.evaluation import diagnostics
 from uq_jax.evaluation import estimate as estimates
 from uq_jax.evaluation.class_bands import class_bands
-from uq_jax.evaluation.compilation import briefly
+from uq_jax.evaluation.compilation import quick_jit
+from uq_jax.evaluation.design import make_design
 from uq_jax.evaluation.estimate import CONFIDENCE, NOISE, SPREAD, Bounds, Estimate
 from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.kernel import Request, Scores, score_view
 from uq_jax.evaluation.metric import Metric, View, is_mean, kernel_of
 from uq_jax.evaluation.plan import ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
-from uq_jax.evaluation.training_runs import FOLLOWED, imbalance, member_terms
+from uq_jax.evaluation.training_runs import FOLLOWED, member_terms
 from uq_jax.evaluation.whole_set import resample_formula
 from uq_jax.metrics.top_class import predict
 
@@ -64,24 +65,23 @@ def _add_curve(
 ) -> View:
     """Scores every size, and returns what scores can read of the whole ensemble."""
     runs, members, _, _ = predictions.shape
-    orders = subsets.member_orders(
-        predictions, plan.num_orders if plan.every_size else 1, plan.seed
-    )
     jackknife = predictions.sampling.has_member_variance and runs == 1 and members > 1
     sizes, task = plan.sizes(predictions), examples.task
-    walk = predictions.curve(run, orders, sizes, task, plan.curve, jackknife)
-    _add_scores(arrays, "curve", Scores(walk.overall, walk.by_example), examples)
-    while walk.ends:  # One at a time, since together they can be larger than a member.
-        name, ends = walk.ends.popitem()
-        alone, without = estimates.followed(_means({name: ends}, examples, FOLLOWED)[name])
+    has_order = predictions.sampling.keeps_order or not plan.every_size
+    design = make_design(members, sizes, 1 if has_order else plan.num_orders, plan.seed, jackknife)
+    curve = predictions.curve(run, design, task, plan.curve)
+    _add_scores(arrays, "curve", Scores(curve.overall, curve.by_example), examples)
+    while curve.jackknife:  # One at a time, since together they can be larger than a member.
+        name, values = curve.jackknife.popitem()
+        alone, without = estimates.followed(_means({name: values}, examples, FOLLOWED)[name])
         arrays["terms"][name] = member_terms(alone, without)[sizes[0] - 1 :]
-        arrays["orders"]["imbalance"] = imbalance(orders)[sizes[0] - 1 :]
-    return View(walk.raw, walk.logits, task, plan.final.settings, walk.fit)
+        arrays["orders"]["imbalance"] = design.imbalance
+    return View(curve.raw, curve.logits, task, plan.final.settings, curve.fit)
 
 
 def _add_full_size(arrays: Arrays, whole: View, examples: Examples, plan: ScoringPlan) -> None:
     static = "request", "diagram_bins", "drawn"
-    program = briefly(_at_full_size, *static, optimised=not plan.is_small)
+    program = quick_jit(_at_full_size, *static, optimised=not plan.is_small)
     scores, diagrams = jax.device_get(program(whole, plan.final, plan.diagram_bins, plan.drawn))
     _add_scores(arrays, "final", scores, examples)
     arrays["diagrams"] |= diagrams

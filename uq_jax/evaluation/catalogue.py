@@ -99,7 +99,7 @@ def _of_members(values: Callable[[View, Array, Array], Array]) -> Kernel:
 
     def score(view: View) -> Array:
         assert view.diversity is not None
-        size, entropy, pairs, _ = view.diversity
+        size, entropy, pairs = view.diversity
         return average(values(view, entropy / size, share_of_pairs(pairs, size)), view.where)
 
     return Kernel(overall=score, needs=("diversity",))
@@ -166,7 +166,7 @@ _SQUARED_GAP = Kernel(
 _ECE = _binned(binning.expected_error)._replace(resample=whole_set.resample_binned_error)
 _SQUARED_ERROR = Kernel(overall=_squared_error, resample=whole_set.resample_squared_error)
 _CONFIDENCE_LOSS = Kernel(_confidence_loss, needs=_OF_TOP_CLASS)
-_ENTROPY = Kernel(_entropy, needs=("logits", "classes"))
+_ENTROPY = Kernel(_entropy, needs=("entropy", "classes"))
 _IMPOSSIBLE = Kernel(
     lambda view: jnp.isneginf(view.outcomes.log_likelihood) + 0 * view.outcomes.correct
 )

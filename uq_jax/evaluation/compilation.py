@@ -13,18 +13,32 @@ import jax
 MAX_PROGRAMS = 12
 
 
-def briefly(function: Callable[..., Any], *static: str, optimised: bool = True) -> Any:
-    """Without optimisation it compiles in a third of the time, and runs five times as long."""
-    jitted = _jit(function, static, optimised, jax.default_backend() == "cpu")
-    if jitted._cache_size() > MAX_PROGRAMS:
-        jitted.clear_cache()
-    return jitted
-
-
 @functools.cache
-def _jit(function: Callable, static: tuple[str, ...], optimised: bool, is_cpu: bool) -> Any:
+def quick_jit(function: Callable[..., Any], *static: str, optimised: bool = True) -> Any:
+    """`jit` at a low optimisation level, which keeps the programs of only a few shapes.
+
+    Without any optimisation, a program compiles in a third of the time and runs five times as long.
+    """
     options: dict[str, object] = {"xla_backend_optimization_level": int(optimised)}
     if jax.__version_info__ < (0, 11):
         # The newer generator takes a third longer and gains nothing here. Later ones have no other.
         options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(function, static_argnames=static, compiler_options=options if is_cpu else None)
+    traces = 0
+
+    @functools.wraps(function)
+    def counted(*args: Any, **kwargs: Any) -> Any:
+        nonlocal traces
+        traces += 1  # The body runs once for each new program.
+        return function(*args, **kwargs)
+
+    is_cpu = jax.default_backend() == "cpu"
+    jitted = jax.jit(counted, static_argnames=static, compiler_options=options if is_cpu else None)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal traces
+        if traces > MAX_PROGRAMS:
+            traces = 0
+            jitted.clear_cache()
+        return jitted(*args, **kwargs)
+
+    return call

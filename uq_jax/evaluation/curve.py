@@ -1,5 +1,6 @@
 """Calibrated log-likelihood, and every score for every ensemble size at once."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -8,13 +9,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation import kernel
+from uq_jax.evaluation import kernel, subset_sums
 from uq_jax.evaluation.catalogue import DEFAULT_METRICS, find_metrics
-from uq_jax.evaluation.held_out import CrossValidation, Task
-from uq_jax.evaluation.kernel import Ensemble, Request, Scores
+from uq_jax.evaluation.held_out import CrossValidation, HeldOut, Task, held_out_near
+from uq_jax.evaluation.kernel import Request, Scores
 from uq_jax.evaluation.metric import Metric, Settings, is_mean
 from uq_jax.evaluation.splits import as_splits
-from uq_jax.metrics.inputs import as_examples, as_mask, compiled
+from uq_jax.evaluation.subset_sums import Mixture, Prefixes, Summary
+from uq_jax.metrics.inputs import as_examples, as_mask, compiled, logits_dtype
+from uq_jax.metrics.outcomes import split_at_prediction
 from uq_jax.metrics.weights import is_kept, restrict
 
 
@@ -91,7 +94,7 @@ def ensemble_curve(
     """
     request = Request(find_metrics(metrics), settings=Settings(num_bins, floor=floor))
     task = _task(labels, request, splits, is_ood, where, weights)
-    return _score_sizes(member_logits, labels, task, request, orders, where, weights).overall
+    return _score_sizes(member_logits, task, request, orders).overall
 
 
 @compiled
@@ -154,7 +157,7 @@ def example_curve(
     """
     request = _example_request(metric, floor)
     task = _task(labels, request, splits, None, where, weights)
-    scores = _score_sizes(member_logits, labels, task, request, orders, where, weights)
+    scores = _score_sizes(member_logits, task, request, orders)
     (values,) = scores.by_example.values()
     return values.reshape(len(values), *jnp.shape(labels))
 
@@ -176,9 +179,9 @@ def _score_model(
     where: ArrayLike | None,
     weights: ArrayLike | None,
 ) -> Scores:
-    alone = Ensemble(as_examples(logits, labels, where, weights)[0], None)
+    logits, _, _ = as_examples(logits, labels, where, weights)
     task = _task(labels, request, splits, None, where, weights)
-    return kernel.score_ensemble(alone, task, request, jnp.float32(1))[0]
+    return kernel.score_logits(logits, None, jnp.float32(1), task, request).scores
 
 
 def _task(
@@ -200,30 +203,15 @@ def _task(
 
 
 def _score_sizes(
-    member_logits: ArrayLike,
-    labels: ArrayLike,
-    task: Task,
-    request: Request,
-    orders: ArrayLike | None,
-    where: ArrayLike | None,
-    weights: ArrayLike | None,
+    member_logits: ArrayLike, task: Task, request: Request, orders: ArrayLike | None
 ) -> Scores:
-    members = jnp.asarray(member_logits)
-
-    def add(state: tuple[Ensemble, Array], index: Array) -> tuple[tuple[Ensemble, Array], Scores]:
-        ensemble, beta = state
-        member, _, _ = as_examples(_member(members, index), labels, where, weights)
-        ensemble = kernel.add_member(ensemble, member)
-        scores, _, fit = kernel.score_ensemble(ensemble, task, request, beta)
-        return (ensemble, beta if fit is None else fit.next_start), scores
-
-    def curve(order: Array) -> Scores:
-        empty = kernel.empty_ensemble((task.labels.size, members.shape[-1]), request)
-        return lax.scan(add, (empty, jnp.float32(1)), order)[1]
-
-    in_sequence = jnp.arange(len(members))
+    members = jnp.asarray(member_logits, logits_dtype(member_logits))
+    members = members.reshape(len(members), -1, members.shape[-1])
+    is_large = subset_sums.is_worth_summarising(*members.shape[1:])
+    curve = _from_summaries if is_large and not request.needs_logits else _from_logits
+    in_sequence = jnp.arange(len(members), dtype=jnp.int32)
     if orders is None:
-        return curve(in_sequence)
+        return curve(request, members, in_sequence, task)
     orders = jnp.asarray(orders)
     whole_numbers = jnp.issubdtype(orders.dtype, jnp.integer)
     if orders.shape[1:] != (len(members),) or not len(orders) or not whole_numbers:
@@ -232,19 +220,64 @@ def _score_sizes(
             f"(repeats, {len(members)}). Make them with uq.make_orders."
         )
 
-    def add_order(total: Scores, order: Array) -> tuple[Scores, None]:
-        return jax.tree.map(jnp.add, total, curve(order)), None
+    @jax.jit
+    def of_order(order: Array) -> Scores:
+        return curve(request, members, order.astype(jnp.int32), task)
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(curve, orders[0]))
+    def add_order(total: Scores, order: Array) -> tuple[Scores, None]:
+        return jax.tree.map(jnp.add, total, of_order(order)), None
+
+    shapes = jax.eval_shape(of_order, orders[0])
+    zeros = jax.tree.map(lambda leaf: jnp.zeros_like(members, leaf.dtype, leaf.shape), shapes)
     total, _ = lax.scan(add_order, zeros, orders)
     permutations = (jnp.sort(orders) == in_sequence).all()
     return jax.tree.map(lambda sums: jnp.where(permutations, sums / len(orders), jnp.nan), total)
 
 
-def _member(members: Array, index: Array) -> Array:
-    rows = members.reshape(-1, members.shape[-1])
-    if len(rows) > jnp.iinfo(jnp.int32).max:
-        return members[index]
-    # Sliced as one matrix, the copy is shared between the CPU's threads.
-    size = len(rows) // len(members)
-    return lax.dynamic_slice_in_dim(rows, index * size, size)
+def _from_logits(request: Request, members: Array, order: Array, task: Task) -> Scores:
+    """Adds one member at a time, and scores the logits of each size."""
+    # Whatever a masked row holds must reach neither values nor gradients.
+    is_used = (is_kept(task.where) | is_kept(task.ood))[:, None]
+
+    def add(state: tuple[Mixture, Array], index: Array) -> tuple[tuple[Mixture, Array], Scores]:
+        mixture, beta = state
+        mixture = subset_sums.add_member(mixture, jnp.where(is_used, members[index], 0))
+        scores, _, fit = kernel.score_logits(mixture.logits, mixture.diversity, beta, task, request)
+        return (mixture, beta if fit is None else fit.next_start), scores
+
+    start = subset_sums.empty_mixture(members[0]), jnp.ones_like(members, jnp.float32, shape=())
+    return lax.scan(add, start, order)[1]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _from_summaries(request: Request, members: Array, order: Array, task: Task) -> Scores:
+    """The same values, from one read of the members that summarises every size."""
+    sizes = jnp.arange(1, len(members) + 1, dtype=jnp.int32)
+    subsets, betas = Prefixes(order[None], 0 * sizes, sizes), jnp.ones(len(sizes), jnp.float32)
+    if request.needs_fit:
+        rows = subset_sums.sample_rows(task.fitted)
+        sample = members[:, rows], subsets, task.labels[rows], task.fitted[rows]
+        betas = subset_sums.rough_betas(*sample)
+
+    def refit(state: tuple[HeldOut, Array]) -> tuple[HeldOut, Array]:
+        fit, size = state
+        (logits,), _ = subset_sums.mix(members, Prefixes(order[None], 0 * size, size))
+        rows = split_at_prediction(logits, task.labels)
+        return task.protocol(rows, task.fitted, fit.next_start, request.needs_squares), 0 * size
+
+    def score(summary: Summary) -> Scores:
+        (found, expansion), fit = summary.read(task.labels, members.shape[-1]), None
+        if request.needs_fit:
+            fit = held_out_near(task, found.rows, expansion)
+            # Unlike a `cond`, a loop that has nothing to do costs nothing under `vmap` either.
+            size = jnp.where(fit.shortcut < 1, summary.diversity.size, 0)[None]
+            fit, _ = lax.while_loop(lambda state: state[1].any(), refit, (fit, size))
+        return kernel.score_survey(found, fit, summary.diversity, task, request).scores
+
+    summaries = subset_sums.summarise(members, subsets, task.labels, betas, request.needs_squares)
+    return lax.map(score, summaries)
+
+
+@_from_summaries.defjvp
+def _derivative(request: Request, primals: tuple, tangents: tuple) -> tuple[Scores, Scores]:
+    return jax.jvp(functools.partial(_from_logits, request), primals, tangents)

@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.compilation import briefly
+from uq_jax.evaluation.compilation import quick_jit
 from uq_jax.evaluation.held_out import CrossValidation, Task, Validation
 from uq_jax.evaluation.resamples import Resamples
 from uq_jax.evaluation.splits import DEFAULT_REPEATS, default_splits
@@ -94,7 +94,7 @@ def make_examples(
         _check_splits(splits, units)
     elif validation is None:
         everyone = np.ones(units.max() + 1, bool)
-        halve = briefly(default_splits, "repeats", optimised=False)
+        halve = quick_jit(default_splits, "repeats", optimised=False)
         splits = np.asarray(halve(everyone, num_splits, seed))[:, units]
     resamples = Resamples(len(labels), groups, seed, labels=labels)
     return Examples(labels, weights, groups, resamples, splits, validation, None, class_names)

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from uq_jax.calibrators.expansion import minimise, other_sums_near
+from uq_jax.calibrators.expansion import Expansion, minimise, other_sums_near
 from uq_jax.calibrators.search import (
     ENOUGH_MISTAKES,
     count_mistakes,
     differentiated_as,
     fit_beta,
+    newton_step,
     with_gradient,
 )
 from uq_jax.metrics.outcomes import (
@@ -46,6 +47,10 @@ class Validation(NamedTuple):
         beta = jnp.full((1, where.size), fit.beta)
         return HeldOut(outcomes, beta, 1 / fit.beta, fit.converged, jnp.float32(0), fit.beta)
 
+    def fitted_on(self, where: Array) -> Array:
+        """`[N]`: the examples of all `subsets`."""
+        return self.is_validation
+
     def subsets(self, where: Array) -> Array:
         """`[1, 1, N]`: what to fit on."""
         return self.is_validation[None, None]
@@ -69,21 +74,14 @@ class CrossValidation(NamedTuple):
         halves, fixed = self.subsets(where), lax.stop_gradient(rows)
         # Most of the polynomial's trust region is left for the halves.
         whole = fit_beta(fixed, where, start, squares=squares, max_error=0.4)
-        optima = minimise(whole.expansion, fixed, lax.stop_gradient(halves))
-        is_plain = count_mistakes(fixed, halves) >= ENOUGH_MISTAKES
-        trusted = ((optima.error_bound < 1) & is_plain).all(axis=1)
-        fits = _Fits(
-            pending=~trusted,
-            betas=whole.expansion.beta * (1 + optima.step),
-            converged=jnp.ones(optima.step.shape, bool),
-            sums=other_sums_near(whole.expansion, _from_other_half(optima.step, self.splits)),
-        )
+        fits = _fits_near(self, fixed, whole.expansion, lax.stop_gradient(where))
+        shortcut = 1 - fits.pending.mean()
 
         def refit(fits: _Fits) -> _Fits:
             split = jnp.argmax(fits.pending)
             own = lax.map(lambda half: fit_beta(fixed, half, whole.beta), halves[split])
             sums = other_sums(fixed, _from_other_half(own.beta, self.splits[split]))
-            exact = _Fits(jnp.array(False), own.beta, own.converged, sums)
+            exact = _Fits(jnp.array(False), own.beta, jnp.zeros_like(own.beta), own.converged, sums)
             return jax.tree.map(lambda old, new: old.at[split].set(new), fits, exact)
 
         # Unlike a `cond`, a loop that has nothing to do costs nothing under `vmap` either.
@@ -95,9 +93,11 @@ class CrossValidation(NamedTuple):
         beta = _from_other_half(betas, self.splits)
         outcomes = outcomes_at(rows, beta, _sums_with_gradient(fits.sums, rows, beta))
         temperature = (1 / betas).mean()
-        return HeldOut(
-            outcomes, beta, temperature, fits.converged.all(), trusted.mean(), whole.beta
-        )
+        return HeldOut(outcomes, beta, temperature, fits.converged.all(), shortcut, whole.beta)
+
+    def fitted_on(self, where: Array) -> Array:
+        """`[N]`: the examples of all `subsets`."""
+        return where
 
     def subsets(self, where: Array) -> Array:
         """`[R, 2, N]`: what to fit on."""
@@ -124,8 +124,34 @@ class Task(NamedTuple):
 class _Fits(NamedTuple):
     pending: Array  # [R]
     betas: Array  # [R, 2]
+    log_steps: Array  # [R, 2] from the expansion towards each optimum
     converged: Array  # [R, 2]
     sums: OtherSums  # [R, N]
+
+
+def held_out_near(task: Task, rows: Rows, expansion: Expansion) -> HeldOut:
+    """From one expansion alone, without the logits. The outcomes hold only if `shortcut` is 1."""
+    fits = _fits_near(task.protocol, rows, expansion, task.fitted)
+    betas = unless_spoiled(fits.betas, rows.label_gap, task.protocol.fitted_on(task.fitted))
+    beta = task.protocol.by_example(betas)
+    shortcut = 1 - fits.pending.mean()
+    next_start = newton_step(expansion.beta, fits.log_steps.mean())
+    outcomes = outcomes_at(rows, beta, fits.sums)
+    return HeldOut(outcomes, beta, (1 / betas).mean(), fits.converged.all(), shortcut, next_start)
+
+
+def _fits_near(protocol: Protocol, rows: Rows, expansion: Expansion, where: Array) -> _Fits:
+    subsets = protocol.subsets(where)
+    optima = minimise(expansion, rows, subsets)
+    # A fit with few mistakes may be regularised, which only the search does.
+    trusted = (optima.error_bound < 1) & (count_mistakes(rows, subsets) >= ENOUGH_MISTAKES)
+    return _Fits(
+        pending=~trusted.all(axis=1),
+        betas=expansion.beta * (1 + optima.step),
+        log_steps=optima.log_step,
+        converged=trusted,
+        sums=other_sums_near(expansion, protocol.by_example(optima.step)),
+    )
 
 
 def _from_other_half(values: Array, splits: Array) -> Array:

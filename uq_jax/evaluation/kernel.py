@@ -1,23 +1,15 @@
-"""The kernel under every curve: an ensemble that takes one member at a time, and its scores.
-
-The state has one member's size, so memory does not grow with the ensemble.
-"""
+"""The scores of one ensemble, from its logits or from its summary."""
 
 import dataclasses
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from uq_jax.evaluation import metric as metrics
-from uq_jax.evaluation.held_out import HeldOut, Task
+from uq_jax.evaluation.held_out import HeldOut, Task, held_out_near
 from uq_jax.evaluation.metric import Diversity, Metric, Settings, View
-from uq_jax.metrics.blocks import map_rows
-from uq_jax.metrics.exponential import log_add
-from uq_jax.metrics.outcomes import Outcomes, pick, survey
-from uq_jax.metrics.probabilities import log_softmax
-from uq_jax.metrics.top_class import predict
-from uq_jax.metrics.uncertainty import row_entropy
+from uq_jax.evaluation.subset_sums import Summary
+from uq_jax.metrics.outcomes import Outcomes, Survey, survey
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +21,23 @@ class Request:
     settings: Settings = Settings()  # noqa: RUF009  A named tuple cannot change.
 
     def needs(self, what: str, *, calibrated: bool = False) -> bool:
+        """Whether any score, or any calibrated one, has this among its `needs`."""
         chosen = [m for m in self.overall + self.by_example if m.calibrated or not calibrated]
-        return any(what in (*metrics.kernel_of(m).needs, "fit" * m.calibrated) for m in chosen)
+        return any(what in metrics.kernel_of(metric).needs for metric in chosen)
+
+    @property
+    def needs_fit(self) -> bool:
+        return self.needs("fit") or any(m.calibrated for m in self.overall + self.by_example)
+
+    @property
+    def needs_squares(self) -> bool:
+        """Whether the fit must also give each row's sum of squared probabilities."""
+        return self.needs("squares", calibrated=True)
+
+    @property
+    def needs_logits(self) -> bool:
+        """Whether a summary of each row is too little."""
+        return self.needs("logits") or self.needs("entropy", calibrated=True)
 
 
 class Scores(NamedTuple):
@@ -38,50 +45,40 @@ class Scores(NamedTuple):
     by_example: dict[str, Array]
 
 
-class Ensemble(NamedTuple):
-    logits: Array  # [N, C] the log of the summed probabilities, in which nothing underflows
-    diversity: Diversity | None
+class Scored(NamedTuple):
+    """An ensemble's scores, with its outcomes as it stands and at held-out temperatures."""
+
+    scores: Scores
+    raw: Outcomes
+    fit: HeldOut | None
 
 
-def empty_ensemble(shape: tuple[int, int], request: Request) -> Ensemble:
-    diversity = None
-    if request.needs("diversity"):
-        sums = (jnp.zeros(size, jnp.float32) for size in (shape[0], shape[0], shape))
-        diversity = Diversity(jnp.int32(0), *sums)
-    return Ensemble(jnp.full(shape, -jnp.inf, jnp.float32), diversity)
-
-
-def add_member(ensemble: Ensemble, member: Array) -> Ensemble:
-    logits = map_rows(lambda old, new: log_add(old, log_softmax(new)), ensemble.logits, member)
-    return Ensemble(logits, ensemble.diversity and _add_to_diversity(ensemble.diversity, member))
-
-
-def score_ensemble(
-    ensemble: Ensemble, task: Task, request: Request, start: Array
-) -> tuple[Scores, Outcomes, HeldOut | None]:
+def score_logits(
+    logits: Array, diversity: Diversity | None, start: Array, task: Task, request: Request
+) -> Scored:
     """`start` is an inverse temperature near the best, such as the last size's."""
-    fit = None
-    rows, raw, entropy = survey(ensemble.logits, task.labels)
-    if request.needs("fit"):
-        fit = task.protocol(rows, task.fitted, start, request.needs("squares", calibrated=True))
-    view = View(raw, ensemble.logits, task, request.settings, fit, ensemble.diversity, entropy)
-    return score_view(view, request), raw, fit
+    found, fit = survey(logits, task.labels), None
+    if request.needs_fit:
+        fit = task.protocol(found.rows, task.fitted, start, request.needs_squares)
+    return score_survey(found, fit, diversity, task, request)
+
+
+def score_summary(summary: Summary, task: Task, request: Request, classes: int) -> Scored:
+    """The scores hold only if the fit's `shortcut` is 1."""
+    found, expansion = summary.read(task.labels, classes)
+    fit = held_out_near(task, found.rows, expansion) if request.needs_fit else None
+    return score_survey(found, fit, summary.diversity, task, request)
+
+
+def score_survey(
+    found: Survey, fit: HeldOut | None, diversity: Diversity | None, task: Task, request: Request
+) -> Scored:
+    view = View(found.raw, found.rows.logits, task, request.settings, fit, diversity, found.entropy)
+    return Scored(score_view(view, request), found.raw, fit)
 
 
 def score_view(view: View, request: Request) -> Scores:
     return Scores(
         {metric.name: metrics.overall(metric, view) for metric in request.overall},
         {metric.name: metrics.by_example(metric, view) for metric in request.by_example},
-    )
-
-
-def _add_to_diversity(diversity: Diversity, member: Array) -> Diversity:
-    assert diversity.votes is not None
-    prediction = map_rows(lambda block: predict(block.astype(jnp.float32)), member)
-    differing = diversity.size - pick(diversity.votes, prediction)
-    return Diversity(
-        diversity.size + 1,
-        diversity.entropy + row_entropy(member),
-        diversity.differing_pairs + jnp.where(prediction < 0, jnp.nan, differing),
-        diversity.votes.at[jnp.arange(len(member)), prediction].add(1),
     )

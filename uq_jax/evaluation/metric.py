@@ -24,7 +24,6 @@ class Diversity(NamedTuple):
     size: Array
     entropy: Array  # [N]
     differing_pairs: Array  # [N]
-    votes: Array | None = None  # [N, C], by which `kernel.add_member` counts the pairs
 
 
 @jax.tree_util.register_static
@@ -66,7 +65,7 @@ class Kernel(NamedTuple):
         by_example: Values `[..., N]` whose mean is the score.
         overall: The score, where it is no mean or has a faster way than one.
         needs: What must be computed for it, of "prediction", "squares", "logits", "fit",
-            "diversity" and "ood". And what the predictions must have: a "top_class", the
+            "entropy", "diversity" and "ood". And what the predictions must have: a "top_class", the
             probability of the "label", one distribution over "classes", or an "event".
         resample: For a score that is no mean, a faster way to its interval than scoring every
             resample anew. It has the signature of `whole_set.resample_formula`.

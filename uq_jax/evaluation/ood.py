@@ -10,7 +10,6 @@ from jax import Array
 from uq_jax.evaluation.estimate import Estimate, constant, independent_sum
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.evaluation.resamples import Resamples
-from uq_jax.evaluation.subsets import mixture
 from uq_jax.metrics import ood_aupr, ood_fpr_at_95_tpr
 from uq_jax.metrics.outcomes import row_outcomes, split_at_prediction
 from uq_jax.metrics.uncertainty import row_entropy
@@ -21,7 +20,7 @@ _entropy = jax.jit(row_entropy)
 
 def uncertainties(predictions: Predictions, run: int) -> np.ndarray:
     """`[3, N]`, by each of `DETECTORS`, from the raw logits."""
-    logits, members = mixture(predictions, run), range(predictions.shape.members)
+    logits, members = predictions.mean_logits(run), range(predictions.shape.members)
     entropy = _entropy(logits)
     expected = sum(_entropy(predictions.read(run, member)) for member in members) / len(members)
     return np.stack([_doubt(logits), entropy, np.maximum(entropy - expected, 0)])

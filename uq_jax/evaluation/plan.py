@@ -34,7 +34,7 @@ class ScoringPlan:
         curve: At every size.
         final: At the full size alone.
         diagram_bins: For the reliability diagrams.
-        num_orders: Member orders that the curve is the mean over.
+        num_orders: Random orders of the members to average over, in place of a balanced design.
         every_size: False leaves out the smaller ensembles.
         tested: Whether to test for miscalibration.
         drawn: Whether to add all that a comparison's figures show.
@@ -45,7 +45,7 @@ class ScoringPlan:
     curve: Request
     final: Request
     diagram_bins: int = 15
-    num_orders: int = 20
+    num_orders: int | None = None
     seed: int = 0
     every_size: bool = True
     tested: bool = False

@@ -14,12 +14,13 @@ from numpy.typing import ArrayLike
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation.catalogue import DEFAULT_METRICS
+from uq_jax.evaluation.design import Design
 from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.held_out import HeldOut, Task
 from uq_jax.evaluation.kernel import Request
 from uq_jax.evaluation.metric import Metric, kernel_of
 from uq_jax.evaluation.subset_loop import score_subsets
-from uq_jax.evaluation.subsets import Walk
+from uq_jax.evaluation.subsets import CurveScores
 from uq_jax.metrics.layouts import padded
 from uq_jax.metrics.outcomes import Outcomes
 from uq_jax.sampling import Sampling
@@ -212,24 +213,9 @@ class Predictions:
         """
         raise NotImplementedError(f"{type(self).__name__} must define outcomes.")
 
-    def curve(
-        self,
-        run: int,
-        orders: np.ndarray,
-        sizes: range,
-        task: Task,
-        request: Request,
-        jackknife: bool,
-    ) -> Walk:
+    def curve(self, run: int, design: Design, task: Task, request: Request) -> CurveScores:
         """One run's scores at each size. A kind with a faster way than `outcomes` replaces this."""
-        return score_subsets(
-            lambda members: self.outcomes(run, members, task),
-            orders,
-            sizes,
-            task,
-            request,
-            jackknife,
-        )
+        return score_subsets(lambda own: self.outcomes(run, own, task), design, task, request)
 
     def components(self, examples: Examples) -> Iterator[Component]:
         """The parts that are scored one by one. The model's score is their mean."""

@@ -1,171 +1,257 @@
-"""The kernel on members that are read one at a time: each subset that a curve needs, once."""
+"""The size curve of members that may be larger than memory.
 
-import collections
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+It reads a block of examples with all their members, and summarises a whole batch of subsets from
+that one read. Each subset is then scored from its summary. A subset is scored from its logits only
+where a score needs them, or where its summary does not reach the temperatures of the halves.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
-from uq_jax.evaluation import kernel
-from uq_jax.evaluation.compilation import briefly
+from uq_jax.evaluation import subset_sums
+from uq_jax.evaluation.compilation import quick_jit
+from uq_jax.evaluation.design import Design, Subset
 from uq_jax.evaluation.held_out import HeldOut, Task
-from uq_jax.evaluation.kernel import Ensemble, Request, Scores
-from uq_jax.evaluation.pool import MemberPool
-from uq_jax.evaluation.splits import make_orders
+from uq_jax.evaluation.kernel import Request, Scored, score_logits, score_summary
+from uq_jax.evaluation.subset_sums import Prefixes
+from uq_jax.metrics.inputs import logits_dtype
 from uq_jax.metrics.outcomes import Outcomes
 
-if TYPE_CHECKING:
-    from uq_jax.evaluation.predictions import Predictions
+T = TypeVar("T")
 
-# Above this, a CPU follows two orders at once, which XLA's own threads do not match.
-LARGE_MEMBER = 2**23
-Subset = frozenset[int]
+# The most floats in the results of a batch of subsets, and in a block of logits.
+BATCH_SIZE, BLOCK_SIZE = 48 * 2**20, 4 * 2**20
+# Up to this many logits are read whole and once, since a compressed file cannot give a block.
+_KEPT_SIZE = 64 * 2**20
+_SUMMARY_FIELDS = 19
+_MAX_THREADS = 4
 
 
-class Walk(NamedTuple):
+class CurveScores(NamedTuple):
     """One run's scores.
 
     Attributes:
-        overall: `[sizes]`, as the mean over orders.
+        overall: `[sizes]`, as the mean over the subsets of each size.
         by_example: Likewise, `[sizes, N]`.
-        ends: By example, `[2, M, N]`: each member alone, and all but it. Empty without a jackknife.
+        jackknife: By example, `[2, M, N]`: each member alone, and all but it. It may be empty.
         logits: Of the whole ensemble, whose outcomes are `raw`, and at its temperatures `fit`'s.
     """
 
     overall: dict[str, np.ndarray]
     by_example: dict[str, np.ndarray]
-    ends: dict[str, np.ndarray]
+    jackknife: dict[str, np.ndarray]
     logits: Array
     raw: Outcomes
     fit: HeldOut | None
 
 
-def member_orders(predictions: "Predictions", count: int, seed: int = 0) -> np.ndarray:
-    members = predictions.shape.members
-    if predictions.sampling.keeps_order or count == 1:
-        return np.arange(members)[None]
-    if members <= 3:
-        return np.array(list(itertools.permutations(range(members))))
-    return np.asarray(briefly(_orders, "members", "count", optimised=False)(seed, members, count))
+def collect(
+    design: Design, scored: Iterable[tuple[Subset, Scored]], whole_logits: Callable[[], Array]
+) -> CurveScores:
+    """Averages the scores of the design's distinct subsets, which may come in any order."""
+    sizes, everyone = list(design.by_size), frozenset(range(design.num_members))
+    overall, by_example, jackknife, whole = {}, {}, {}, None
+    for subset, found in scored:
+        scores, members = jax.device_get(found.scores), subset.members
+        if members == everyone:
+            whole = found
+        if count := design.counts[members]:
+            place = sizes.index(subset.size)
+            _add_at(overall, scores.overall, (len(sizes),), place, count, np.float64)
+            _add_at(by_example, scores.by_example, (len(sizes),), place, count, np.float32)
+        for side, single in enumerate([members, everyone - members]):
+            if design.jackknife and len(single) == 1:
+                shape, place = (2, len(everyone)), (side, *single)
+                _add_at(jackknife, scores.by_example, shape, place, 1, np.float32)
+    for sums in (*overall.values(), *by_example.values()):
+        for place, subsets in enumerate(design.by_size.values()):
+            sums[place] /= len(subsets)
+    assert whole is not None
+    return CurveScores(overall, by_example, jackknife, whole_logits(), whole.raw, whole.fit)
 
 
-def _orders(seed: int, members: int, count: int) -> Array:
-    return make_orders(jax.random.key(seed), members, count)
+class MemberBlocks:
+    """One run's members `[M, N, C]`, where `read(member, rows)` gives consecutive rows of one."""
+
+    def __init__(self, read: Callable[[int, slice], np.ndarray], shape: Sequence[int]) -> None:
+        self.members, self.examples, self.classes = shape
+        self._read, self._lock = read, threading.Lock()
+        if math.prod(shape) <= _KEPT_SIZE:
+            kept = [read(member, slice(None)) for member in range(self.members)]
+            self._read = lambda member, rows: kept[member][rows]
+
+    def read(self, rows: slice) -> np.ndarray:
+        """`[M, rows, C]`, in half precision if it is stored so."""
+        with self._lock:  # An open file may be one stream.
+            parts = [self._read(member, rows) for member in range(self.members)]
+        return np.stack(parts, dtype=logits_dtype(*parts), casting="unsafe")
+
+    def map(self, function: Callable[[np.ndarray, slice], T], floats_per_row: int) -> T:
+        """Joins `function(block, rows)`, of arrays `[S]` or `[S, rows, ...]`, over blocks."""
+        width = max(self.members * self.classes, floats_per_row)
+        size = min(max(BLOCK_SIZE // width // 32, 1) * 32, self.examples)
+        # The last block overlaps the one before it, so that all have one shape.
+        starts = [*range(0, self.examples - size, size), self.examples - size]
+        blocks = [slice(start, start + size) for start in starts]
+
+        def compute(rows: slice) -> T:
+            return jax.device_get(function(self.read(rows), rows))
+
+        def allocate(part: np.ndarray) -> np.ndarray:
+            if part.ndim == 1:
+                return part
+            return _aligned_empty((len(part), self.examples, *part.shape[2:]))
+
+        joined: Any = None
+        for rows, parts in zip(blocks, _in_threads(compute, blocks), strict=True):
+            joined = joined or jax.tree.map(allocate, parts)
+            for whole, part in zip(jax.tree.leaves(joined), jax.tree.leaves(parts), strict=True):
+                if part.ndim > 1:
+                    whole[:, rows] = part
+        return joined
+
+    def mix(self, subsets: Sequence[Subset]) -> tuple[Array, Any]:
+        """The log of each subset's summed probabilities `[S, N, C]`, and its diversity."""
+        prefixes, mix = _prefixes(subsets), quick_jit(subset_sums.mix)
+        return self.map(lambda block, _: mix(block, prefixes), len(subsets) * self.classes)
+
+    def mean_logits(self) -> Array:
+        """The log of all members' mean probability."""
+        logits, _ = self.mix([Subset(tuple(range(self.members)), self.members)])
+        logits -= np.float32(math.log(self.members))
+        return jax.device_put(logits[0])
 
 
-def mixture(predictions: "Predictions", run: int = 0) -> Array:
-    """The log of the members' mean probability."""
-    pool = MemberPool(lambda member: predictions.read(run, member), predictions.shape[2:])
-    total = pool.empty()
-    for member in range(predictions.shape.members):
-        total = pool.add(total, member)
-    return total - np.log(predictions.shape.members, dtype=np.float32)
+def score_curve(blocks: MemberBlocks, design: Design, task: Task, request: Request) -> CurveScores:
+    return collect(design, _score_subsets(blocks, design, task, request), blocks.mean_logits)
 
 
-class _Visit(NamedTuple):
-    subset: Subset
-    scores: Scores
-    raw: Outcomes
-    fit: HeldOut | None
+def _score_subsets(
+    blocks: MemberBlocks, design: Design, task: Task, request: Request
+) -> Iterator[tuple[Subset, Scored]]:
+    # The subsets that are still to be scored, each with its best known inverse temperature.
+    pending = dict.fromkeys(design.distinct, np.float32(1))
+    is_large = subset_sums.is_worth_summarising(blocks.examples, blocks.classes)
+    if is_large and len(pending) > 1 and not request.needs_logits:
+        if request.needs_fit:
+            pending = _rough_betas(blocks, design.distinct, task)
+        for _ in range(2):  # The second round starts from the optimum of all examples.
+            for batch in _batches([*pending], _SUMMARY_FIELDS * blocks.examples):
+                for subset, found in _from_summaries(blocks, batch, pending, task, request):
+                    if found.fit is None or float(found.fit.shortcut) == 1:
+                        del pending[subset]
+                        yield subset, found
+                    else:
+                        pending[subset] = np.float32(found.fit.next_start)
+    for batch in _batches([*pending], (blocks.classes + 2) * blocks.examples):
+        yield from _from_logits(blocks, batch, pending, task, request)
 
 
-def walk(
-    read: Callable[[int], np.ndarray],
-    shape: tuple[int, int],
-    orders: np.ndarray,
-    sizes: range,
+def _rough_betas(blocks: MemberBlocks, subsets: list[Subset], task: Task) -> dict[Subset, Any]:
+    where = np.asarray(task.protocol.fitted_on(task.fitted))
+    rows = np.asarray(quick_jit(subset_sums.sample_rows, optimised=False)(where))
+    length = subset_sums.RUN_LENGTH
+    sample = np.concatenate([blocks.read(slice(x, x + length)) for x in rows[::length]], axis=1)
+    sample, labels = jax.device_put(sample), np.asarray(task.labels)[rows]
+    betas = [
+        quick_jit(subset_sums.rough_betas)(sample, _prefixes(batch), labels, where[rows])
+        for batch in _batches(subsets, _SUMMARY_FIELDS * len(rows))
+    ]
+    return dict(zip(subsets, np.concatenate(betas), strict=True))
+
+
+def _from_summaries(
+    blocks: MemberBlocks,
+    batch: list[Subset],
+    betas: dict[Subset, Any],
     task: Task,
     request: Request,
-    jackknife: bool,
-) -> Walk:
-    """Orders often begin with the same members, and all end with the same."""
-    pool, everyone = MemberPool(read, shape), sorted(orders[0].tolist())
-    counts = collections.Counter(Subset(o[:size]) for o in orders.tolist() for size in sizes)
-    alone = [Subset({member}) for member in everyone] if jackknife else []
-    ends = [*alone, *(Subset(everyone) - one for one in alone)]
-    score_ensemble = briefly(kernel.score_ensemble, "request")
-    totals, by_end, whole = ({}, {}), {}, []
-
-    def visit(members: Sequence[int], logits: Array, start: Array | np.float32) -> _Visit:
-        diversity = pool.diversity(members) if request.needs("diversity") else None
-        scores, raw, fit = score_ensemble(Ensemble(logits, diversity), task, request, start)
-        return _Visit(Subset(members), jax.device_get(scores), raw, fit)
-
-    def record(found: _Visit) -> None:
-        for place in (place for place, subset in enumerate(ends) if subset == found.subset):
-            _add_at(by_end, found.scores.by_example, place, len(ends), 1, np.float32)
-        if count := counts[found.subset]:
-            place = sizes.index(len(found.subset))
-            for sums, values, dtype in zip(
-                totals, found.scores, (np.float64, np.float32), strict=True
-            ):
-                _add_at(sums, values, place, len(sizes), count, dtype)
-
-    def follow(routes: Sequence[tuple[list[int], list[int]]]) -> Iterator[_Visit]:
-        logits = pool.empty()
-        for order, stops in routes:
-            start = np.float32(1)
-            for size, member in enumerate(order[: stops[-1]], 1):
-                logits = pool.add(logits, member, afresh=size == 1)
-                if size in stops:
-                    yield (found := visit(order[:size], logits, start))
-                    start = start if found.fit is None else np.float32(found.fit.next_start)
-        if len(found.subset) == len(everyone):  # pyright: ignore[reportPossiblyUnboundVariable]
-            whole.extend([logits, found.raw, found.fit])  # pyright: ignore[reportPossiblyUnboundVariable]
-
-    def without(member: int, logits: Array) -> None:
-        record(visit([other for other in everyone if other != member], logits, np.float32(1)))
-
-    if left_out := [
-        i for i in everyone if everyone[2:] and jackknife and not counts[Subset(everyone) - {i}]
-    ]:
-        pool.without_each(everyone, left_out, without)
-    routes = _routes([[*one] for one in alone if not counts[one]], orders, sizes)
-    is_shared = shape[0] * shape[1] > LARGE_MEMBER and jax.default_backend() == "cpu"
-    lanes = [routes[0::2], routes[1::2]] if is_shared and routes[1:] else [routes]
-    for found in _in_step([follow(lane) for lane in lanes]):
-        record(found)
-    by_end = {name: values.reshape(2, len(everyone), -1) for name, values in by_end.items()}
-    for sums in jax.tree.leaves(totals):
-        sums /= len(orders)
-    return Walk(*totals, by_end, *whole)
+) -> Iterator[tuple[Subset, Scored]]:
+    prefixes, labels = _prefixes(batch), np.asarray(task.labels)
+    own = np.array([betas[subset] for subset in batch], np.float32)
+    summarise = quick_jit(subset_sums.summarise, "squares")
+    summaries = blocks.map(
+        lambda block, rows: summarise(block, prefixes, labels[rows], own, request.needs_squares),
+        _SUMMARY_FIELDS * len(batch),
+    )
+    score = quick_jit(score_summary, "request", "classes")
+    return _score_each(batch, summaries, lambda one: score(one, task, request, blocks.classes))
 
 
-def _routes(
-    singles: list[list[int]], orders: np.ndarray, sizes: range
-) -> list[tuple[list[int], list[int]]]:
-    """Each order, and the sizes at which it has a new subset. The last alone goes to the end."""
-    routes, seen = [(single, [1]) for single in singles], {Subset(orders[0].tolist())}
-    for order in orders.tolist():
-        routes.append((order, [size for size in sizes if Subset(order[:size]) not in seen]))
-        seen |= {Subset(order[:size]) for size in sizes}
-    routes[-1][1].append(orders.shape[1])
-    return [route for route in routes if route[1]]
+def _from_logits(
+    blocks: MemberBlocks,
+    batch: list[Subset],
+    betas: dict[Subset, Any],
+    task: Task,
+    request: Request,
+) -> Iterator[tuple[Subset, Scored]]:
+    starts = np.array([betas[subset] for subset in batch], np.float32)
+    score = quick_jit(score_logits, "request")
+    return _score_each(batch, (*blocks.mix(batch), starts), lambda one: score(*one, task, request))
 
 
-def _in_step(lanes: Sequence[Iterator[_Visit]]) -> Iterator[_Visit]:
-    """Each lane on a thread of its own, with their results in an order that never varies."""
-    if len(lanes) == 1:
-        yield from lanes[0]
-        return
-    with futures.ThreadPoolExecutor(len(lanes)) as threads:
-        while found := [*filter(None, threads.map(lambda lane: next(lane, None), lanes))]:
-            yield from found
+def _score_each(
+    batch: list[Subset], arrays: T, score: Callable[[T], Scored]
+) -> Iterator[tuple[Subset, Scored]]:
+    def of_index(index: int) -> Scored:
+        return jax.block_until_ready(score(jax.tree.map(lambda each: each[index], arrays)))
+
+    return zip(batch, _in_threads(of_index, range(len(batch))), strict=True)
+
+
+def _batches(subsets: list[Subset], floats_each: int) -> list[list[Subset]]:
+    """As few as fit in memory, of nearly equal lengths."""
+    count = math.ceil(len(subsets) / max(BATCH_SIZE // floats_each, 1))
+    return [
+        subsets[len(subsets) * i // count : len(subsets) * (i + 1) // count] for i in range(count)
+    ]
+
+
+def _prefixes(subsets: Sequence[Subset]) -> Prefixes:
+    """With a row of `orders` for each subset, so that all batches of one length have one shape."""
+    first_use = {}
+    order = [first_use.setdefault(subset.order, index) for index, subset in enumerate(subsets)]
+    orders, sizes = zip(*subsets, strict=True)
+    return Prefixes(*(jax.device_put(np.array(x, np.int32)) for x in (orders, order, sizes)))
+
+
+def _in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
+    """`map`, a few items ahead. XLA gives one thread to much of a program, and NumPy to all."""
+    yield function(items[0])  # The first call may compile.
+    count = min(os.cpu_count() or 1, _MAX_THREADS)
+    with futures.ThreadPoolExecutor(count) as threads:
+        running = []
+        for item in items[1:]:
+            running.append(threads.submit(function, item))
+            if len(running) > count:
+                yield running.pop(0).result()
+        yield from (each.result() for each in running)
+
+
+def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """Float32 at a multiple of 64 bytes, which JAX takes on the CPU without a copy."""
+    memory = np.empty(math.prod(shape) + 16, np.float32)
+    start = -memory.ctypes.data % 64 // memory.itemsize
+    return memory[start : start + math.prod(shape)].reshape(shape)
 
 
 def _add_at(
-    sums: dict[str, np.ndarray],
+    sums: dict[str, Any],
     values: dict[str, Array],
-    place: int,
+    shape: tuple[int, ...],
+    place: int | tuple[int, ...],
     count: int,
-    share: float,
     dtype: type,
 ) -> None:
     for name, value in values.items():
         if name not in sums:
-            sums[name] = np.zeros((count, *np.shape(value)), dtype)
-        sums[name][place] += share * np.asarray(value, dtype)
+            sums[name] = np.zeros((*shape, *np.shape(value)), dtype)
+        sums[name][place] += count * np.asarray(value, dtype)

@@ -72,13 +72,6 @@ def member_terms(alone: np.ndarray, without: np.ndarray) -> np.ndarray:
     return (share * first + (1 - share) * last).astype(np.float32)
 
 
-def imbalance(orders: np.ndarray) -> np.ndarray:
-    """`[sizes]`: the coefficient of variation of how often `orders` `[O, M]` use each member."""
-    members = orders.shape[1]
-    used = np.cumsum([np.bincount(column, minlength=members) for column in orders.T], axis=0)
-    return used.std(1) / used.mean(1)
-
-
 def variance_of(terms: Terms) -> Variance:
     """The runs that all pools of a series share are one stratum, and the rest are others."""
     total = shared = squares = np.zeros(())

@@ -9,7 +9,7 @@ import scipy.sparse
 from jax import Array, lax
 
 from uq_jax.evaluation import miscalibration
-from uq_jax.evaluation.compilation import briefly
+from uq_jax.evaluation.compilation import quick_jit
 from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.metric import Metric, View, overall
 from uq_jax.metrics.binning import assign_bins
@@ -39,7 +39,7 @@ def resample_formula(
     """Scores each resample anew, as weights of the examples. This serves any formula."""
     resamples = examples.resamples
     cells = np.pad(resamples.cells, (0, len(view.labels) - len(examples)))
-    program = briefly(_in_each_resample, "metric")
+    program = quick_jit(_in_each_resample, "metric")
     draws = np.asarray(program(view, cells, resamples.counts.T, metric))
     # In some resamples of a small set a score may not exist, such as a ratio with no cases.
     draws = np.where(np.isnan(draws) & (np.isnan(draws).mean() < 0.025), value, draws)
@@ -113,7 +113,7 @@ def _binned_outcomes(metric: Metric, view: View, binning: str) -> tuple[Outcomes
         view.fit.outcomes if view.fit and metric.calibrated else view.outcomes
     )
     outcomes = Outcomes._make(map(np.atleast_2d, outcomes))
-    program = briefly(_bins, "num_bins", "binning")
+    program = quick_jit(_bins, "num_bins", "binning")
     bins = [
         program(confidence, log_odds, view.where, view.settings.num_bins, binning)
         for confidence, log_odds in zip(outcomes.confidence, outcomes.log_odds, strict=True)

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from uq_jax.errors import InputError
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.metrics.outcomes import MAX_MARGIN, Outcomes
-from uq_jax.metrics.ranking import scores_of, sort_keys
+from uq_jax.metrics.ranking import scores_of, sort, sort_keys, sort_with_order
 from uq_jax.metrics.weights import (
     is_kept,
     is_weighted,
@@ -144,11 +144,11 @@ def _mass_edges(log_odds: Array, where: Array, num_bins: int) -> Array:
     keys = sort_keys(-jnp.where(is_kept(where), log_odds, jnp.inf), jnp.ones((), bool))
     rank = quantile_rank(where, jnp.arange(num_bins + 1), num_bins)
     if is_weighted(where):
-        keys, weights = lax.sort_key_val(keys, lax.stop_gradient(where), is_stable=False)
-        rank = jnp.searchsorted(running_totals(weights), rank)
+        keys, order = sort_with_order(keys)
+        rank = jnp.searchsorted(running_totals(lax.stop_gradient(where)[order]), rank)
         rank = rank.at[-1].set(is_kept(where).sum(dtype=rank.dtype))
     else:
-        keys = lax.sort(keys, is_stable=False)
+        (keys,) = sort(keys)
     return jnp.concatenate([jnp.full(1, -jnp.inf, jnp.float32), -scores_of(keys)])[rank]
 
 

@@ -7,17 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from uq_jax.metrics.weights import restrict
-
 T = TypeVar("T")
 
 _BLOCK_ELEMENTS = 2**19
-
-
-def is_tall_and_narrow(matrix: Array) -> bool:
-    """Whether to work column by column: short rows, as pixels have, starve a CPU's vector units."""
-    rows, columns = matrix.shape
-    return columns <= 32 and rows >= 2**17 and jax.default_backend() == "cpu"
 
 
 def map_rows(
@@ -48,21 +40,3 @@ def map_rows(
     shapes = jax.eval_shape(function, *arguments)
     blank = jax.tree.map(lambda leaf: jnp.zeros_like(like, leaf.dtype, leaf.shape), shapes)
     return lax.fori_loop(0, -(-rows // block), fill, blank)
-
-
-def sum_rows(function: Callable[..., T], where: Array, matrix: Array, *others: Array) -> T:
-    """`function(where, matrix, *others)`, whose results are sums over the rows that `where` keeps.
-
-    In blocks, nothing is stored for each row.
-    """
-    rows, block = len(matrix), max(_BLOCK_ELEMENTS // 4 // matrix.shape[-1], 1)
-    if rows <= 16 * block or jax.default_backend() != "cpu":
-        return function(where, matrix, *others)
-
-    def of_block(start: Array) -> T:
-        own, *parts = (lax.dynamic_slice_in_dim(x, start, block) for x in (where, matrix, *others))
-        # Slices are clamped, so the last block begins with rows that are already counted.
-        return function(restrict(own, jnp.arange(block) >= start + block - rows), *parts)
-
-    sums = lax.map(of_block, jnp.arange(0, rows, block))
-    return jax.tree.map(lambda each: each.sum(0, each.dtype), sums)

@@ -1,5 +1,6 @@
 """Calibration of the top class: is a prediction made at confidence p right p of the time?"""
 
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -10,12 +11,10 @@ from uq_jax.metrics.binning import (
     maximum_error,
     squared_error,
     top_bins,
-    width_edges,
 )
-from uq_jax.metrics.blocks import is_tall_and_narrow, sum_rows
 from uq_jax.metrics.inputs import as_examples, compiled
 from uq_jax.metrics.outcomes import as_outcomes
-from uq_jax.metrics.top_class import top_class
+from uq_jax.metrics.row_sums import top_class
 
 
 @compiled
@@ -49,12 +48,10 @@ def reliability_bins(
     """
     if binning == "width":
         logits, labels, where = as_examples(logits, labels, where, weights)
-        by_column = is_tall_and_narrow(logits)
-
-        def of_block(where: Array, logits: Array, labels: Array) -> tuple[Array, ...]:
-            return bin_sums(*top_class(logits, labels, by_column), where, num_bins, binning)[:3]
-
-        return Bins._make([*sum_rows(of_block, where, logits, labels), width_edges(num_bins)])
+        prediction, confidence = top_class(logits)
+        is_valid = (prediction >= 0) & (labels >= 0) & (labels < logits.shape[-1])
+        confidence = jnp.where(is_valid, confidence, jnp.nan)
+        return bin_sums(confidence, prediction == labels, where, num_bins, binning)
     outcomes, where = as_outcomes(logits, labels, where, weights)
     return top_bins(outcomes, where, num_bins, binning)
 

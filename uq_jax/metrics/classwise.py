@@ -60,7 +60,9 @@ def class_bins(
     def one_class(index: Array) -> Bins:
         gap, kept = logits[:, index] - top, where
         probs = jnp.exp(gap) / total
-        log_odds = jnp.where(rows.pivot == index, raw.log_odds, lesser_log_odds(gap, raw.log_odds))
+        log_odds = jnp.where(
+            rows.prediction == index, raw.log_odds, lesser_log_odds(gap, raw.log_odds)
+        )
         if threshold is not None:
             # Written so that a NaN is kept, and spoils the sums.
             kept = restrict(where, ~(probs * (1 - EDGE_TOLERANCE) <= threshold))

@@ -76,6 +76,12 @@ def as_examples(
     return logits, labels, mask
 
 
+def logits_dtype(*arrays: Any) -> np.dtype:
+    """Half precision if all of the arrays share it, and otherwise float32."""
+    first, *others = {np.dtype(array.dtype) for array in arrays}
+    return first if not others and first in (jnp.float16, jnp.bfloat16) else np.dtype(np.float32)
+
+
 def as_mask(where: ArrayLike | None, size: int, weights: ArrayLike | None = None) -> Array:
     """A bool mask `[N]`, or with `weights` the number of examples that each row is worth."""
     mask = jnp.ones(size, bool) if where is None else jnp.ravel(where)

@@ -62,20 +62,16 @@ def ensemble_logits(member_logits: ArrayLike) -> Array:
 
 def log_softmax(logits: ArrayLike) -> Array:
     """In float32, since half precision must be widened before the softmax."""
-    logits = jnp.asarray(logits, jnp.float32)
-    rounded, rest = log_normaliser(logits)
-    return (logits - rounded) - rest
+    return jax.nn.log_softmax(jnp.asarray(logits, jnp.float32))
 
 
-def log_normaliser(logits: Array) -> tuple[Array, Array]:
-    """`[..., 1]`, and what rounding left out of it.
-
-    Subtracting these two fuses into its reader, where reusing `logits - top` would store that.
-    """
-    top = lax.stop_gradient(logits).max(-1, keepdims=True)
-    log_total = jnp.log(jnp.exp(logits - top).sum(-1, keepdims=True))
-    rounded = top + log_total
-    return rounded, (top - rounded) + log_total
+def log_add(a: Array, b: Array) -> Array:
+    """`log(exp(a) + exp(b))`, whose gradient is finite where both are `-inf`."""
+    # Two impossible classes differ by NaN, and must add nothing.
+    difference = jnp.where(jnp.isneginf(b), jnp.inf, a - b)
+    is_a_larger = difference > 0
+    ratio = jnp.exp(jnp.where(is_a_larger, -difference, difference))
+    return jnp.where(is_a_larger, a, b) + jnp.log1p(ratio)
 
 
 def class_log_odds(logits: ArrayLike) -> Array:

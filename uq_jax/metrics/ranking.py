@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from uq_jax.metrics.weights import is_kept, is_weighted, nonzero
+from uq_jax.native.call import native
 
 _LAST = jnp.iinfo(jnp.int32).max
-_MAX_SORTS = 8
 
 
 class Ranking(NamedTuple):
@@ -27,11 +27,8 @@ class Ranking(NamedTuple):
 
 
 def rank(score: Array, flag: Array, where: Array) -> Ranking:
-    if is_weighted(where):
-        ordered = lax.sort((sort_keys(score, where), flag, where), num_keys=1, is_stable=False)
-        return group_ties(*ordered)
-    keys, flag = lax.sort((sort_keys(score, where), flag & where), num_keys=1, is_stable=False)
-    return group_ties(keys, flag, where)
+    keys, order = sort_with_order(sort_keys(score, where))
+    return group_ties(keys, (flag & is_kept(where))[order], where[order])
 
 
 def rank_quickly(score: Array, flag: Array, where: Array) -> Ranking:
@@ -41,23 +38,24 @@ def rank_quickly(score: Array, flag: Array, where: Array) -> Ranking:
     """
     packed = sort_keys(score, where) & ~1 | (flag & is_kept(where))
     if is_weighted(where):
-        packed, where = lax.sort_key_val(packed, where, is_stable=False)
+        packed, order = sort_with_order(packed)
+        where = where[order]
     else:
-        packed = _sort(packed)
+        (packed,) = sort(packed)
     return group_ties(packed >> 1, packed & 1, where)
 
 
-@jax.custom_batching.custom_vmap
-def _sort(keys: Array) -> Array:
-    return lax.sort(keys, is_stable=False)
+@native("sort_keys")
+def sort(keys: Array) -> tuple[Array]:
+    """Sorts int32 keys `[N]`."""
+    return (lax.sort(keys, is_stable=False),)
 
 
-@_sort.def_vmap
-def _sort_rows(size: int, _: object, keys: Array) -> tuple[Array, bool]:
-    """A CPU gives one sort one thread, however many rows it has, but runs several at once."""
-    count = min(max(size, 1), _MAX_SORTS) if jax.default_backend() == "cpu" else 1
-    parts = jnp.array_split(keys, count)
-    return jnp.concatenate([lax.sort(part, is_stable=False) for part in parts]), True
+@native("sort_keys")
+def sort_with_order(keys: Array) -> tuple[Array, Array]:
+    """Sorts int32 keys `[N]`, and gives the index that each came from."""
+    keys, order = lax.sort_key_val(keys, jnp.arange(len(keys), dtype=jnp.int32))
+    return keys, order
 
 
 def sort_keys(score: Array, where: Array) -> Array:

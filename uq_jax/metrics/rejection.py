@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from uq_jax.metrics.binning import EDGE_TOLERANCE
 from uq_jax.metrics.inputs import average, compiled
 from uq_jax.metrics.outcomes import Outcomes, as_outcomes, unless_spoiled
-from uq_jax.metrics.ranking import Ranking, group_ties, rank_quickly, sort_keys
+from uq_jax.metrics.ranking import Ranking, group_ties, rank_quickly, sort_keys, sort_with_order
 from uq_jax.metrics.weights import (
     as_counts,
     is_kept,
@@ -159,7 +159,7 @@ def rejection_area_influence(outcomes: Outcomes, where: Array) -> Array:
     later rank k towards its correctness by 1/k. With weights, their mean is a weighted one.
     """
     where = as_counts(where)
-    keys, order = lax.sort_key_val(sort_keys(outcomes.log_odds, where) >> 1, jnp.arange(where.size))
+    keys, order = sort_with_order(sort_keys(outcomes.log_odds, where) >> 1)
     correct = jnp.where(is_kept(where), outcomes.correct, 0)[order]
     if is_weighted(where):
         slope, baseline = _influence_of_ties(group_ties(keys, correct == 1, where[order]))

@@ -7,10 +7,11 @@ from typing import ClassVar
 import numpy as np
 from jax import Array
 
-from uq_jax.evaluation import subsets
+from uq_jax.evaluation.design import Design
 from uq_jax.evaluation.held_out import Task
 from uq_jax.evaluation.kernel import Request
 from uq_jax.evaluation.predictions import NO_EVENT, Predictions
+from uq_jax.evaluation.subsets import CurveScores, MemberBlocks, score_curve
 from uq_jax.metrics.distributions import are_distributions, warn_of_missing_mass
 
 
@@ -20,20 +21,14 @@ class Logits(Predictions, axis="c"):
     noun = "classes"
     lacks: ClassVar[Mapping[str, str]] = {"event": NO_EVENT}
 
-    def curve(
-        self,
-        run: int,
-        orders: np.ndarray,
-        sizes: range,
-        task: Task,
-        request: Request,
-        jackknife: bool,
-    ) -> subsets.Walk:
-        read = functools.partial(self.read, run)
-        return subsets.walk(read, self.shape[2:], orders, sizes, task, request, jackknife)
+    def curve(self, run: int, design: Design, task: Task, request: Request) -> CurveScores:
+        return score_curve(self._blocks(run), design, task, request)
 
     def mean_logits(self, run: int = 0) -> Array:
-        return subsets.mixture(self, run)
+        return self._blocks(run).mean_logits()
+
+    def _blocks(self, run: int) -> MemberBlocks:
+        return MemberBlocks(functools.partial(self.read, run), self.shape[1:])
 
     @staticmethod
     def convert_probabilities(probs: np.ndarray) -> np.ndarray:

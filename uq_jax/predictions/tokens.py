@@ -20,8 +20,6 @@ from uq_jax.calibrators.temperature import TemperatureScaling
 from uq_jax.errors import InputError
 from uq_jax.evaluation.held_out import HeldOut, Task
 from uq_jax.evaluation.predictions import NO_EVENT, OF_ALL_CLASSES, Predictions
-from uq_jax.metrics.blocks import map_rows
-from uq_jax.metrics.exponential import decay
 from uq_jax.metrics.inputs import as_array
 from uq_jax.metrics.layouts import IGNORED_TOKEN
 from uq_jax.metrics.outcomes import (
@@ -29,14 +27,14 @@ from uq_jax.metrics.outcomes import (
     Outcomes,
     Rows,
     at_least_one,
-    others_of,
     outcomes_at,
     split_at_prediction,
 )
+from uq_jax.metrics.row_sums import OCTAVES, octave_totals
 
-_STEPS_IN_AN_OCTAVE, _OCTAVES, _NEIGHBOURS = 8, 4, 8
+_STEPS_IN_AN_OCTAVE, _OCTAVES, _NEIGHBOURS = 8, OCTAVES - 1, 8
 _NODES = np.arange(_STEPS_IN_AN_OCTAVE * _OCTAVES + 1)
-_BLOCK_ELEMENTS, _CHUNK_ELEMENTS, _MAX_CHUNK = 2**17, 2**22, 1024
+_CHUNK_ELEMENTS, _MAX_CHUNK = 2**22, 1024
 
 
 class Tokens(Predictions):
@@ -149,21 +147,11 @@ def _tabulate(logits: np.ndarray, places: tuple[np.ndarray, ...], labels: np.nda
 @jax.jit
 def _summarise(logits: Array, labels: Array) -> Array:
     """`[N, 3 + nodes]`: the fields of `Rows`, and the other classes' log sum at each node."""
-
-    def of_block(logits: Array, labels: Array) -> Array:
-        logits, pivot, offset, *fields = split_at_prediction(logits.astype(jnp.float32), labels)
-        others = others_of(logits, pivot, offset)
-        totals = {}
-        for step in range(_STEPS_IN_AN_OCTAVE):
-            # The barrier saves a third of the time on a CPU.
-            weights = jax.lax.optimization_barrier(decay(float(_beta(step)) * others))
-            for node in _NODES[step::_STEPS_IN_AN_OCTAVE]:
-                # Squaring doubles the inverse temperature, at far less cost than an exponential.
-                totals[node], weights = weights.sum(-1), weights * weights
-        logs = jnp.log(at_least_one(jnp.stack([totals[node] for node in _NODES], -1)))
-        return jnp.column_stack([*fields, logs]).astype(jnp.float32)
-
-    return map_rows(of_block, logits, labels, size=_BLOCK_ELEMENTS)
+    rows = split_at_prediction(logits, labels)
+    betas = _beta(range(_STEPS_IN_AN_OCTAVE)).astype(np.float32)
+    totals = octave_totals(rows.logits, rows.prediction, rows.offset, betas)[: len(_NODES)]
+    logs = jnp.log(at_least_one(jnp.stack(totals, -1)))
+    return jnp.column_stack([rows.margin, rows.label_gap, rows.correct, logs])
 
 
 def _beta(node: ArrayLike) -> np.ndarray:

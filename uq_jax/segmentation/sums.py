@@ -4,9 +4,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from uq_jax.metrics.binning import Bins, assign_bins, expected_error, map_sums, width_edges
-from uq_jax.metrics.blocks import is_tall_and_narrow
 from uq_jax.metrics.outcomes import as_outcomes, floored
-from uq_jax.metrics.top_class import predict
+from uq_jax.metrics.row_sums import top_class
 from uq_jax.metrics.weights import count_scale, is_kept, nonzero, weight_sums, weighted
 
 Sums = dict[str, Array]
@@ -44,7 +43,7 @@ def image_sums(
     boundary = boundary_mask(labels, is_kept(where), radius).ravel()
     # Masking the outcomes, and not the logits, spares a copy of them.
     outcomes, _ = as_outcomes(logits, labels, None)
-    predicted = _predict(logits.astype(jnp.float32).reshape(-1, classes))
+    predicted = top_class(logits.astype(jnp.float32).reshape(-1, classes))[0].astype(jnp.int32)
     labels, where = labels.ravel(), where.ravel()
 
     bin_index, _ = assign_bins(outcomes.confidence, where, num_bins, "width")
@@ -71,18 +70,6 @@ def image_sums(
         **{f"total_{name}": jnp.where(defined[name], scores[name], 0) for name in scores},
         **{f"images_{name}": defined[name].astype(jnp.int32) for name in scores},
     }
-
-
-def _predict(logits: Array) -> Array:
-    if not is_tall_and_narrow(logits):
-        return predict(logits)
-    first, top = jnp.zeros(len(logits), jnp.int32), logits[:, 0]
-    for index in range(1, logits.shape[-1]):
-        first, top = (
-            jnp.where(logits[:, index] > top, index, first),
-            jnp.maximum(top, logits[:, index]),
-        )
-    return first
 
 
 def _cell_totals(cell: Array, values: Array, size: int) -> Array:

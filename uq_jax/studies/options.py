@@ -18,7 +18,8 @@ class Options(Settings):
 
     Attributes:
         num_splits: Random halves of the test set, for the calibrated scores.
-        num_orders: Member orders that a curve is averaged over. 1 keeps the stored order.
+        num_orders: Random orders of the members to average a curve over. 1 keeps the stored order.
+            By default, each size is the mean over a balanced choice of subsets.
         num_bins: For the binned errors and the reliability diagrams.
         metrics: More scores for the table and the curves: names from `uq.METRICS`, or your own.
         positive: The class to find, by its label or name, for AUROC, AUPRC, sensitivity and PPV.
@@ -29,7 +30,7 @@ class Options(Settings):
     """
 
     num_splits: int = 5
-    num_orders: int = 20
+    num_orders: int | None = None
     num_bins: int = 15
     metrics: "tuple[str | Metric, ...]" = ()
     positive: str | int | None = None
@@ -42,7 +43,7 @@ class Options(Settings):
 
         check_num_bins(self.num_bins)
         for name in ("num_splits", "num_orders"):
-            if getattr(self, name) not in range(1, 1001):
+            if getattr(self, name) not in (None, *range(1, 1001)):
                 raise InputError(f"{name} must be from 1 to 1000, not {getattr(self, name)}.")
         for metric in find_metrics(self.metrics):
             if "ood" in kernel_of(metric).needs:

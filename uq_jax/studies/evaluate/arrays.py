@@ -37,7 +37,7 @@ def evaluate(
     costs: ArrayLike | None = None,
     num_bins: int = 15,
     num_splits: int = 5,
-    num_orders: int = 20,
+    num_orders: int | None = None,
     seed: int = 0,
 ) -> Results:
     """Whose uncertainty is better, by how much, and is the difference real?
@@ -68,7 +68,8 @@ def evaluate(
             column is the cost of a referral. Each model then gets its `expected_cost`.
         num_bins: For the binned errors and the diagrams.
         num_splits: Random halves, for the calibrated scores.
-        num_orders: Member orders that a curve is averaged over. 1 keeps the given order.
+        num_orders: Random orders of the members to average a curve over. 1 keeps the given order.
+            By default, each size is the mean over a balanced choice of subsets.
         seed: For the halves, the orders and the resamples.
 
     Returns:

@@ -215,9 +215,8 @@ class Comparison:
         }
         if ensembles:
             about["Members"] = "; ".join(f"{named(x)}: {text}" for text, x in found.items() if x)
-            about["Curves"] = (
-                "in stored order" if orders == 1 else f"the mean over up to {orders} member orders"
-            )
+            described = {None: "the mean over balanced subsets of members", 1: "in stored order"}
+            about["Curves"] = described.get(orders, f"the mean over up to {orders} member orders")
         return about
 
 

@@ -22,7 +22,6 @@ from uq_jax.evaluation.resamples import Resamples
 from uq_jax.evaluation.results import Entry, ScoreTable, averaged, dee_entries, merged
 from uq_jax.evaluation.scoring import pool_of, score
 from uq_jax.evaluation.selective import AXES, SELECTIVE
-from uq_jax.evaluation.subsets import mixture
 from uq_jax.predictions import (
     Predictions,
 )
@@ -104,7 +103,7 @@ def _fit(
     """What the full size gives on the calibration share. The pair to compare is chosen by it."""
     assert examples.validation is not None
     model, labels, runs = models[name], examples.validation.labels, []
-    for logits in (mixture(model, run) for run in range(model.shape.runs)):
+    for logits in (model.mean_logits(run) for run in range(model.shape.runs)):
         compute = functools.partial(_fit_and_resample, logits, labels, bins)
         runs.append(cached(workdir, [logits, labels, *bins], compute)["fit"])
     units, at = (
