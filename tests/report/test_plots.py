@@ -49,7 +49,7 @@ def test_a_dee_beyond_the_reference_is_drawn_and_written_as_such(ax):
     first, _, last = ax.lines[0].get_ydata()
     assert (labels[first], labels[last]) == ("≤ 1", "> 8")
     dee = dataclasses.replace(bounded(2.5, 1, np.inf, ""), limits=(1, 8))
-    assert number_cell(uq.Metric("dee"), dee) == ("2.50", "≤ 1 to > 8")
+    assert number_cell(uq.Metric("dee"), dee)[:2] == ("2.50", "≤ 1 to > 8")
 
 
 def test_a_method_has_one_colour_and_its_name_is_no_formula():

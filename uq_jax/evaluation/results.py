@@ -469,6 +469,10 @@ def diagram_of(results: ScoreTable, model: str, name: str, **at: object) -> Esti
     return ScoreTable(results.diagrams).get(model, name, None, **at)
 
 
+def has_diagram(results: ScoreTable, name: str) -> bool:
+    return any(entry.metric == name for entry in results.diagrams)
+
+
 def limited(results: ScoreTable, metric: str, estimate: Estimate) -> Estimate:
     if estimate.limits != UNLIMITED:
         return estimate
@@ -554,19 +558,40 @@ def all_standings(results: ScoreTable) -> list[Standings]:
 
 
 def _standings(results: ScoreTable, group: _Group) -> Standings:
-    metric, family, sides = group.metric, group.family, list(group.sides.values())
+    family, sides = group.family, list(group.sides.values())
+    rows = [_standing(results, group, sides[index]) for index in family.ranking]
+    return Standings(group.metric, rows[0].side, sides[family.baseline], rows)
 
-    def against(index: int, other: int) -> Verdict | None:
-        pair = Pair.of(sides[index], sides[other], metric)
-        return None if index == other else decide(results, pair)
 
-    best, rows = family.ranking[0], []
-    for index in family.ranking:
-        verdict, estimate = against(index, family.baseline), family.estimates[index]
-        of_best = verdict if family.baseline == best else against(index, best)
-        is_beaten = np.isnan(estimate.value) or (of_best is not None and of_best.word == WORSE)
-        rows.append(Standing(sides[index], estimate, verdict, not is_beaten))
-    return Standings(metric, sides[best], sides[family.baseline], rows)
+def standing_of(results: ScoreTable, side: Side, metric: str) -> Standing:
+    """One row of the standings of its family."""
+    group = results._group_for(side, metric)
+    return _standing(results, group, side)
+
+
+def _standing(results: ScoreTable, group: _Group, side: Side) -> Standing:
+    metric, family = group.metric, group.family
+    own, members = results._address(side.model, metric, side.at), list(group.sides.items())
+
+    def against(index: int) -> Verdict | None:
+        address, other = members[index]
+        return None if address == own else decide(results, Pair.of(side, other, metric))
+
+    best, verdict, estimate = family.ranking[0], against(family.baseline), results._estimate_at(own)
+    of_best = verdict if family.baseline == best else against(best)
+    is_beaten = np.isnan(estimate.value) or (of_best is not None and of_best.word == WORSE)
+    return Standing(side, estimate, verdict, not is_beaten)
+
+
+def gains_from_calibration(results: ScoreTable, model: str, calibrated: str = "cll") -> bool:
+    """Whether a `calibrated` log-likelihood clearly beats the model's own, for these networks."""
+    if find(results, model, calibrated) is not None:
+        loss, gain = results.get(model, "nll"), results.get(model, calibrated)
+    else:  # Answers have a likelihood only of being right.
+        loss, gain = (results.get(model, f"{x}confidence_nll") for x in ("", "calibrated_"))
+        gain = -gain
+    rule = Rule(magnitude=np.abs(loss.value))
+    return rule.decide((loss + gain).of_these_networks(), higher_is_better=True).word == BETTER
 
 
 def leaning(results: ScoreTable, model: str) -> str:

@@ -1,9 +1,11 @@
-"""What a study adds to its `Results`: a finding, tables, and the sections of a page."""
+"""What a study shows of its results: an answer, one figure, one table, and folded sections."""
 
 import abc
 import dataclasses
+import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import jinja2
@@ -13,12 +15,24 @@ import pandas as pd
 from uq_jax.evaluation.half_widths import Units
 from uq_jax.evaluation.results import Place, ScoreTable
 from uq_jax.report.tables import Row, Table
-from uq_jax.report.wording import ACRONYMS, named, sentences
+from uq_jax.report.wording import ACRONYMS, named
+
+_TERMINAL_WIDTH = 100
 
 
 class Figure(NamedTuple):
+    """`name` is that of its files in `figures/`."""
+
     name: str
     figure: matplotlib.figure.Figure
+    caption: str
+
+
+class Picture(NamedTuple):
+    """A figure as a page holds it: a PNG in base64, and its natural width in CSS pixels."""
+
+    png: str
+    width: int
     caption: str
 
 
@@ -37,7 +51,7 @@ class Paper(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Page(abc.ABC):
-    """A study's report.
+    """A study's report. The answer, the figure and the table fill its first screen.
 
     Attributes:
         about: What was run, by topic.
@@ -55,27 +69,36 @@ class Page(abc.ABC):
     warnings: Sequence[str] = ()
 
     @abc.abstractmethod
-    def finding(self) -> str:
-        """The answer, in a few sentences."""
+    def answer(self) -> Sequence[str]:
+        """At most four short sentences. The first says what to use, and is shown in bold."""
 
     @abc.abstractmethod
-    def tables(self) -> list[Table]:
-        """What follows the finding, on the page and in the terminal."""
+    def table(self) -> Table:
+        """The table of the first screen and of the terminal, with at most six score columns."""
 
     @abc.abstractmethod
-    def paper(self) -> Paper: ...
+    def paper(self) -> Paper:
+        """What `table.tex` holds."""
 
-    @abc.abstractmethod
-    def sections(self) -> Sections:
-        """The rest of the page. Only this draws."""
+    def figure(self) -> Figure | None:
+        """The one figure that shows the answer. It stands beside the table."""
+        return None
+
+    def legend(self) -> str:
+        """How to read the table, in small print below it."""
+        return ""
 
     def notes(self) -> list[str]:
-        """What a reader must know before believing the tables."""
+        """What a reader must know before believing the answer of this run."""
         return []
 
-    def method(self) -> str:
-        """How to read the tables, beside what their intervals cover."""
-        return ""
+    def sections(self) -> Sections:
+        """The rest of the page, by title."""
+        return {}
+
+    def unfolded(self) -> Collection[str]:
+        """The titles of the sections that bear on the answer. The others start folded."""
+        return ()
 
     def files(self) -> dict[str, pd.DataFrame]:
         """More CSVs, by name."""
@@ -83,73 +106,125 @@ class Page(abc.ABC):
 
     def names(self) -> list[str]:
         """The user's text that figures may show."""
-        return self.results.models
+        return list(map(self.results.title, self.results.models))
 
     def resampled(self, units: Units) -> str:
         """What the intervals are over, or nothing if there are none. `units` are the table's."""
-        return f"the {units.count:,} {units.noun}" * units.are_enough
+        return f"the {units.count:,} {units.noun}" if units.are_enough else ""
 
     def scope(self) -> str:
         """What the intervals and the verdicts cover."""
-        rows, (metric, *_), blocks = self.paper()
+        results, (rows, (metric, *_), blocks) = self.results, self.paper()
         place = next(iter(blocks.values()))
-        scores = {r.model: self.results.get(r.model, metric, None, **r.at, **place) for r in rows}
+        scores = {
+            row.model: results.get(row.model, metric, None, **row.at, **place) for row in rows
+        }
         units = next(iter(scores.values())).units
         if not self.resampled(units):
             return f"There are too few {units.noun} ({units.count}) for a bound, or for a verdict."
-        text = f"Small figures are 95% intervals over {self.resampled(units)}"
-        varied = [name for name, score in scores.items() if score.speaks_for_methods]
-        if given := [name for name in scores if name not in varied]:
-            text += f" and, for {named(varied)}, over training runs." if varied else "."
-            whose = f"the networks of {named(given)}" if varied else "these trained networks"
+        text = f"Scores have 95% intervals over {self.resampled(units)}"
+        repeated = [name for name, score in scores.items() if score.speaks_for_methods]
+        if len(repeated) == len(scores):
+            text += " and over training runs, so a verdict is about the methods."
+        elif repeated:
             text += (
-                f" They take {whose} as given, so a verdict on them is not one on the method. "
-                "Three or more independent runs of each would settle that."
+                f" and, for {named(results, repeated)}, over training runs. A verdict on another "
+                "model is about its networks as they were trained, and not about its method."
             )
         else:
-            text += " and over training runs, so a verdict is about the methods."
+            text += ". A verdict is about these trained networks, and not about their methods."
         if len(rows) < 2:
             return text
         return (
-            f"{text} Each interval holds on its own. The verdicts are stricter: those on one score "
-            "hold together 95 times in 100."
+            f"{text} The interval beside a verdict is the one that decided it. It may be wider, so "
+            "that the verdicts on one score hold together 95 times in 100."
         )
 
     def as_text(self) -> str:
-        tables = (table.as_text() for table in self.tables())
-        return "\n\n".join(filter(None, [*tables, self.finding(), *self.warnings, *self.notes()]))
+        """The summary for a terminal."""
+        answer, *notes = (
+            textwrap.fill(text, _TERMINAL_WIDTH, break_long_words=False, break_on_hyphens=False)
+            for text in (" ".join(self._answer), *self._notes)
+        )
+        return "\n\n".join(filter(None, [answer, self._table.as_text(), "\n".join(notes)]))
 
-    def as_html(self, sections: Sections | None = None, images: Mapping | None = None) -> str:
-        """Without `sections`, a fragment for a notebook."""
-        finding, notes = self.finding(), [*self.warnings, *self.notes()]
-        opening = [*self.tables(), *notes, sentences(self.scope(), self.method())]
-        blocks = [*opening, *(block for part in (sections or {}).values() for block in part)]
-        text = " ".join(part for block in [finding, *blocks] for part in _texts(block))
-        terms = [
-            f"{acronym}: {meaning}"
-            for acronym, meaning in ACRONYMS.items()
-            if re.search(rf"\b{acronym}\b", text) and f"({acronym})" not in text
-        ]
-        opening.append("; ".join(terms) + "." * bool(terms))
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("uq_jax", "report"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        return environment.get_template("page.html").render(
+    def as_html(self) -> str:
+        """The summary for a notebook."""
+        return _render("summary.html", **self._summary([]), picture=None)
+
+    def as_document(
+        self, figure: Figure | None, sections: Sections, pictures: Mapping[str, Picture]
+    ) -> str:
+        """The whole page. `pictures` has each figure by its name."""
+        shown = {
+            title: [pictures[x.name] if isinstance(x, Figure) else x for x in blocks if x]
+            for title, blocks in sections.items()
+            if any(blocks)
+        }
+        blocks = [figure or "", *(block for part in sections.values() for block in part)]
+        return _render(
+            "page.html",
+            **self._summary(blocks),
             title=self.title,
-            finding=finding,
-            sections={"Results": opening, **(sections or {})},
-            about=self.about,
-            images=images,
-            whole=sections is not None,
+            picture=pictures[figure.name] if figure else None,
+            sections=shown,
+            unfolded=self.unfolded(),
+            about={**self.about, "Intervals and verdicts": self.scope()},
+            settings=_settings(self.results.settings),
         )
+
+    @functools.cached_property
+    def _answer(self) -> list[str]:
+        return list(filter(None, self.answer()))
+
+    @functools.cached_property
+    def _table(self) -> Table:
+        return self.table()
+
+    @functools.cached_property
+    def _notes(self) -> list[str]:
+        return list(filter(None, [*self.warnings, *self.notes()]))
+
+    def _summary(self, blocks: Sequence[Block]) -> dict[str, object]:
+        legend = self.legend()
+        shown = [*self._answer, self._table, legend, *self._notes, *blocks]
+        text = " ".join(part for block in shown for part in _texts(block))
+        terms = {
+            acronym: meaning
+            for acronym, meaning in ACRONYMS.items()
+            if re.search(rf"(?<![\w-]){acronym}(?![\w-])", text)
+        }
+        opening = {"answer": self._answer, "headline": self._table, "notes": self._notes}
+        return opening | {"legend": legend, "terms": terms}
 
 
 def _texts(block: Block) -> Iterator[str]:
     if isinstance(block, Table):
-        yield from (text for cell in (*block.header, *(r[0] for r in block.rows)) for text in cell)
+        for cell in (*block.header, *(row[0] for row in block.rows)):
+            yield f"{cell.text} {cell.detail}"
     else:
         yield block if isinstance(block, str) else block.caption
+
+
+def _settings(settings: Mapping[str, object]) -> dict[str, str]:
+    """As text, without those that were left empty."""
+    return {
+        name: ", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        for name, value in settings.items()
+        if value not in (None, "", [], ())
+    }
+
+
+def _render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("uq_jax", "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

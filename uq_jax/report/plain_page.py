@@ -7,8 +7,9 @@ import numpy as np
 
 from uq_jax.evaluation import results as core
 from uq_jax.evaluation.results import DEFAULT_PLACE, ScoreTable
-from uq_jax.report.page import Page, Paper, Sections
-from uq_jax.report.tables import Row, Table, table
+from uq_jax.report.drawings import forest
+from uq_jax.report.page import Figure, Page, Paper, Sections
+from uq_jax.report.tables import Row, Table, headline, table
 from uq_jax.report.wording import Cell, listing
 
 _MOST_SCORES = 6
@@ -22,33 +23,41 @@ def make_page(results: ScoreTable) -> Page:
 class PlainPage(Page):
     """A row for each model and value of the columns, at its full size."""
 
-    def finding(self) -> str:
-        deciding = [name for name in self._scores() if core.metric_of(self.results, name).ranks]
-        if not deciding:
-            return ""
-        metric = "cll" if "cll" in deciding else deciding[0]
+    def answer(self) -> list[str]:
+        if (metric := self._deciding()) is None:
+            return []
         first = next(row for row in self._rows() if self._has(row, metric))
         best, *others = core.standings(self.results, metric, first.model, **first.at).rows
         if not others:
-            return ""
+            return []
         label = core.metric_of(self.results, metric).label or metric
-        opening = f"By {label}, {self._name(*best.side)} is the best"
+        opening = f"By {label}, {self._name(*best.side)} is the best."
         tied = [self._name(*row.side) for row in others if row.is_unbeaten]
-        return f"{opening}, but cannot be told from {listing(tied)}." if tied else f"{opening}."
+        return [opening, f"It cannot be told apart from {listing(tied, 4)}." if tied else ""]
+
+    def figure(self) -> Figure | None:
+        metric, rows = self._deciding(), self._rows()
+        return forest(self.results, rows, [metric]) if metric and len(rows) > 1 else None
 
     def scope(self) -> str:
-        return "Small figures are 95% intervals, and results.csv says what each covers."
+        return "Scores have 95% intervals, and results.csv says what each covers."
 
     def paper(self) -> Paper:
         return Paper(self._rows(), self._scores()[:_MOST_SCORES])
 
-    def tables(self) -> list[Table]:
+    def table(self) -> Table:
         rows, metrics, _ = self.paper()
-        return [table(self.results, rows, metrics)]
+        return headline(self.results, rows, metrics)
 
     def sections(self) -> Sections:
-        others = self._scores()[_MOST_SCORES:]
-        return {"More scores": [table(self.results, self._rows(), others)] if others else []}
+        return {"Scores with their intervals": [table(self.results, self._rows(), self._scores())]}
+
+    def names(self) -> list[str]:
+        return [row.title.text for row in self._rows()]
+
+    def _deciding(self) -> str | None:
+        deciding = [name for name in self._scores() if core.metric_of(self.results, name).ranks]
+        return "cll" if "cll" in deciding else next(iter(deciding), None)
 
     def _scores(self) -> Sequence[str]:
         """Those that can decide come first, and then the others that have a direction."""

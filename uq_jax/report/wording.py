@@ -1,46 +1,17 @@
 """Names, numbers and lists as a reader wants them."""
 
 import math
-import re
 from collections.abc import Iterable
 from typing import NamedTuple, SupportsFloat
 
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.metric import Metric
 from uq_jax.evaluation.metric_info import MetricInfo
-from uq_jax.evaluation.results import DEES
+from uq_jax.evaluation.results import DEES, ScoreTable
 from uq_jax.store.member_logits import TTA
 
-_LABELS = {
-    "deep_ensemble": "Deep ensemble",
-    "single": "Single network",
-    "mc_dropout": "MC dropout",
-    "snapshots": "Snapshots",
-    "csgld": "cSGLD",
-    "fge": "FGE",
-    "swag": "SWAG",
-    "vi": "Variational inference",
-    "laplace": "K-FAC Laplace",
-    "stochastic_bn": "Stochastic batch norm",
-    "batch_ensemble": "BatchEnsemble",
-    "mimo": "MIMO",
-    "sngp": "SNGP",
-    "teacher_ensemble": "teacher ensemble",
-    "label_smoothing": "label smoothing",
-    "raised_logit": "raised logit",
-    "ensemble_temperature": "ensemble temperature",
-    "local_temperature": "local temperature",
-    "dirichlet": "Dirichlet",
-    "platt": "Platt",
-    "meta_cal": "Meta-Cal",
-    "selective_ece": "selective by ECE",
-    "selective_flat": "flat selective",
-    "vector_shrunk": "shrunk vector",
-    "dirichlet_shrunk": "shrunk Dirichlet",
-    "local_temperature_shrunk": "shrunk local temperature",
-}
 ACRONYMS = {
-    "CLL": "calibrated log-likelihood",
+    "CLL": "calibrated log-likelihood, which is the log-likelihood after temperature scaling",
     "NLL": "negative log-likelihood",
     "ECE": "expected calibration error",
     "DEE": "deep ensemble equivalent",
@@ -54,41 +25,39 @@ ACRONYMS = {
     "TACE": "thresholded adaptive calibration error",
     "AUROC": "area under the receiver operating characteristic",
     "AUPR": "area under the precision-recall curve",
+    "AUPRC": "area under the precision-recall curve",
+    "PPV": "positive predictive value",
     "OOD": "out of distribution",
 }
 EXCHANGEABLE = (
     "The guarantee needs new examples to be exchangeable with those that it was fitted on: drawn "
     "the same way, and not in correlated groups. It fails when the data shifts."
 )
+_ARROWS = {True: "↑", False: "↓", None: ""}
 
 
 class Cell(NamedTuple):
+    """`detail` is in small print below the text, as an interval is."""
+
     text: str
-    detail: str = ""  # in small print below, such as an interval
+    detail: str = ""
+    is_bold: bool = False
 
 
 def method_of(name: str) -> str:
+    """A model's name without the mark of test-time augmentation."""
     return name.removesuffix(TTA) or name
 
 
-def label(name: str) -> str:
-    """What a page calls a model or a calibrator. A user's own name stays as it is."""
-    method = method_of(name)
-    if swept := re.fullmatch(r"(oracle|raised_logit)(\+[a-z_+]+)?_([\d.e-]+\d)", name):
-        way, others, value = swept.groups("")
-        return f"{label(way)}{others} ({'γ = ' * (way == 'oracle')}{value.removesuffix('.0')})"
-    return _LABELS.get(method, method) + " + TTA" * (method != name)
-
-
 def spelled(acronym: str) -> str:
-    return f"{ACRONYMS[acronym]} ({acronym})"
+    return f"{ACRONYMS[acronym].partition(',')[0]} ({acronym})"
 
 
 def heading(metric: Metric | MetricInfo) -> Cell:
-    is_twin = metric.name.startswith("calibrated_")
-    arrow = {True: "↑", False: "↓", None: ""}[metric.higher_is_better]
-    parts = "calibrated" * is_twin, "%" * metric.percent, arrow
-    return Cell(metric.label or metric.name, " ".join(filter(None, parts)))
+    stage = "calibrated" if metric.name.startswith("calibrated_") else ""
+    unit = "%" if metric.percent else ""
+    detail = sentences(stage, unit, _ARROWS[metric.higher_is_better])
+    return Cell(metric.label or metric.name, detail)
 
 
 def number(
@@ -97,7 +66,8 @@ def number(
     """`sign` is "+" for a difference."""
     if math.isnan(value):
         return "–"
-    digits = (2 if metric.percent else 4) if digits is None else digits
+    if digits is None:
+        digits = 2 if metric.percent else 4
     return f"{float(value) * (100 if metric.percent else 1):{sign}.{digits}f}".replace("-", "−")
 
 
@@ -112,14 +82,24 @@ def number_cell(
 
 
 def amount(metric: Metric | MetricInfo, difference: Estimate, sign: str = "") -> str:
-    """A difference in a sentence, with its unit and its level."""
-    text, bounds = number_cell(metric, difference, sign)
-    unit = " points" if metric.percent else " nats" * metric.name.endswith(("cll", "nll"))
-    return text + unit + f" (95% interval {bounds})" * bool(bounds)
+    """A difference in a sentence, with its unit and its interval."""
+    text, bounds, _ = number_cell(metric, difference, sign)
+    if metric.percent:
+        text += " points"
+    elif metric.name.endswith(("cll", "nll")):
+        text += " nats"
+    return in_words(Cell(text, bounds))
 
 
 def in_words(cell: Cell) -> str:
     return f"{cell.text} ({cell.detail})" if cell.detail else cell.text
+
+
+def percentage(share: SupportsFloat) -> str:
+    """For a sentence: two significant digits of the share, or of what it lacks of 100%."""
+    nearest_end = 100 * min(float(share), 1 - float(share))
+    digits = min(max(1 - math.floor(math.log10(nearest_end)), 0), 3) if nearest_end > 0 else 0
+    return f"{float(share):.{digits}%}"
 
 
 def duration(seconds: float) -> str:
@@ -128,13 +108,18 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def listing(items: Iterable[str]) -> str:
+def listing(items: Iterable[str], most: int | None = None, last_word: str = "and") -> str:
+    """As in "a, b and c". Of more than `most` items, the rest are only counted."""
+    items = list(items)
+    if most is not None and len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most} more"]
     *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {last_word} {last}" if others else last
 
 
-def named(names: Iterable[str]) -> str:
-    return listing(map(label, names))
+def named(results: ScoreTable, names: Iterable[str], most: int | None = None) -> str:
+    """A listing of models by their titles."""
+    return listing(map(results.title, names), most)
 
 
 def counted(count: int, noun: str) -> str:
@@ -142,7 +127,15 @@ def counted(count: int, noun: str) -> str:
 
 
 def sentences(*parts: str) -> str:
+    """Joined by spaces, without the empty ones."""
     return " ".join(filter(None, parts))
+
+
+def no_optimum(results: ScoreTable, models: Iterable[str]) -> str:
+    return (
+        f"For {named(results, models, 4)}, the data do not determine a temperature: some of the "
+        "examples that one is fitted on have no mistake, or are no better than chance."
+    )
 
 
 def _dee_text(value: SupportsFloat, reference_size: float, digits: int | None) -> str:
@@ -151,10 +144,3 @@ def _dee_text(value: SupportsFloat, reference_size: float, digits: int | None) -
     if math.isinf(value):
         return f"> {reference_size:g}"
     return "≤ 1" if float(value) <= 1 else f"{float(value):.{2 if digits is None else digits}f}"
-
-
-def no_optimum(models: Iterable[str]) -> str:
-    return (
-        f"For {named(models)}, a temperature fit had no optimum: its examples were all right, or "
-        "no better than chance. Calibrated scores rest on a bound, and rank nothing."
-    )

@@ -3,8 +3,10 @@
 Each function takes what was read and returns it as it would be written today. None changes a file.
 """
 
+import base64
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -139,6 +141,30 @@ def _columns_of(row: Mapping[str, Any]) -> dict[str, Any]:
     others = ("model", "baseline", "metric", *_MEASUREMENT)
     columns = {name: value for name, value in row.items() if name not in others}
     return columns | {name: int(columns[name]) for name in _WHOLE_NUMBERS if name in columns}
+
+
+# The files of a report, from before they were recorded.
+
+_OLD_TABLES = ("differences_by_size.csv", "equal_cost.csv", "class_reliability.csv")
+
+
+def unrecorded_outputs(workdir: Path) -> dict[str, list[Path]]:
+    """The "tables", "figures" and "paper" figures that an old report wrote.
+
+    A figure is the report's if its page holds that very picture.
+    """
+    page = workdir / "report.html"
+    text = page.read_text(encoding="utf-8", errors="replace") if page.exists() else ""
+    if '<p class="finding">' not in text:
+        return {}
+    pictures = (workdir / "figures").glob("*.png")
+    own = [path for path in pictures if f'{base64.b64encode(path.read_bytes()).decode()}"' in text]
+    found = {
+        "tables": [workdir / name for name in _OLD_TABLES],
+        "figures": [*own, *(path.with_suffix(".pdf") for path in own)],
+        "paper": [workdir / "figures" / "paper" / f"{path.stem}.pdf" for path in own],
+    }
+    return {group: [path for path in paths if path.is_file()] for group, paths in found.items()}
 
 
 # Calibrators and conformal sets.

@@ -8,10 +8,6 @@ from pathlib import Path
 from uq_jax.store.atomic import write_text
 
 
-def has_record(folder: Path, group: str) -> bool:
-    return _record_path(folder, group).exists()
-
-
 def record_outputs(folder: Path, group: str, written: Iterable[Path]) -> None:
     """Deletes the files that the last call recorded and this one does not.
 
@@ -22,7 +18,7 @@ def record_outputs(folder: Path, group: str, written: Iterable[Path]) -> None:
         group: A name for the files that are always written together, such as "report".
         written: The files that this run wrote.
     """
-    record = _record_path(folder, group)
+    record = folder / f".{group}_files.json"
     current = {path.relative_to(folder).as_posix(): _digest(path) for path in written}
     for name, digest in _read(record).items():
         path = folder / name
@@ -34,10 +30,6 @@ def record_outputs(folder: Path, group: str, written: Iterable[Path]) -> None:
         write_text(record, json.dumps(current, indent=2) + "\n")
     else:
         record.unlink(missing_ok=True)
-
-
-def _record_path(folder: Path, group: str) -> Path:
-    return folder / f".{group}_files.json"
 
 
 def _read(record: Path) -> dict[str, str]:

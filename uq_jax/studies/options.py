@@ -1,6 +1,7 @@
 """The settings of scoring. A command's --help reads them, so importing them loads no JAX."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from uq_jax.errors import InputError
@@ -27,6 +28,8 @@ class Options(Settings):
         costs: A row for each true class, with the cost of deciding on each class. One more column
             is the cost of a referral. As a flag, the rows follow each other: `0,1,20,0` makes a
             missed case of class 1 cost 20 false alarms.
+        titles: `NAME=TITLE`, what pages and tables call a model, such as `ours=Last layer (ours)`.
+            In Python, a dictionary will do.
     """
 
     num_splits: int = 5
@@ -35,6 +38,7 @@ class Options(Settings):
     metrics: "tuple[str | Metric, ...]" = ()
     positive: str | int | None = None
     costs: "tuple[float, ...] | ArrayLike | None" = None
+    titles: Sequence[str] | Mapping[str, str] = ()
 
     def check(self) -> None:
         from uq_jax.evaluation.catalogue import find_metrics

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 # The module that has each study's `make_page(results)`.
 _PAGES = {
     "evaluate": "uq_jax.studies.evaluate.page",
+    "compare": "uq_jax.studies.compare.page",
     "calibrate": "uq_jax.studies.calibrate.page",
     "distill": "uq_jax.studies.distill.page",
     "shift": "uq_jax.studies.shift.page",
@@ -93,6 +94,7 @@ class Results(ScoreTable):
         digits: int | Mapping[str, int] | None = None,
         *,
         spread: str | None = None,
+        width: float | None = None,
     ) -> str:
         """The table for a paper, for booktabs. The best is bold, with all that it does not beat.
 
@@ -101,14 +103,16 @@ class Results(ScoreTable):
             digits: Decimals, for all columns or by metric. The default is 2 for percentages and
                 DEE, and 3 for the rest.
             spread: "interval" for the 95% bounds, "std" for ± the standard deviation over runs, or
-                "none". The default is "std" if every row is seeds of one network.
+                "none". The default is "std" if every row is seeds of one network, and otherwise
+                "interval". It is left out if the table would not fit with it.
+            width: In inches. The default is 3.25 for up to four `metrics`, and otherwise 6.75.
 
         Returns:
             The LaTeX source.
         """
         from uq_jax.report.latex import latex_table
 
-        return latex_table(self._page, metrics, digits, spread)
+        return latex_table(self._page, metrics, digits, spread, width)
 
     def save(self, workdir: str | os.PathLike[str]) -> None:
         """Writes all that a command does: the page, tables, figures, and what `load` reads.

@@ -31,6 +31,7 @@ from uq_jax.studies.preparation import announce, data_of, describe_data, network
 from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.stored import as_predictions
+from uq_jax.studies.titles import given_titles, method_titles
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Trainer, hosts
 from uq_jax.training.network import MakeModel
@@ -136,7 +137,20 @@ def _score_and_publish(
         *regime.last_members(comparison, workdir),
         *regime.passes(results, stored, config.tta_draws),
     ]
-    return publish(dataclasses.replace(results, entries=entries), workdir, question)
+    titles = _titles(config, results.models)
+    results = dataclasses.replace(results, entries=entries, titles=titles, study="compare")
+    return publish(results, workdir, question)
+
+
+def _titles(config: Config, names: list[str]) -> dict[str, str]:
+    """A user's method may have a built-in one's name, and must not get its title."""
+    own = [
+        method.name
+        for method in _find_methods(config)
+        if type(method) is not type(getattr(config.method, method.name, None))
+    ]
+    built_in = (name for name in names if name.removesuffix(TTA) not in own)
+    return method_titles(built_in) | given_titles(config.report.titles, names)
 
 
 def _check_question(

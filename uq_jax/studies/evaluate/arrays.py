@@ -33,6 +33,7 @@ def evaluate(
     splits: ArrayLike | None = None,
     validation: tuple[Any, ...] | None = None,
     class_names: Sequence[str] | None = None,
+    titles: Mapping[str, str] | None = None,
     positive: str | int | None = None,
     costs: ArrayLike | None = None,
     num_bins: int = 15,
@@ -62,6 +63,7 @@ def evaluate(
         validation: The same models on other examples, their labels or None, and perhaps their
             weights. Temperatures are then fitted there.
         class_names: For the page.
+        titles: What the page and the tables call the models, as `{"ours": "Last layer (ours)"}`.
         positive: The class to find, by its label or name, for AUROC, AUPRC, sensitivity and PPV.
             Of two classes, the default is 1 for labels of 0 and 1, and otherwise the rarer one.
         costs: `[C, C]`, a row for each true class with the cost of deciding on each class. One more
@@ -80,7 +82,7 @@ def evaluate(
         >>> results.verdict("ours", "deep", "cll")  # doctest: +SKIP
         'worse'
     """
-    options = Options(num_splits, num_orders, num_bins, metrics, positive, costs)  # pyright: ignore[reportArgumentType]
+    options = Options(num_splits, num_orders, num_bins, metrics, positive, costs, titles or ())  # pyright: ignore[reportArgumentType]
     comparison, warnings = compare_arrays(
         kept_examples(models, labels, where, weights),
         _kept_validation(*validation) if validation else None,

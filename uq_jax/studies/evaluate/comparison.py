@@ -29,12 +29,13 @@ from uq_jax.predictions import (
     Predictions,
 )
 from uq_jax.progress import is_watched
-from uq_jax.report.wording import counted, label, named
+from uq_jax.report.wording import counted
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.studies.evaluate.screening import cost_matrix, positive_class
 from uq_jax.studies.options import Options
 from uq_jax.studies.question import Question
 from uq_jax.studies.results import Results
+from uq_jax.studies.titles import given_titles, method_titles
 
 TITLE = "Can these predictions be trusted?"
 _MAX_SUBGROUPS = 50
@@ -78,6 +79,7 @@ class Comparison:
             )
         self._subgroups  # noqa: B018  Refuses too many.
         self._plan  # noqa: B018  Refuses scores that cannot be given.
+        self._titles  # noqa: B018  Refuses those of no model.
 
     def run(
         self,
@@ -135,6 +137,7 @@ class Comparison:
             "warnings": list(warnings),
             "task": task,
             "class_names": list(map(str, self.class_names or range(self.classes))),
+            "positive": plan.final.settings.positive,
             "extra": [metric.name for metric in extra],
             "subgroups": list(self._subgroups),
         }
@@ -142,6 +145,7 @@ class Comparison:
             Results.of(results),
             comparisons=all_pairs(ranked(results, metrics[0]), metrics) + gaps,
             reference=self.reference,
+            titles=self._titles,
             unavailable=unavailable,
             study="evaluate",
             context=context,
@@ -173,6 +177,13 @@ class Comparison:
         return comparison_plan(self.like, options.metrics, options.num_bins, positive, costs)
 
     @functools.cached_property
+    def _titles(self) -> dict[str, str]:
+        """Only what `compare` has trained comes with costs, and so can be a built-in method."""
+        models = _with_single_network(self.models)
+        trained = (name for name, model in models.items() if model.costs)
+        return method_titles(trained) | given_titles(self.options.titles, models)
+
+    @functools.cached_property
     def _subgroups(self) -> dict[str, np.ndarray]:
         """The largest first."""
         if self.by is None:
@@ -201,20 +212,7 @@ class Comparison:
         if (positive := self._plan.final.settings.positive) is not None:
             about["Positive class"] = str((self.class_names or range(self.classes))[positive])
         orders = self.options.num_orders
-        ensembles = {name: model for name, model in models.items() if model.shape.members > 1}
-        kinds = {
-            "taken to be trained independently": "independent",
-            "a chain, kept in order": "chain",
-            "trained together, and scored only as a whole": "joint",
-            "samples of one training run": "samples",
-            "of unknown origin": "unknown",
-        }
-        found = {
-            text: [n for n, m in ensembles.items() if m.sampling.kind == kind]
-            for text, kind in kinds.items()
-        }
-        if ensembles:
-            about["Members"] = "; ".join(f"{named(x)}: {text}" for text, x in found.items() if x)
+        if any(model.shape.members > 1 for model in models.values()):
             described = {None: "the mean over balanced subsets of members", 1: "in stored order"}
             about["Curves"] = described.get(orders, f"the mean over up to {orders} member orders")
         return about
@@ -241,7 +239,7 @@ def at_chance(models: Mapping[str, Predictions], labels: np.ndarray, split: str 
         is_low = accuracy <= chance + 3 * np.sqrt(chance * (1 - chance) / len(labels))
         if accuracy < 1 and is_low and not _follows_labels(model.read(), labels):
             warnings.append(
-                f"Warning: {label(name)} is right on {accuracy:.1%} of the {split}examples, and "
+                f"Warning: {name} is right on {accuracy:.1%} of the {split}examples, and "
                 f"chance gives {chance:.1%}. Its rows or classes may be misaligned with the labels."
             )
             print(warnings[-1], file=sys.stderr)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -11,14 +12,16 @@ import pandas as pd
 from uq_jax import plots
 from uq_jax.evaluation import results as core
 from uq_jax.evaluation.estimate import Interval
+from uq_jax.report.drawings import forest, shortened
 from uq_jax.report.frames import results_frame
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure, Page, Paper, Sections
 from uq_jax.report.panels import add_legend, method_styles, panels
-from uq_jax.report.tables import Column, Table, row, shown_as, table
-from uq_jax.report.wording import Cell, counted, heading, method_of
+from uq_jax.report.tables import Column, Row, Table, headline, row, shown_as, table
+from uq_jax.report.wording import Cell, heading, listing, method_of, sentences
 
 _METRICS = ("accuracy", "cll", "ece", "dee")
+_MOST_SCORES, _MOST_PANELS = 6, 3
 
 
 def make_page(results: core.ScoreTable) -> Page:
@@ -32,30 +35,55 @@ class MergedPage(Page):
     difference_columns = ("run", "model", "baseline")
     reference_sizes: Mapping[str, int]
 
-    def finding(self) -> str:
-        methods, runs = counted(len(self.results.models), "method"), len(self.reference_sizes)
-        return f"{methods} in {counted(runs, 'run')}, each at its full size."
+    def answer(self) -> list[str]:
+        results, runs = self.results, list(self.reference_sizes)
+        unbeaten = {run: self._unbeaten(run) for run in runs}
+        always = [row.model for row in self._rows if all(row.model in x for x in unbeaten.values())]
+        if always:
+            choices = listing(map(results.title, always), 3, "or")
+            opening = f"Use {choices}: no other method is shown to be better in any run."
+        else:
+            opening = "No one method is among the best in every run."
+        winners: dict[str, list[str]] = {}
+        for run, names in unbeaten.items():
+            winners.setdefault(results.title(names[0]), []).append(run)
+        places = (f"{title} in {listing(where, 2)}" for title, where in winners.items())
+        label = core.metric_of(results, self._metric).label
+        return [opening, f"By {label}, the best is {listing(places, 3)}."]
+
+    def figure(self) -> Figure | None:
+        if len(self._rows) < 2:
+            return None
+        runs = list(self.reference_sizes)[:_MOST_PANELS]
+        columns = [Column(self._metric, Cell(shortened(run)), {"run": run}) for run in runs]
+        return forest(self.results, self._rows, columns, caption="Each run has its own best.")
+
+    def table(self) -> Table:
+        runs = list(self.reference_sizes)[:_MOST_SCORES]
+        metrics = [
+            self._metric,
+            *(["dee"] if any(self.reference_sizes.values()) else []),
+            "accuracy",
+        ]
+        columns = self._columns(metrics[: _MOST_SCORES // len(runs)], runs)
+        return headline(self.results, self._rows, columns, "Method")
+
+    def legend(self) -> str:
+        runs = len(self.reference_sizes)
+        shown = f"These are the first {_MOST_SCORES} of {runs} runs." if runs > _MOST_SCORES else ""
+        return sentences("Bold is the best of a run, or cannot be told apart from it.", shown)
 
     def scope(self) -> str:
         return (
-            "Small figures are each run's 95% intervals, and results.csv says what each covers. "
-            "ECE's is only its spread. DEE counts the networks of a run's own deep ensemble."
+            "Each run keeps its own 95% intervals and verdicts, and results.csv says what they "
+            "cover. DEE counts the networks of a run's own deep ensemble."
         )
 
     def names(self) -> list[str]:
-        return [*self.results.models, *self.reference_sizes]
+        return [*super().names(), *self.reference_sizes]
 
     def paper(self) -> Paper:
-        blocks = {name: {"run": name} for name in self.reference_sizes}
-        return Paper(list(map(row, self.results.models)), _METRICS, blocks)
-
-    def tables(self) -> list[Table]:
-        rows, metrics, blocks = self.paper()
-        titles = {name: " ".join(heading(shown_as(self.results, name))) for name in metrics}
-        columns = [
-            Column(m, Cell(titles[m], run), at) for run, at in blocks.items() for m in metrics
-        ]
-        return [table(self.results, rows, columns, "Method")]
+        return Paper(self._rows, _METRICS, {name: {"run": name} for name in self.reference_sizes})
 
     def files(self) -> dict[str, pd.DataFrame]:
         columns = {}
@@ -74,15 +102,42 @@ class MergedPage(Page):
         return {"table.csv": pd.DataFrame(columns).rename_axis("method").reset_index()}
 
     def sections(self) -> Sections:
-        sizes = {name: size for name, size in self.reference_sizes.items() if size}
+        results, sizes = self.results, {x: size for x, size in self.reference_sizes.items() if size}
+        metrics = dict.fromkeys(["accuracy", self._metric, "dee"])
+        scores = table(results, self._rows, self._columns(metrics, self.reference_sizes), "Method")
         return {
-            "What is each worth?": [_dee_figure(results_frame(self.results, {}), sizes)]
-            if sizes
-            else []
+            "Scores with their intervals": [scores],
+            "What is each worth?": [_dee_figure(results, sizes)] if sizes else [],
         }
 
+    @functools.cached_property
+    def _metric(self) -> str:
+        """Answers have no CLL, and every kind of run has an AU-ARC."""
+        has_cll = (core.ranked(self.results, "cll", run=run) for run in self.reference_sizes)
+        return "cll" if all(has_cll) else "au_arc"
 
-def _dee_figure(frame: pd.DataFrame, sizes: dict[str, int]) -> Figure:
+    @functools.cached_property
+    def _rows(self) -> list[Row]:
+        """In the order of the first run that has them."""
+        rankings = (core.ranked(self.results, self._metric, run=x) for x in self.reference_sizes)
+        names = dict.fromkeys([*itertools.chain.from_iterable(rankings), *self.results.models])
+        return [row(self.results, name) for name in names]
+
+    def _unbeaten(self, run: str) -> list[str]:
+        rows = core.standings(self.results, self._metric, None, run=run).rows
+        return [each.side.model for each in rows if each.is_unbeaten]
+
+    def _columns(self, metrics: Iterable[str], runs: Iterable[str]) -> list[Column]:
+        titles = {name: sentences(*heading(shown_as(self.results, name))[:2]) for name in metrics}
+        return [
+            Column(name, Cell(title, shortened(run)), {"run": run})
+            for run in runs
+            for name, title in titles.items()
+        ]
+
+
+def _dee_figure(results: core.ScoreTable, sizes: dict[str, int]) -> Figure:
+    frame = results_frame(results, {})
     dees = frame[frame["metric"] == "dee"].set_index(["model", "size"])
     bounds = ["value", "lower", "upper"]
     curves: dict[str, pd.DataFrame] = {run: dees.loc[dees["run"] == run, bounds] for run in sizes}
@@ -92,10 +147,11 @@ def _dee_figure(frame: pd.DataFrame, sizes: dict[str, int]) -> Figure:
         mean = functools.reduce(operator.add, curves.values()) / len(sizes)
         shared = mean.loc[np.isfinite(mean["value"])]
         curves["Mean over runs"], sizes["Mean over runs"] = shared, max(sizes.values())
-        caption += bool(len(shared)) * (
-            " The mean has the points that every run has and that no run puts beyond its deep "
-            "ensemble. Its band is the mean of the bounds, which errs on the wide side."
-        )
+        if len(shared):
+            caption += (
+                " The mean has the points that every run has and that no run puts beyond its deep "
+                "ensemble. Its band is the mean of the bounds, which errs on the wide side."
+            )
     styles = method_styles(
         dict.fromkeys(str(m) for curve in curves.values() for m in curve.index.unique(0))
     )
@@ -111,5 +167,5 @@ def _dee_figure(frame: pd.DataFrame, sizes: dict[str, int]) -> Figure:
             )
         for ax, suffix in zip(axes[:, column], ("", ", with TTA"), strict=False):
             ax.set(title=as_text(name) + suffix, visible=bool(ax.lines))
-    add_legend(figure, styles)
+    add_legend(figure, styles, results.title)
     return Figure("dee", figure, caption)

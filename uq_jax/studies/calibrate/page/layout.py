@@ -16,14 +16,13 @@ from uq_jax.report.wording import (
     Cell,
     amount,
     counted,
-    label,
     listing,
-    named,
     number,
     sentences,
     spelled,
 )
 from uq_jax.studies.calibrate.page import decisions
+from uq_jax.studies.titles import calibrator_title
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,7 +37,10 @@ class CalibrationPage(Page):
     converged: bool
     promises: decisions.Promises
 
-    def finding(self) -> str:
+    def answer(self) -> list[str]:
+        return [self._finding()]
+
+    def _finding(self) -> str:
         kind, (loss, accuracy, _) = self.chosen, self.metrics
         nll = BUILT_IN[loss]
         basis = "validation" if self._is_validated() else "cross-validated"
@@ -58,14 +60,17 @@ class CalibrationPage(Page):
             effect = f"changes {counted(changed, 'prediction')}, and accuracy by {change}"
         before, after = (number(nll, self._get(each, loss)) for each in ("none", kind))
         gain = amount(nll, self._get(kind, f"{loss}_less_none"), "+")
-        opening = f"Saved {label(kind)}, {reason}. It takes {nll.label} from {before} to {after}"
+        opening = f"Saved {calibrator_title(kind)}, {reason}. "
+        opening += f"It takes {nll.label} from {before} to {after}"
         return sentences(f"{opening}, a change of {gain}, and {effect}.", tied)
 
     def notes(self) -> list[str]:
         zeros = {
             kind: math.ceil(float(self._get(kind, "zero_probability_rows"))) for kind in self.kinds
         }
-        counts = [f"{count:,} under {named([kind])}" for kind, count in zeros.items() if count]
+        counts = [
+            f"{count:,} under {calibrator_title(kind)}" for kind, count in zeros.items() if count
+        ]
         floored = f"Rows whose true class gets probability 0 are scored at {FLOOR:g}"
         unfitted = (
             "The temperature has no optimum: the examples are all right, or no better than chance. "
@@ -86,7 +91,7 @@ class CalibrationPage(Page):
             "model and the fitted calibrators as given. All verdicts hold together 95 times in 100."
         )
 
-    def method(self) -> str:
+    def legend(self) -> str:
         return (
             "Calibrators are ranked by NLL, each on examples that it was not fitted on. ECE is "
             "biased and ranks nothing; its noise floor is what a calibrated model would get."
@@ -98,7 +103,10 @@ class CalibrationPage(Page):
     def paper(self) -> Paper:
         return Paper(self._rows(), (*self.metrics, "ece"))
 
-    def tables(self, split: str = "test") -> list[Table]:
+    def table(self) -> Table:
+        return self._tables()[0]
+
+    def _tables(self, split: str = "test") -> list[Table]:
         columns = [
             *self.metrics,
             formatted("changed_predictions", Cell("Predictions", "changed"), "{:,.0f}"),
@@ -113,7 +121,7 @@ class CalibrationPage(Page):
         (model,), none = self.results.models, self._row("none")
         changes = [row.minus(none) for row in self._rows() if row != none]
         diagrams = {
-            label(kind): diagram(
+            calibrator_title(kind): diagram(
                 self.results, model, False, series_style(i)["color"], calibrator=kind
             )
             for i, kind in enumerate(self.kinds)
@@ -122,7 +130,7 @@ class CalibrationPage(Page):
             "Is the difference real?": [
                 table(self.results, changes, self.metrics, Cell("Calibrator", "− none"))
             ],
-            "Cross-validation on the validation set": self.tables("validation")
+            "Cross-validation on the validation set": self._tables("validation")
             if self._is_validated()
             else [],
             "Reliability": [reliability(diagrams, "", columns=4)],
@@ -132,7 +140,11 @@ class CalibrationPage(Page):
         return self.results.get(self.results.models[0], metric, calibrator=kind, split=split)
 
     def _row(self, kind: str, split: str = "test") -> Row:
-        return Row(Cell(label(kind)), self.results.models[0], {"calibrator": kind, "split": split})
+        return Row(
+            Cell(calibrator_title(kind)),
+            self.results.models[0],
+            {"calibrator": kind, "split": split},
+        )
 
     def _rows(self, split: str = "test") -> list[Row]:
         ranked = sorted(self.kinds, key=lambda kind: float(self._get(kind, self.metrics[0], split)))

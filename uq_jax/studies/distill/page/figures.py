@@ -14,7 +14,6 @@ from uq_jax.report.drawings import draw_changes, draw_intervals, stacked
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, panels
-from uq_jax.report.wording import label as label_of
 from uq_jax.studies.distill.page.findings import SCRATCH, TEACHER, chosen, settings
 
 _GAINS = {"accuracy": ("Accuracy − scratch, points", 100), "cll": ("CLL − scratch", 1)}
@@ -34,7 +33,7 @@ def gains(results: ScoreTable) -> Figure:
     passed_over = [name not in chosen(results).values() for name in names]
     for ax, (metric, (label, unit)) in zip(axes.flat, _GAINS.items(), strict=True):
         intervals = stacked((results.difference(name, SCRATCH, metric) for name in names), unit)
-        draw_changes(ax, label, list(map(label_of, names)), intervals, passed_over)
+        draw_changes(ax, label, list(map(results.title, names)), intervals, passed_over)
     caption = (
         "Each arm's gain over the scratch student on the test set, with its paired 95% interval. "
         "Hollow points are settings that the validation set did not choose."

@@ -41,10 +41,10 @@ def controls(results: ScoreTable) -> str:
         return ""
     unbeaten = [name for name in present if results.verdict(arms["oracle"], name) != "better"]
     if not unbeaten:
-        return f"By CLL the oracle beats {named(present)}: its gradient gives more than the label."
+        return f"By CLL the oracle beats {named(results, present)}."
     return (
-        f"By CLL the oracle does not clearly beat {named(unbeaten)}, so this run does not show "
-        "that its gradient gives more than the label."
+        f"By CLL the oracle does not clearly beat {named(results, unbeaten)}, so this run "
+        "does not show that its gradient gives more than the label."
     )
 
 
@@ -66,13 +66,13 @@ def caveats(results: ScoreTable) -> Iterator[str]:
         yield "With one seed, the intervals leave out the variance between training runs."
     scored = core.ranked(results)
     if unfitted := [name for name in scored if float(results.get(name, "converged")) < 1]:
-        yield no_optimum(unfitted)
+        yield no_optimum(results, unfitted)
     arms = settings(results)
     for family, setting in (("oracle", "gamma"), ("raised_logit", "logit_raise")):
         tried = sorted(float(str(arm[setting])) for arm in arms.values() if arm["family"] == family)
         if tried[1:] and (best := arms[chosen(results)[family]][setting]) in (tried[0], tried[-1]):
             yield (
-                f"For {named([family])}, validation chose the "
+                f"For {named(results, [family])}, validation chose the "
                 f"{'smallest' if best == tried[0] else 'largest'} value tried, {best:g}. "
                 "A better one may lie beyond it."
             )
@@ -104,7 +104,9 @@ def _against_scratch(results: ScoreTable) -> str:
             int(core.decide(results, pair, these_networks=x).sign) for x in (False, True)
         )
         groups[words[method, networks]].append(name)
-    parts = [f"{named(x)} {'are' if x[1:] else 'is'} {text}" for text, x in groups.items() if x]
+    parts = [
+        f"{named(results, x)} {'are' if x[1:] else 'is'} {text}" for text, x in groups.items() if x
+    ]
     return f"Against scratch, by {spelled('CLL')}, {'; '.join(parts)}." * bool(parts)
 
 

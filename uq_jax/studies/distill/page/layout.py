@@ -7,7 +7,7 @@ from uq_jax.evaluation.results import ScoreTable
 from uq_jax.report import tables
 from uq_jax.report.page import Block, Page, Paper, Sections
 from uq_jax.report.tables import Column, Table, formatted, row, table
-from uq_jax.report.wording import Cell, label
+from uq_jax.report.wording import Cell
 from uq_jax.studies.distill.page import figures, findings
 from uq_jax.studies.distill.page.findings import ENSEMBLE, SCRATCH, TEACHER, chosen, settings
 
@@ -41,7 +41,10 @@ class DistillPage(Page):
     embeddings: Mapping[float, figures.Embedding]
     class_names: Sequence[str]
 
-    def finding(self) -> str:
+    def answer(self) -> list[str]:
+        return [self._finding()]
+
+    def _finding(self) -> str:
         return findings.headline(self.results)
 
     def notes(self) -> list[str]:
@@ -54,7 +57,7 @@ class DistillPage(Page):
             _SCOPE_NOTE,
         ]
 
-    def method(self) -> str:
+    def legend(self) -> str:
         return _TABLE_NOTE
 
     def names(self) -> list[str]:
@@ -63,7 +66,10 @@ class DistillPage(Page):
     def paper(self) -> Paper:
         return Paper(_main_rows(self.results), (*_METRICS, "ece"))
 
-    def tables(self) -> list[Table]:
+    def table(self) -> Table:
+        return self._tables()[0]
+
+    def _tables(self) -> list[Table]:
         rows, metrics, _ = self.paper()
         columns = [
             *metrics,
@@ -81,7 +87,9 @@ class DistillPage(Page):
         results, arms = self.results, settings(self.results)
         oracle, (rows, metrics, _) = chosen(results).get("oracle"), self.paper()
         teaching: list[Block] = []
-        if others := [row(name).minus(row(SCRATCH)) for name in arms if name != SCRATCH]:
+        if others := [
+            row(results, name).minus(row(results, SCRATCH)) for name in arms if name != SCRATCH
+        ]:
             gains = table(results, others, _METRICS, Cell("Arm", "− scratch"))
             teaching = [figures.gains(results), gains, _PAIRED_NOTE]
         teaching += tables.spread_over_runs(results, rows, metrics)
@@ -89,7 +97,10 @@ class DistillPage(Page):
         if oracle is not None:
             names = (name for name in chosen(results).values() if name != oracle)
             gaps = [
-                row(oracle).minus(row(name))._replace(title=Cell(label(name))) for name in names
+                row(results, oracle)
+                .minus(row(results, name))
+                ._replace(title=Cell(results.title(name)))
+                for name in names
             ]
             controls = [_CONTROL_NOTE, table(results, gaps, _METRICS, f"{oracle} −")]
         shares = [
@@ -115,7 +126,9 @@ class DistillPage(Page):
         results, arms = self.results, settings(self.results)
         families = [arm["family"] for arm in arms.values()]
         rows = [
-            row(name)._replace(title=Cell(name, "chosen" * (name in chosen(results).values())))
+            row(results, name)._replace(
+                title=Cell(name, "chosen" * (name in chosen(results).values()))
+            )
             for name, arm in arms.items()
             if families.count(arm["family"]) > 1
         ]
@@ -133,9 +146,14 @@ class DistillPage(Page):
             for grouping, end in figures.GROUPINGS.items()
             for space, title in (("logits", "Logits"), ("features", "Features"), ("tsne", "t-SNE"))
         ]
-        return table(self.results, map(row, names), first + columns, "On training examples")
+        return table(
+            self.results,
+            (row(self.results, x) for x in names),
+            first + columns,
+            "On training examples",
+        )
 
 
 def _main_rows(results: ScoreTable) -> list[tables.Row]:
     teachers = (name for name in (ENSEMBLE, TEACHER) if name in results.models)
-    return list(map(row, [*teachers, *chosen(results).values()]))
+    return [row(results, name) for name in [*teachers, *chosen(results).values()]]

@@ -1,16 +1,16 @@
-"""The page of `evaluate` and `compare`."""
+"""The page of `evaluate`."""
 
 from uq_jax.evaluation.results import ScoreTable
-from uq_jax.report.page import Page
-from uq_jax.studies.evaluate.page import classifiers, multi_label, summaries
+from uq_jax.studies.evaluate.page.layout import ComparisonPage
+from uq_jax.studies.evaluate.page.multi_label import MultiLabelPage
+from uq_jax.studies.evaluate.page.screening import ScreeningPage
 
-_BY_KIND = {"answers": summaries.AnswersPage, "tokens": summaries.TokensPage}
 
-
-def make_page(results: ScoreTable) -> Page:
-    fields = dict(results.context)
-    kind = fields.pop("kind")
-    if kind == "labels":
-        own = {name: fields[name] for name in ("title", "about", "warnings")}
-        return multi_label.MultiLabelPage(results, labels=fields["class_names"], **own)
-    return _BY_KIND.get(kind, classifiers.ComparisonPage)(results, **fields)
+def make_page(results: ScoreTable) -> ComparisonPage:
+    context = results.context
+    opening = {name: context[name] for name in ("title", "about", "warnings")}
+    if context["kind"] == "labels":
+        return MultiLabelPage(results, **opening)
+    if context.get("positive") is not None:
+        return ScreeningPage(results, **opening)
+    return ComparisonPage(results, **opening)

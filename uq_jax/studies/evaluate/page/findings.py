@@ -1,186 +1,236 @@
-"""What a comparison shows, in sentences. Every claim rests on an interval or a test."""
+"""Which model to use, in sentences. They only put the results' verdicts into words."""
 
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from uq_jax.evaluation import results as core
-from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.plan import FLOOR
-from uq_jax.evaluation.results import Pair, ScoreTable, ranked, sizes_of
-from uq_jax.report.tables import how_real
+from uq_jax.evaluation.results import Pair, ScoreTable
+from uq_jax.evaluation.verdicts import BETTER, UNDECIDED, WORSE, Verdict
 from uq_jax.report.wording import (
-    TTA,
     amount,
     counted,
-    in_words,
-    label,
     listing,
+    method_of,
     named,
     no_optimum,
-    number,
     number_cell,
-    sentences,
-    spelled,
+    percentage,
 )
 
-_ECE, _CLL = BUILT_IN["ece"], BUILT_IN["cll"]
-_LEANINGS = {
-    "over": "overconfident",
-    "under": "underconfident",
-    "both": "miscalibrated, though neither over- nor underconfident on the whole",
-    "none": "not detectably miscalibrated",
+# A model is cheaper if it costs at most this share of another's training.
+_CHEAPER = 0.75
+_MOST_NAMES = 3
+_LEANINGS = {"over": "overconfident", "under": "underconfident", "both": "miscalibrated"}
+_MEMBERS = {
+    "independent": "independently trained networks",
+    "chain": "successive points of one training run",
+    "samples": "samples from one training run",
+    "joint": "networks that were trained together",
 }
-FLOORED = f"Where the outcome had been given probability 0, it is scored at {FLOOR:g}."
 
 
-def headline(results: ScoreTable) -> str:
-    parts = compared, _trust, _one_network, _others, best, _worth
-    return sentences(*(part(results) for part in parts))
+class Criterion(NamedTuple):
+    """A score that ranks the models, and the words for what it asks, such as "As they stand"."""
+
+    metric: str
+    title: str
 
 
-def tiers(results: ScoreTable) -> str:
-    found = results.tiers()
-    if len(found) == 1:
-        return "No two models can be told apart by CLL."
-    text = " ".join(f"({index}) {named(tier)}." for index, tier in enumerate(found, 1))
-    return (
-        "Tiers by CLL, best first. Within a tier, no two models can be told apart. Across tiers, "
-        f"the table says which can. {text}"
+class Choice(NamedTuple):
+    """The model to use.
+
+    Attributes:
+        model: Its name.
+        equals: The others that would do as well, for all that the data show.
+        dearer: The best model that it cannot be told from, of those that cost more to train.
+    """
+
+    model: str
+    equals: Sequence[str]
+    dearer: str | None
+
+
+def choose(results: ScoreTable, first: str, second: str) -> Choice:
+    """Of the models that the best by `first` does not beat, the cheapest. Then `second` decides."""
+    tied = [row.side.model for row in core.standings(results, first).rows if row.is_unbeaten]
+    tied = tied or results.models
+    dearer = []
+    if epochs := training_epochs(results):
+        least = min(epochs[name] for name in tied)
+        dearer = [name for name in tied if _CHEAPER * epochs[name] >= least]
+    model, *others = (x for x in core.ranked(results, second) if x in tied and x not in dearer)
+    equals = [name for name in others if results.verdict(name, model, second) == UNDECIDED]
+    return Choice(model, equals, dearer[0] if dearer else None)
+
+
+def training_epochs(results: ScoreTable) -> dict[str, float]:
+    """Of every model, or of none. Networks that came trained have no cost on record."""
+    found = {name: core.find(results, name, "train_epochs") for name in results.models}
+    epochs = {name: float(each) for name, each in found.items() if each and float(each) > 0}
+    return epochs if len(epochs) == len(found) else {}
+
+
+def recommendation(results: ScoreTable, choice: Choice, treatment: str) -> str:
+    """`treatment` says how to calibrate the chosen model, if that helps."""
+    use = f"Use {results.title(choice.model)} {treatment}".strip()
+    if choice.dearer:
+        epochs = training_epochs(results)
+        return (
+            f"{use}: it cannot be told apart from {results.title(choice.dearer)}, at "
+            f"{epochs[choice.model] / epochs[choice.dearer]:.0%} of the training cost."
+        )
+    if choice.equals:
+        equals = listing(map(results.title, choice.equals), _MOST_NAMES, "or")
+        return f"{use}, though {equals} may be as good."
+    return f"{use}."
+
+
+def outcome(results: ScoreTable, metric: str) -> str:
+    """Whom the focus, or else the best, beats and loses to. It is a clause, with no full stop."""
+    _, _, (baseline, _), rows = core.standings(results, metric)
+    others = [(row.side.model, row.verdict) for row in reversed(rows) if row.verdict]
+    beaten, tied, winners = (
+        [name for name, verdict in others if verdict.word == word]
+        for word in (WORSE, UNDECIDED, BETTER)
     )
+    if len(beaten) == len(others) > 2:
+        return f"{results.title(baseline)} beats all the others"
+    parts = {"beats": beaten, "loses to": winners[::-1]}
+    # Among many models, the table's bold says best which are tied.
+    if results.focus or len(others) <= _MOST_NAMES or not beaten:
+        parts["cannot be told apart from"] = tied[::-1]
+    found = (f"{verb} {named(results, x, _MOST_NAMES)}" for verb, x in parts.items() if x)
+    return f"{results.title(baseline)} {listing(found)}"
 
 
-def ranking_flips(results: ScoreTable) -> str:
+def comparison(results: ScoreTable, criterion: Criterion) -> str:
+    """The outcome, with the size of the difference if there are only two models."""
+    text = outcome(results, criterion.metric)
+    if len(results.models) != 2:
+        return text
+    baseline = core.standings(results, criterion.metric).baseline.model
+    (other,) = set(results.models) - {baseline}
+    verdict = core.decide(results, Pair(baseline, other, criterion.metric))
+    return f"{text} {_size_of(results, verdict, criterion.metric)}"
+
+
+def _size_of(results: ScoreTable, verdict: Verdict, name: str) -> str:
+    metric = core.metric_of(results, name)
+    value, bounds, _ = number_cell(metric, verdict.difference, "+")
+    return f"({value} in {metric.label or name}, interval {bounds})"
+
+
+def temperature(results: ScoreTable, model: str) -> str:
+    """How to calibrate a model, or nothing if that does not clearly help it."""
+    found = core.find(results, model, "temperature")
+    if found is None or not core.gains_from_calibration(results, model):
+        return ""
+    return f"with a temperature of {float(found):.2f}"
+
+
+def miscalibration(results: ScoreTable) -> str:
+    """Which of several models cannot be taken at their word, and how far the worst is off."""
+    leanings = {name: core.leaning(results, name) for name in core.ranked(results, "ece")[::-1]}
+    if not any(leanings.values()):
+        return ""
+    faulty = [name for name, leaning in leanings.items() if leaning in _LEANINGS]
+    if not faulty:
+        return "None is detectably miscalibrated."
+    worst, ways = faulty[0], {leanings[name] for name in faulty}
+    error = _errors(results, worst)
+    if len(faulty) == 1:
+        return f"{results.title(worst)} is {_LEANINGS[leanings[worst]]}: {error}."
+    subject = f"{len(faulty)} of the models" if len(faulty) < len(leanings) else "All"
+    subject = "Both" if len(leanings) == 2 else subject
+    way = _LEANINGS[ways.pop() if len(ways) == 1 else "both"]
+    return f"{subject} are {way}, {results.title(worst)} the most: {error}."
+
+
+def _errors(results: ScoreTable, model: str) -> str:
+    raw, scaled = (percentage(results.get(model, name)) for name in ("ece", "calibrated_ece"))
+    return f"its ECE is {raw}, and {scaled} after temperature scaling"
+
+
+def of_one_model(results: ScoreTable, model: str) -> list[str]:
+    """Whether a model's confidence can be trusted, and what to do about it."""
+    title, leaning = results.title(model), core.leaning(results, model)
+    accuracy, ece = results.get(model, "accuracy"), results.get(model, "ece")
+    opening = f"Its accuracy is {float(accuracy):.1%}"
+    if not leaning:
+        few = f"There are too few {accuracy.units.noun} to say whether {title} can be trusted."
+        return [few, f"{opening}, and its ECE {percentage(ece)}."]
+    floor = f"where noise alone gives {percentage(results.get(model, 'ece_noise_floor'))}"
+    if leaning == "none":
+        return [
+            f"Use {title} {temperature(results, model) or 'as it is'}.",
+            f"{opening}, and its confidence is not detectably miscalibrated.",
+            f"Its ECE is {percentage(ece)}, {floor}.",
+        ]
+    gap = results.get(model, "overconfidence").of_these_networks()
+    if leaning == "both":
+        size = "its confidence is right on average, but not at every level"
+    else:
+        way, gap = ("higher", gap) if leaning == "over" else ("lower", -gap)
+        size = f"its mean confidence is {way} by {amount(core.metric_of(results, 'ece'), gap)}"
+    if scaling := temperature(results, model):
+        advice = f"Use {title} {scaling}: as it stands, it is {_LEANINGS[leaning]}."
+    else:
+        advice = f"{title} is {_LEANINGS[leaning]}, and a temperature does not clearly help."
+    scaled = percentage(results.get(model, "calibrated_ece"))
+    errors = f"Temperature scaling takes its ECE from {percentage(ece)} to {scaled}, {floor}."
+    return [advice, f"{opening}, and {size}.", errors]
+
+
+def gain_from_members(results: ScoreTable, model: str) -> str:
+    sizes = core.sizes_of(results, model)
+    if len(sizes) < 2 or core.find(results, model, "cll") is None:
+        return ""
+    verdict = core.decide(results, Pair(model, model, "cll", against={"size": 1}))
+    if math.isnan(verdict.difference.lower):
+        return ""
+    verb = {BETTER: "beat", WORSE: "lose to", UNDECIDED: "cannot be told apart from"}[verdict.word]
+    return f"Its {sizes[-1]} members {verb} one alone {_size_of(results, verdict, 'cll')}."
+
+
+def members(results: ScoreTable) -> str:
+    """How the members of each ensemble were taken to have arisen."""
+    by_kind: dict[str, list[str]] = {}
+    for name, sampling in results.sampling.items():
+        is_twin = name != method_of(name) and method_of(name) in results.sampling
+        if core.sizes_of(results, name)[-1] > 1 and not is_twin:
+            by_kind.setdefault(sampling.kind, []).append(name)
+    unknown = by_kind.pop("unknown", None)
+    known = [f"{_MEMBERS[kind]} for {named(results, x, 4)}" for kind, x in by_kind.items()]
+    text = f"Members are taken as {'; '.join(known)}. " if known else ""
+    if unknown:
+        text += (
+            f"It is not known how the members of {named(results, unknown, 4)} arose, so their "
+            "variance is in the intervals but is not claimed to be that of training runs."
+        )
+    return text.strip()
+
+
+def caveats(results: ScoreTable) -> list[str]:
+    """Of scores that rest on a floor, or on a temperature that the data do not determine."""
+
+    def full_size(model: str, metric: str, default: float) -> float:
+        found = core.find(results, model, metric)
+        return default if found is None else float(found)
+
+    zeros = {name: full_size(name, "zero_probability_rows", 0) for name in results.models}
+    counts = [
+        f"{counted(math.ceil(rows), 'row')} of {results.title(name)}"
+        for name, rows in zeros.items()
+        if rows > 0
+    ]
     found = []
-    for raw, scaled, score in (("nll", "cll", "NLL"), ("brier", "calibrated_brier", "Brier")):
-        before, pairs = ranked(results, raw), itertools.combinations(ranked(results, scaled), 2)
-        if flips := [(a, b) for a, b in pairs if before.index(a) > before.index(b)]:
-            shown = listing(
-                f"{label(a)} overtakes {label(b)}"
-                + " (within noise)" * (results.verdict(a, b, scaled) == "undecided")
-                for a, b in flips[:3]
-            )
-            count = counted(len(flips), "pair") + ", such as these" * bool(flips[3:])
-            found.append(f"Calibration flips the order by {score} for {count}: {shown}.")
-    reason = "A raw score depends on a temperature that one fit would set, so rank by CLL."
-    return sentences(*found, reason * bool(found))
-
-
-def tta_verdicts(results: ScoreTable) -> str:
-    words = {"better": "helps", "undecided": "makes no detectable difference", "worse": "hurts"}
-    changed, by_verdict = [], {}
-    for name in (name for name in results.models if name + TTA in results.models):
-        raw, scaled = (results.verdict(name + TTA, name, metric) for metric in ("nll", "cll"))
-        gain = amount(_CLL, results.difference(name + TTA, name, "cll"), "+")
-        by_verdict.setdefault(scaled, []).append(f"{label(name)}, {gain}")
-        changed += [f"{label(name)} (before it, TTA {words[raw]})"] * (raw != scaled)
-    return sentences(
-        *(
-            f"By CLL, TTA {words[key]} for: {'; '.join(found)}."
-            for key, found in by_verdict.items()
-        ),
-        f"Calibration changes the verdict for {listing(changed)}." if changed else "",
-    )
-
-
-def caveats(results: ScoreTable) -> Iterator[str]:
-    for name in results.models:
-        rows = results.curve(name, "zero_probability_rows").value
-        if rows.max() > 0:
-            smaller = f" ({rows[0]:,.0f} with one member)" if rows[0] > rows[-1] + 0.5 else ""
-            yield (
-                f"{label(name)} gives the true class probability 0 in "
-                f"{counted(math.ceil(rows[-1]), 'row')}{smaller}. Such a row is scored at "
-                f"{FLOOR:g}; without that, its NLL is infinite."
-            )
-    if unfitted := [n for n in results.models if results.curve(n, "converged").value.min() < 1]:
-        yield no_optimum(unfitted)
-
-
-def compared(results: ScoreTable) -> str:
-    def described(name: str) -> str:
-        size, runs = sizes_of(results, name)[-1], results.get(name, "accuracy").num_runs
-        members = counted(size, "member") if size > 1 else "one network"
-        members = "one model" if results.context["kind"] == "answers" else members
-        return f"{label(name)} ({members}{f', the mean of {runs} runs' * bool(runs)})"
-
-    names, units = results.models, results.get(results.models[0], "accuracy").units
-    most = counted(max(sizes_of(results, name)[-1] for name in names), "member")
-    models = (
-        listing(map(described, names)) if len(names) < 4 else f"{len(names)} models of up to {most}"
-    )
-    return f"Scored on {units.count:,} {units.noun}: {models}."
-
-
-def _trust(results: ScoreTable) -> str:
-    name = ranked(results)[0]
-    return sentences(calibration(results, name), _temperature(results, name))
-
-
-def _one_network(results: ScoreTable) -> str:
-    """An ensemble can hide how overconfident its members are."""
-    if "single" not in ranked(results)[1:] or core.leaning(results, "single") != "over":
-        return ""
-    ece = number(_ECE, results.get("single", "ece"))
-    return f"One network alone has an ECE of {ece}%. {_temperature(results, 'single')}"
-
-
-def calibration(results: ScoreTable, name: str) -> str:
-    accuracy, ece = (results.get(name, metric) for metric in ("accuracy", "ece"))
-    opening = f"{label(name)} is right on {number(_ECE, accuracy)}%"
-    error = f"Its {spelled('ECE')} is {number(_ECE, ece)}%"
-    if not (leaning := core.leaning(results, name)):
-        return f"{opening}. {error}, but they are too few to say whether it can be trusted."
-    gap, size = results.get(name, "overconfidence").of_these_networks(), ""
-    if leaning in ("over", "under"):
-        way, gap = ("above", gap) if leaning == "over" else ("below", -gap)
-        size = f": its confidence lies {way} its accuracy by {amount(_ECE, gap)}"
-    floor = number(_ECE, results.get(name, "ece_noise_floor"))
-    return (
-        f"{opening}, and is {_LEANINGS[leaning]}{size}. {error}, where noise alone gives {floor}%."
-    )
-
-
-def _temperature(results: ScoreTable, name: str) -> str:
-    if float(results.get(name, "converged")) < 1:
-        return "No temperature is best for it."
-    before, after = (results.get(name, metric) for metric in ("ece", "calibrated_ece"))
-    gain = (results.get(name, "cll") + results.get(name, "nll")).of_these_networks()
-    _, lower, upper = gain
-    effect = "improves" if lower > 0 else "worsens" if upper < 0 else "does not clearly change"
-    return (
-        f"A temperature of {float(results.get(name, 'temperature')):.2f} "
-        f"{'raises' if float(after) > float(before) else 'lowers'} ECE to {number(_ECE, after)}% "
-        f"and {effect} the log-likelihood: {amount(_CLL, gain, '+')}."
-    )
-
-
-def _others(results: ScoreTable) -> str:
-    leanings = {name: core.leaning(results, name) for name in ranked(results)[1:]}
-    if len(leanings) > 2 and len(kinds := set(leanings.values())) == 1 and "" not in kinds:
-        return f"All the other models are {_LEANINGS[kinds.pop()]}."
-    groups = {text: [n for n in leanings if leanings[n] == key] for key, text in _LEANINGS.items()}
-    return sentences(
-        *(f"{named(x)} {'are' if x[1:] else 'is'} {text}." for text, x in groups.items() if x)
-    )
-
-
-def best(results: ScoreTable) -> str:
-    first, second, *_ = *ranked(results), None
-    if second is None:
-        return ""
-    pair, (a, b) = Pair(first, second, "cll"), map(label, (first, second))
-    gap = amount(_CLL, core.difference(results, pair))
-    return f"By {spelled('CLL')}, {a} is ahead of {b} by {gap}{how_real(results, pair)}."
-
-
-def _worth(results: ScoreTable) -> str:
-    reference = results.reference
-    # A variant with TTA has its own section, if it has a plain twin of several members.
-    twins = {name + TTA for name in results.models if name != "single"}
-    names = [name for name in ranked(results) if name not in {reference, "single", *twins}]
-    if reference is None or not names:
-        return ""
-    dee = core.metric_of(results, "dee")
-    parts = (f"{in_words(number_cell(dee, results.dee(name)))} for {label(name)}" for name in names)
-    return f"In networks of {label(reference)}, the {spelled('DEE')} is {listing(parts)}."
+    if counts:
+        found.append(
+            f"What happened was given probability 0 in {listing(counts, _MOST_NAMES)}. Such a row "
+            f"is scored at {FLOOR:g}; without that, NLL is infinite."
+        )
+    if unfitted := [name for name in results.models if full_size(name, "converged", 1) < 1]:
+        found.append(no_optimum(results, unfitted))
+    return found

@@ -1,120 +1,95 @@
-"""The page of `evaluate` for multi-label models."""
+"""The page for multi-label models, whose scores are means over the labels."""
 
 import dataclasses
-from collections.abc import Sequence
 
 from uq_jax.evaluation import results as core
-from uq_jax.evaluation.catalogue import BUILT_IN
-from uq_jax.evaluation.results import ranked
-from uq_jax.report import drawings, tables
-from uq_jax.report.page import Page, Paper, Sections
-from uq_jax.report.panels import method_styles
-from uq_jax.report.tables import Column, Row, Table, formatted, row, table
-from uq_jax.report.wording import Cell, label, listing, number, sentences, spelled
+from uq_jax.plots.style import colour_of
+from uq_jax.report import drawings
+from uq_jax.report.page import Figure, Sections
+from uq_jax.report.tables import Column, Row, bare, formatted, table
+from uq_jax.report.wording import Cell, method_of, percentage, sentences
 from uq_jax.studies.evaluate.page import findings
+from uq_jax.studies.evaluate.page.layout import MOST_SCORES, ComparisonPage
 
-_MEANS = ("label_accuracy", "cll", "nll", "brier")
-_BINNED = (
-    Column("ece", Cell("ECE", "%, spread")),
-    Column("ece_noise_floor", Cell("Noise floor", "%")),
-    Column("calibrated_ece", Cell("ECE", "calibrated %, spread")),
-)
-_MAX_DIAGRAMS = 8
+_DIAGRAMS, _MOST_LABELS = 2, 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MultiLabelPage(Page):
-    labels: Sequence[str]
+class MultiLabelPage(ComparisonPage):
+    def answer(self) -> list[str]:
+        results, model = self.results, self.choice.model
+        helps = core.gains_from_calibration(results, model)
+        treatment = "with a temperature for each label" if helps else ""
+        if self.can_decide:
+            opening = [
+                findings.recommendation(results, self.choice, treatment),
+                *(f"{each.title}, {findings.comparison(results, each)}." for each in self.criteria),
+            ]
+        elif len(results.models) == 1:
+            advice = f"Use {results.title(model)} {treatment or 'as it is'}."
+            opening = [advice, findings.gain_from_members(results, model)]
+        else:
+            opening = [self.too_few()]
+        return [*opening, self._worst_label()]
 
-    def finding(self) -> str:
-        results, best = self.results, ranked(self.results)[0]
-        mean, floor = (
-            number(BUILT_IN["ece"], results.get(best, name)) for name in ("ece", "ece_noise_floor")
-        )
-        worst = self._worst_first(best)[0]
-        own = number(BUILT_IN["ece"], results.get(best, "ece", label=worst))
+    def headline_scores(self) -> list[str]:
+        usual = ("auprc", "calibration_loss", "ece", "dee", "auroc", "brier")
+        return self.having(["label_accuracy", "nll", "cll", *self.extra, *usual])[:MOST_SCORES]
+
+    def legend(self) -> str:
         return sentences(
-            f"Over {len(self.labels):,} labels, {label(best)} has a mean {spelled('ECE')} of "
-            f"{mean}%, where noise alone gives {floor}%. It is largest for {worst}, at {own}%.",
-            findings.best(results),
-        )
-
-    def notes(self) -> list[str]:
-        unfitted = [
-            name
-            for name in self.labels
-            if any(
-                float(self.results.get(m, "converged", label=name)) < 1 for m in self.results.models
-            )
-        ]
-        text = "no temperature is best, so its calibrated scores rest on a bound"
-        ruled_out = sum(
-            float(self.results.get(m, "zero_probability_rows")) for m in self.results.models
-        )
-        return [
-            f"For the label {listing(unfitted[:10])}, {text}." if unfitted else "",
-            findings.FLOORED * bool(ruled_out),
-        ]
-
-    def method(self) -> str:
-        return (
-            "Each label is scored by the probability that an example has it, with a temperature of "
-            "its own. The table is the mean over the labels. Accuracy is at a threshold of 0.5."
+            f"Scores are means over {len(self.class_names):,} labels, with accuracy at 50%.",
+            super().legend(),
         )
 
     def names(self) -> list[str]:
-        return [*self.results.models, *self.labels]
+        return [*super().names(), *self.class_names]
 
-    def paper(self) -> Paper:
-        return Paper(list(map(row, ranked(self.results))), (*_MEANS, "ece"))
-
-    def tables(self) -> list[Table]:
-        rows, metrics, _ = self.paper()
-        spread = tables.spread_over_runs(self.results, rows, metrics)
-        return [table(self.results, rows, [*_MEANS, *_BINNED]), *spread]
-
-    def sections(self) -> Sections:
-        results, (best, *others) = self.results, self.paper().rows
-        gap = Column("overconfidence", Cell("Predicted − observed", "%"))
-        columns = [
-            "prevalence",
-            gap,
-            "cll",
-            "brier",
-            *_BINNED,
-            formatted("temperature", "T", "{:.2f}"),
-        ]
-        by_label = [
-            table(
-                results,
-                [Row(Cell(name), model, {"label": name}) for name in self._worst_first(model)],
-                columns,
-                label(model),
-                folded=label(model) * (len(self.labels) > 20),
-            )
-            for model in ranked(results)
-        ]
-        colour = method_styles(results.models)[best.model]["color"]
+    def reliability(self) -> Figure:
+        results, model = self.results, self.choice.model
         diagrams = {
-            name: drawings.Diagram(
-                drawings.bins_of(core.diagram_of(results, best.model, "raw", label=name)),
-                results.get(best.model, "ece", label=name),
-                colour,
+            drawings.shortened(name): drawings.diagram(
+                results, model, False, colour_of(method_of(model)), label=name
             )
-            for name in self._worst_first(best.model)[:_MAX_DIAGRAMS]
+            for name in self._worst_first(model)[:_DIAGRAMS]
         }
-        caption = f"These are the worst calibrated labels of {best.title.text}."
-        axes = "Probability", "Frequency"
-        gaps = [each.minus(best) for each in others]
+        caption = f"The labels with the largest ECE under {results.title(model)}."
+        return drawings.reliability(diagrams, caption, len(diagrams), ("Probability", "Frequency"))
+
+    def calibration_sections(self) -> Sections:
+        results, model = self.results, self.choice.model
+        columns = [
+            bare(results, "prevalence"),
+            Column("overconfidence", Cell("Predicted − observed", "%")),
+            "auroc",
+            "cll",
+            bare(results, "ece"),
+            bare(results, "ece_noise_floor"),
+            formatted("temperature", "Temperature", "{:.2f}"),
+        ]
+        labels = self._worst_first(model)[:_MOST_LABELS]
+        rows = [Row(Cell(name), model, {"label": name}) for name in labels]
         return {
-            "Is the difference real?": [
-                table(results, gaps, _MEANS, Cell("Model", f"− {best.title.text}")) if gaps else ""
-            ],
-            "Each label, the worst calibrated first": [
-                drawings.reliability(diagrams, caption, min(len(diagrams), 4), axes),
-                *by_label,
-            ],
+            "The labels, the worst calibrated first": [
+                "" if self.shows_reliability() else self.reliability(),
+                table(results, rows, columns, results.title(model)),
+                "results.csv has every label of every model.",
+            ]
         }
+
+    def _worst_label(self) -> str:
+        """Of the model with the largest ECE."""
+        results, model = self.results, core.ranked(self.results, "ece")[-1]
+        mean, floor = (percentage(results.get(model, x)) for x in ("ece", "ece_noise_floor"))
+        worst = self._worst_first(model)[0]
+        subject = (
+            f"{results.title(model)} has the largest" if len(results.models) > 1 else "It has a"
+        )
+        return (
+            f"{subject} mean ECE of {mean} where noise alone gives {floor}, and its worst label is "
+            f"{worst}, at {percentage(results.get(model, 'ece', label=worst))}."
+        )
 
     def _worst_first(self, model: str) -> list[str]:
-        return sorted(self.labels, key=lambda x: -float(self.results.get(model, "ece", label=x)))
+        errors = {x: float(self.results.get(model, "ece", label=x)) for x in self.class_names}
+        return sorted(errors, key=errors.__getitem__, reverse=True)

@@ -9,10 +9,11 @@ from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.half_widths import MIN_UNITS, Units
 from uq_jax.evaluation.metric import Metric
 from uq_jax.evaluation.results import ScoreTable
-from uq_jax.report.tables import Row, row
-from uq_jax.report.wording import Cell, amount, label, listing, number, sentences, spelled
+from uq_jax.report.tables import Row
+from uq_jax.report.wording import Cell, amount, listing, number, sentences, spelled
 from uq_jax.segmentation.intervals import is_binned
 from uq_jax.store.member_logits import REFERENCE
+from uq_jax.studies.titles import calibrator_title
 
 ECE, NLL, BRIER, MIOU = "image_mean_ece", "pooled_nll", "pooled_brier", "pooled_miou"
 
@@ -37,8 +38,8 @@ def rows_of(results: ScoreTable) -> dict[str, Row]:
     """The main model under each calibrator, and then the deep ensemble."""
     main = results.models[0]
     names = dict.fromkeys(str(e.at["calibrator"]) for e in results.entries if e.model == main)
-    rows = {name: Row(Cell(label(name)), main, {"calibrator": name}) for name in names}
-    ensemble = row(REFERENCE)._replace(at={"calibrator": "none"})
+    rows = {name: Row(Cell(calibrator_title(name)), main, {"calibrator": name}) for name in names}
+    ensemble = Row(Cell("Deep ensemble"), REFERENCE, {"calibrator": "none"})
     return rows | ({REFERENCE: ensemble} if REFERENCE in results.models else {})
 
 

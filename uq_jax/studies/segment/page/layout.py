@@ -69,14 +69,17 @@ class SegmentPage(Page):
     synthetic: bool
     pictures: Sequence[Picture]
 
-    def finding(self) -> str:
+    def answer(self) -> list[str]:
+        return [self._finding()]
+
+    def _finding(self) -> str:
         return "The scenes are synthetic. " * self.synthetic + findings.headline(self.results)
 
     def notes(self) -> list[str]:
         trades = (findings.trade_offs(self.results, split) for split in splits_of(self.results))
         return [*trades, _SYNTHETIC_NOTE * self.synthetic]
 
-    def method(self) -> str:
+    def legend(self) -> str:
         meanings = (text for name, text in _MEANINGS.items() if name in rows_of(self.results))
         may_be_frames = units_of(self.results)["test"].noun == "images" and not self.synthetic
         shrinks = any(name.endswith("_shrunk") for name in rows_of(self.results))
@@ -96,7 +99,10 @@ class SegmentPage(Page):
         blocks = {split: {"split": split} for split in splits_of(self.results)}
         return Paper(list(rows_of(self.results).values()), (MIOU, ECE, NLL), blocks)
 
-    def tables(self) -> list[Table]:
+    def table(self) -> Table:
+        return self._tables()[0]
+
+    def _tables(self) -> list[Table]:
         return self._by_split(self.paper().rows, _SCORES)
 
     def sections(self) -> Sections:
@@ -107,6 +113,7 @@ class SegmentPage(Page):
             gaps = [row.minus(rows["temperature"]) for row in others]
             differences += self._by_split(gaps, (ECE, NLL, BRIER), "Calibrator − temperature")
         return {
+            "Other domains": self._tables()[1:],
             "Is the difference real?": differences,
             "Scenes": [scenes(self.pictures, self.class_names)],
             "The detector of wrong pixels": self._detector(),

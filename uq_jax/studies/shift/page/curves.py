@@ -15,7 +15,6 @@ from uq_jax.report.drawings import draw_intervals
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, label_outer, method_styles, panels, wrapped_panels
-from uq_jax.report.wording import label as label_of
 from uq_jax.studies.shift.page.figures import STAGES, network_styles
 from uq_jax.studies.shift.page.lineup import SETS, Lineup
 
@@ -59,7 +58,7 @@ def by_severity(lineup: Lineup) -> Figure:
     for raw, scaled in axes.T[1:]:
         scaled.sharey(raw)
         raw.autoscale(axis="y")
-    add_legend(figure, styles)
+    add_legend(figure, styles, lineup.results.title)
     caption = (
         "Means over the corruptions, with 95% bars, which for ECE are only its spread. Scaled is "
         "at the temperature that was fitted on clean images."
@@ -77,7 +76,7 @@ def coverage(lineup: Lineup) -> Figure:
         for name, style in styles.items():
             draw_intervals(ax, lineup.severities, unit * lineup.by_severity(name, metric), style)
     axes[0].axhline(90, **GUIDE)
-    add_legend(figure, styles)
+    add_legend(figure, styles, lineup.results.title)
     caption = (
         "Conformal sets (LAC) that are fitted on clean images to hold the true class 90% of the "
         "time. Means over the corruptions, with 95% bars that take the thresholds as given."
@@ -97,7 +96,7 @@ def by_corruption(lineup: Lineup, metric: str) -> Figure:
             interval = unit * lineup.by_severity(name, metric, corruption)
             draw_intervals(ax, lineup.severities, interval, style)
         label_outer(ax)
-    add_legend(figure, styles)
+    add_legend(figure, styles, lineup.results.title)
     bars = "its spread" if metric.endswith("ece") else "95% bars"
     caption = f"{label.removesuffix(', %')}, for each corruption, with {bars}."
     return Figure(f"corruptions_{metric}", figure, caption)
@@ -116,7 +115,7 @@ def ensembles(lineup: Lineup) -> Figure:
     for ax in axes[1:]:  # The curve counts its points from 1.
         ax.set_xticks(range(1, len(lineup.severities) + 1), map(str, lineup.severities))
         ax.set_xlabel("Severity")
-    add_legend(figure, styles)
+    add_legend(figure, styles, lineup.results.title)
     caption = (
         "Each ensemble at its full size, as the mean over the corruptions, with 95% intervals."
     )
@@ -146,7 +145,10 @@ def selective_costs(lineup: Lineup) -> Figure:
     lines = {STAGES[prefix]: {"color": "0.2", **line} for prefix, line in stages.items()}
     add_legend(
         figure,
-        {f"first: {label_of(first)}": styles[first], f"second: {label_of(second)}": styles[second]}
+        {
+            f"first: {lineup.results.title(first)}": styles[first],
+            f"second: {lineup.results.title(second)}": styles[second],
+        }
         | lines,
     )
     caption = (

@@ -8,7 +8,6 @@ from uq_jax.report import drawings
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, label_outer, panels
-from uq_jax.report.wording import label
 from uq_jax.studies.shift.page.lineup import Lineup
 
 STAGES = {"": "raw", "calibrated_": "after temperature scaling"}
@@ -75,7 +74,7 @@ def temperatures(lineup: Lineup) -> Figure:
         ax.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=EngFormatter(sep=""))
         ax.xaxis.set_minor_formatter(NullFormatter())
     else:
-        names = (as_text(label(name)) for name in lineup.networks)
+        names = (as_text(lineup.results.title(name)) for name in lineup.networks)
         ax.set_xticks(range(len(lineup.networks)), names, rotation=20, ha="right")
     add_legend(figure, styles)
     caption = (
@@ -94,7 +93,7 @@ def reliability(lineup: Lineup) -> Figure:
         views[f"{lineup.ends[severity]}, scaled"] = True, severity
     styles = network_styles(lineup)
     diagrams = {
-        f"{label(name)}\n{title}": drawings.diagram(
+        f"{lineup.results.title(name)}\n{title}": drawings.diagram(
             lineup.results, name, scaled, styles[name]["color"], severity=severity
         )
         for title, (scaled, severity) in views.items()

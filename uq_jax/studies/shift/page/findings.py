@@ -7,10 +7,9 @@ import numpy as np
 
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.plan import FLOOR
-from uq_jax.evaluation.results import Pair, decide, difference, ranked
+from uq_jax.evaluation.results import Pair, decide, ranked
 from uq_jax.evaluation.selective import COST_RATIOS
-from uq_jax.report.tables import how_real
-from uq_jax.report.wording import amount, label, listing, named, no_optimum, number, spelled
+from uq_jax.report.wording import amount, listing, named, no_optimum, number, spelled
 from uq_jax.studies.shift.page.lineup import Lineup
 
 _SHARE = BUILT_IN["accuracy"]
@@ -22,12 +21,13 @@ def headline(lineup: Lineup) -> str:
         best, *others = ranked(results, severity=severity)
         accuracy = number(_SHARE, lineup.get(best, "accuracy", severity))
         place = f"At {title}" if severity else "On clean examples"
-        text = f"{place}, {label(best)} is right on {accuracy}%"
+        text = f"{place}, {lineup.results.title(best)} is right on {accuracy}%"
         if others:
             pair = Pair(best, others[0], "cll", {"severity": severity})
-            gap = amount(BUILT_IN["cll"], difference(results, pair))
-            text += f" and ahead of {label(others[0])} in {'CLL' if severity else spelled('CLL')}"
-            text += f" by {gap}{how_real(results, pair)}"
+            verdict = decide(results, pair)
+            gap = amount(BUILT_IN["cll"], verdict.difference)
+            text += f" and ahead of {results.title(others[0])} in CLL"
+            text += f" by {gap}: {verdict.word}"
         sentences.append(f"{text}.")
     if len(lineup.ends) > 1:
         eces = (lineup.of_each(lineup.models, "calibrated_ece", x)[0] for x in lineup.ends)
@@ -55,7 +55,7 @@ def selective_winners(lineup: Lineup) -> str:
     ):
         signs = decide(lineup.results, Pair(first, second, metric, {"severity": severity})).sign
         wins = [
-            f"{label(name)} costs less at {_ranges(signs == side)}"
+            f"{lineup.results.title(name)} costs less at {_ranges(signs == side)}"
             for name, side in ((first, -1), (second, 1))
             if (signs == side).any()
         ]
@@ -67,7 +67,9 @@ def selective_winners(lineup: Lineup) -> str:
 def describe_pair(lineup: Lineup) -> str:
     def scores(name: str) -> str:
         accuracy, ece = (number(_SHARE, lineup.get(name, m, 0)) for m in ("accuracy", "ece"))
-        return f"{label(name)} has an accuracy of {accuracy}% and a raw ECE of {ece}%"
+        return (
+            f"{lineup.results.title(name)} has an accuracy of {accuracy}% and a raw ECE of {ece}%"
+        )
 
     choice = (
         " Where the temperatures are fitted, the first is the most accurate model, and the second "
@@ -80,10 +82,12 @@ def describe_pair(lineup: Lineup) -> str:
 def caveats(lineup: Lineup) -> Iterator[str]:
     models = lineup.models
     if unfitted := [name for name in models if float(lineup.results.get(name, "converged")) < 1]:
-        yield no_optimum(unfitted)
+        yield no_optimum(lineup.results, unfitted)
     zeros = {name: lineup.by_severity(name, "zero_probability_rows")[0].max() for name in models}
     if floored := [
-        f"{label(name)} (up to {count:.3g} a set)" for name, count in zeros.items() if count
+        f"{lineup.results.title(name)} (up to {count:.3g} a set)"
+        for name, count in zeros.items()
+        if count
     ]:
         yield f"Labels of probability 0 are scored at {FLOOR:g} for {listing(floored)}."
     near_floor = [
@@ -94,8 +98,8 @@ def caveats(lineup: Lineup) -> Iterator[str]:
     ]
     if near_floor:
         yield (
-            f"After scaling, the clean ECE of {named(near_floor)} is no higher than noise alone "
-            "can give a calibrated model."
+            f"After scaling, the clean ECE of {named(lineup.results, near_floor)} is no higher "
+            "than noise alone can give a calibrated model."
         )
 
 

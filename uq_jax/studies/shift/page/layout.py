@@ -13,7 +13,7 @@ from uq_jax.evaluation.results import ScoreTable, metric_of, ranked
 from uq_jax.report import tables
 from uq_jax.report.page import Block, Page, Paper, Sections
 from uq_jax.report.tables import Column, Row, Table, row, table
-from uq_jax.report.wording import EXCHANGEABLE, Cell, heading, label
+from uq_jax.report.wording import EXCHANGEABLE, Cell, heading
 from uq_jax.studies.shift.page import curves, figures, findings
 from uq_jax.studies.shift.page.lineup import SETS, Lineup
 
@@ -54,13 +54,16 @@ class ShiftPage(Page):
     def _lineup(self) -> Lineup:
         return self.lineup(self.results)
 
-    def finding(self) -> str:
+    def answer(self) -> list[str]:
+        return [self._finding()]
+
+    def _finding(self) -> str:
         return findings.headline(self._lineup)
 
     def notes(self) -> list[str]:
         return [*findings.caveats(self._lineup), tables.unfitted(self.results, self.results.models)]
 
-    def method(self) -> str:
+    def legend(self) -> str:
         return _TABLE_NOTE
 
     def names(self) -> list[str]:
@@ -69,10 +72,15 @@ class ShiftPage(Page):
     def paper(self) -> Paper:
         blocks = {title.capitalize(): {"severity": x} for x, title in self._lineup.ends.items()}
         return Paper(
-            list(map(row, ranked(self.results))), ("accuracy", "cll", "calibrated_ece"), blocks
+            [row(self.results, x) for x in ranked(self.results)],
+            ("accuracy", "cll", "calibrated_ece"),
+            blocks,
         )
 
-    def tables(self) -> list[Table]:
+    def table(self) -> Table:
+        return self._tables()[0]
+
+    def _tables(self) -> list[Table]:
         lineup = self._lineup
 
         def parameters(count: Estimate, row: Row) -> Cell:
@@ -92,7 +100,11 @@ class ShiftPage(Page):
     def sections(self) -> Sections:
         lineup, results, rows = self._lineup, self.results, self.paper().rows
         sizes = [
-            Row(Cell(label(large), f"− {label(small)}"), large, baseline=row(small))
+            Row(
+                Cell(self.results.title(large), f"− {self.results.title(small)}"),
+                large,
+                baseline=row(self.results, small),
+            )
             for large, small in findings.size_effects(lineup)
         ]
         columns = [self._column(metric, x) for x in lineup.ends for metric in _SHOWN]
@@ -128,7 +140,7 @@ class ShiftPage(Page):
         }
 
     def _column(self, metric: str, severity: int) -> Column:
-        text, detail = heading(metric_of(self.results, metric))
+        text, detail, _ = heading(metric_of(self.results, metric))
         return Column(
             metric, Cell(text + f" at {severity}" * bool(severity), detail), {"severity": severity}
         )
@@ -138,8 +150,10 @@ class ShiftPage(Page):
         columns = (
             Column(metric, Cell(f"Severity {x}"), {"severity": x}) for x in self._lineup.severities
         )
-        summary = ", ".join(filter(None, [*title, "at each severity"]))
-        return table(self.results, map(row, names), columns, title, summary * folded)
+        summary = ", ".join(filter(None, [*title[:2], "at each severity"]))
+        return table(
+            self.results, (row(self.results, x) for x in names), columns, title, summary * folded
+        )
 
     def _corruptions(self) -> list[Block]:
         departures = (f"{name}: {DEPARTURES[name]}" for name in self.pictures if name in DEPARTURES)
@@ -164,7 +178,10 @@ class ShiftPage(Page):
         names, reference = self._lineup.ensembles, self.results.reference
         blocks = [curves.ensembles(self._lineup), self._by_severity("cll", names)]
         if reference is not None:
-            blocks += [self._by_severity("dee", names), _ENSEMBLE_NOTE.format(label(reference))]
+            blocks += [
+                self._by_severity("dee", names),
+                _ENSEMBLE_NOTE.format(self.results.title(reference)),
+            ]
         return blocks
 
     def _detection(self, domain: str) -> Table:
@@ -179,7 +196,11 @@ class ShiftPage(Page):
                 at["size"] != self._lineup.size(model)
             )
             rows.append(
-                Row(Cell(label(model), pooled), model, {"size": at["size"], "split": at["split"]})
+                Row(
+                    Cell(self.results.title(model), pooled),
+                    model,
+                    {"size": at["size"], "split": at["split"]},
+                )
             )
         columns = [
             Column(

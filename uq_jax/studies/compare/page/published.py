@@ -2,7 +2,7 @@
 
 from uq_jax.evaluation.results import ScoreTable, metric_of, sizes_of
 from uq_jax.report.tables import Table
-from uq_jax.report.wording import Cell, label, number_cell
+from uq_jax.report.wording import Cell, number_cell
 from uq_jax.store.member_logits import REFERENCE
 
 # The names of a data set and of a network.
@@ -32,10 +32,11 @@ def beside_the_paper(results: ScoreTable, task: Task) -> list[Table]:
         return []
     network, rows = network if network in _NETWORKS else _USUAL, []
     for name, by_network in _CIFAR100.items():
-        if name in results.models and (figures := by_network[_NETWORKS.index(network)]):
+        figures = by_network[_NETWORKS.index(network)]
+        if figures and results.title(name) != name and name in results.models:
             error, loss, dee = figures
             theirs = {"accuracy": f"{100 - error:.2f}", "cll": f"−{loss:.3f}", "dee": f"{dee:g}"}
-            rows.append([Cell(label(name)), Cell(str(sizes_of(results, name)[-1]))])
+            rows.append([Cell(results.title(name)), Cell(str(sizes_of(results, name)[-1]))])
             for metric, text in theirs.items():
                 ours = number_cell(metric_of(results, metric), results.get(name, metric))
                 rows[-1] += [ours, Cell(text)]

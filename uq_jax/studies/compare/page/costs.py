@@ -1,25 +1,27 @@
 """Each model beside a deep ensemble that costs the same."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import LogLocator, NullLocator
 
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.results import ScoreTable, find, ranked, sizes_of
-from uq_jax.report.page import Block
+from uq_jax.plots.style import labelled_axes
+from uq_jax.report.page import Block, Figure
+from uq_jax.report.panels import add_legend, method_styles, panels
 from uq_jax.report.tables import Table
-from uq_jax.report.wording import Cell, label, number_cell
-from uq_jax.studies.evaluate.page import figures
+from uq_jax.report.wording import Cell, number_cell
 
 _COSTS = {"train_epochs": "Epochs of training", "predict_passes": "Passes to predict"}
 
 
 class Match(NamedTuple):
-    """A model's CLL less that of a deep ensemble of `networks`, which have also `spent` as much."""
+    """A model's CLL − that of a deep ensemble of `networks`, which have also `spent` as much."""
 
     model: str
     cost: str
@@ -48,8 +50,8 @@ def frame(matches: Iterable[Match]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*Match._fields[:-1], "value", "lower", "upper", "interval"])
 
 
-def section(results: ScoreTable) -> list[Block]:
-    costs, matches = _known_costs(results), {each[:2]: each for each in at_equal_cost(results)}
+def section(results: ScoreTable, found: Sequence[Match]) -> list[Block]:
+    costs, matches = _known_costs(results), {(each.model, each.cost): each for each in found}
     if not matches:
         return []
     header = [Cell("Model")]
@@ -57,7 +59,7 @@ def section(results: ScoreTable) -> list[Block]:
         header += [Cell(text), Cell("CLL", "− a deep ensemble of as many")]
     rows = []
     for name in dict.fromkeys(name for name, _ in matches):
-        rows.append([Cell(label(name))])
+        rows.append([Cell(results.title(name))])
         for cost in costs:
             spent, match = f"{float(results.get(name, cost)):.4g}", matches.get((name, cost))
             rows[-1] += [
@@ -69,11 +71,30 @@ def section(results: ScoreTable) -> list[Block]:
         "interpolated between its sizes. Each 95% interval holds on its own. Epochs leave out the "
         "drawing of members, such as SWAG's pass over the training set for each."
     )
-    return [figures.cost(results, costs), Table(header, rows), text]
+    return [_figure(results, costs), Table(header, rows), text]
+
+
+def _figure(results: ScoreTable, costs: Mapping[str, str]) -> Figure:
+    """`costs` has each one's label for the axis."""
+    styles = method_styles(results.models)
+    figure, axes = panels(1, len(costs), sharey=True)
+    for ax, (metric, xlabel) in zip(axes.flat, costs.items(), strict=True):
+        for name, style in styles.items():
+            spent, cll = (results.curve(name, each).value for each in (metric, "cll"))
+            ax.plot(spent, cll, markersize=4, linewidth=1.2, markevery=[-1], **style)
+        labelled_axes(ax, xlabel, "Calibrated log-likelihood").set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
+    add_legend(figure, styles, results.title)
+    caption = (
+        "CLL against cost, as each ensemble grows to its marker. Up and to the left is better. A "
+        "line is upright where more members cost no more."
+    )
+    return Figure("cost", figure, caption)
 
 
 def _known_costs(results: ScoreTable) -> dict[str, str]:
-    """Saved predictions may come without costs, and networks that were given trained have none."""
+    """Networks that came trained have no cost of training."""
 
     def is_known(cost: str) -> bool:
         found = [find(results, name, cost) for name in results.models]

@@ -1,0 +1,58 @@
+"""The page of `compare`: that of `evaluate`, with what is known of the training."""
+
+import dataclasses
+import functools
+
+import pandas as pd
+
+from uq_jax.evaluation.results import ScoreTable
+from uq_jax.report import tables
+from uq_jax.report.page import Page, Sections
+from uq_jax.studies.compare.page import costs, published, regime
+from uq_jax.studies.evaluate.page.layout import ComparisonPage
+from uq_jax.studies.evaluate.page.screening import ScreeningPage
+
+_PUBLISHED = "Beside the published figures"
+
+
+def make_page(results: ScoreTable) -> Page:
+    context = results.context
+    page = TrainingPage if context.get("positive") is None else TrainingScreeningPage
+    return page(results, **{name: context[name] for name in ("title", "about", "warnings")})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingPage(ComparisonPage):
+    """The results' context has the `task`: the names of the data set and of the network."""
+
+    def notes(self) -> list[str]:
+        return [*regime.warnings(self.results), *super().notes()]
+
+    def sections(self) -> Sections:
+        results = self.results
+        times = [*tables.cost_columns(results), tables.TRAINING_ACCURACY]
+        return {
+            **super().sections(),
+            "Cost": [
+                tables.table(results, self.rows, times),
+                *costs.section(results, self._matches),
+            ],
+            "Diversity, or longer training?": regime.chains(results),
+            _PUBLISHED: published.beside_the_paper(results, results.context["task"]),
+        }
+
+    def unfolded(self) -> list[str]:
+        return [*super().unfolded(), _PUBLISHED]
+
+    def files(self) -> dict[str, pd.DataFrame]:
+        files = super().files()
+        return files | {"equal_cost.csv": costs.frame(self._matches)} if self._matches else files
+
+    @functools.cached_property
+    def _matches(self) -> list[costs.Match]:
+        return list(costs.at_equal_cost(self.results))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingScreeningPage(TrainingPage, ScreeningPage):
+    """For data with a positive class."""
