@@ -21,6 +21,7 @@ import pandas as pd
 import uq_jax as uq
 from experiments import cifar_resnet
 from uq_jax.data.sources import load_test
+from uq_jax.methods.ensemble import member_logits
 from uq_jax.store.atomic import atomic_path
 from uq_jax.store.cache import digest
 from uq_jax.store.workdir import open_workdir
@@ -70,7 +71,7 @@ def predict(depth: int, variables: Any, test: uq.data.Split, views: int, store: 
     for view, file in enumerate(files):
         if not file.exists():
             print(f"Predicting {file.stem}", file=sys.stderr)
-            logits = copies.member_logits(view, copies.weights(view), test, tta=min(view, 1))
+            logits = member_logits(copies, view, copies.weights(view), test, tta=min(view, 1))
             with atomic_path(file) as partial:
                 np.save(partial, logits)
     return np.stack([np.load(file) for file in files])

@@ -19,7 +19,7 @@ from tests.training import toy
 from uq_jax.calibrators import descent
 from uq_jax.evaluation.plan import OF_POSITIVE_CLASS
 from uq_jax.methods import Catalogue
-from uq_jax.methods.ensemble import fit_ensemble
+from uq_jax.methods.fitting import fit_ensemble
 from uq_jax.training import DeviceConfig, Recipe, Trainer, step
 
 pytestmark = pytest.mark.slow

@@ -125,3 +125,23 @@ def test_a_folder_without_classes_is_refused(tmp_path):
         load(DataConfig(f"folder:{tmp_path}"))
     with pytest.raises(InputError, match="is not a folder"):
         load(DataConfig(f"folder:{tmp_path}/typo"))
+
+
+@pytest.mark.parametrize(
+    ("orientation", "as_stored"),
+    [(1, np.array), (2, np.fliplr), (3, lambda x: x[::-1, ::-1]), (6, np.rot90)],
+)
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_photograph_is_read_upright(tmp_path, orientation, as_stored, suffix):
+    upright = np.zeros((32, 16, 3), np.uint8)
+    upright[:16, :8] = 200
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    for name in ("a", "b"):
+        for index in range(5):
+            (path := tmp_path / name / f"{index}.{suffix}").parent.mkdir(exist_ok=True)
+            Image.fromarray(as_stored(upright)).save(path, exif=exif)
+
+    data = load(DataConfig(f"folder:{tmp_path}"))
+
+    np.testing.assert_allclose(next(data.test.batches([np.arange(1)]))[0], upright, atol=8)

@@ -15,7 +15,7 @@ from uq_jax import models
 from uq_jax.data import Dataset
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.data.transforms import Standardise
-from uq_jax.methods.ensemble import check_methods
+from uq_jax.methods.fitting import check_methods
 from uq_jax.studies import compare
 from uq_jax.training import Trainer
 

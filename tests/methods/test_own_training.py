@@ -16,7 +16,7 @@ from uq_jax.data import from_arrays
 from uq_jax.distillation import Distillation, Teacher, Teaching
 from uq_jax.errors import InputError
 from uq_jax.methods import FGE, CyclicalSGLD, Ensemble, Snapshots, Variational, train_ensemble
-from uq_jax.methods.ensemble import fit_ensemble
+from uq_jax.methods.fitting import fit_ensemble
 from uq_jax.store.workdir import read_record
 from uq_jax.studies import compare
 from uq_jax.studies.finished_comparison import section
@@ -169,7 +169,7 @@ def test_trained_networks_take_augmentation_and_teach():
     recipe = Recipe(1, 100, optimizer=optax.sgd(1.0))
     student = train_ensemble(from_zero, DATA, method, 1, recipe=recipe, loss=weighted)
 
-    targets = special.softmax(inputs @ kernels, axis=-1).mean(axis=0)
+    targets = special.softmax(inputs / 2 @ kernels, axis=-1).mean(axis=0)
     want = X.T @ (targets - 1 / 3) / 100 - weighted_gradient(np.zeros((5, 3)))
     np.testing.assert_allclose(matrix(student), want, atol=1e-6)
 

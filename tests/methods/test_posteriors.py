@@ -15,8 +15,8 @@ from uq_jax.errors import InputError
 from uq_jax.methods import Catalogue, train_ensemble
 from uq_jax.methods.batch_statistics import refresh_batch_norm
 from uq_jax.methods.csgld import CyclicalSGLD
-from uq_jax.methods.ensemble import fit_ensemble
 from uq_jax.methods.fge import FGE
+from uq_jax.methods.fitting import fit_ensemble
 from uq_jax.methods.laplace import Laplace
 from uq_jax.methods.stochastic_bn import StochasticBatchNorm
 from uq_jax.methods.swag import SWAG

@@ -168,14 +168,21 @@ def test_integers_are_floats_to_a_model_that_takes_floats():
     np.testing.assert_allclose(logits, (counts - 200.0) @ model.layers[1].kernel[...], atol=1e-3)
 
 
-@pytest.mark.parametrize("is_masked", [False, True])
-def test_a_loss_that_takes_ignored_labels_for_the_last_class_is_pointed_out(is_masked, caplog):
-    def loss(logits, batch):
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
-        return losses.mean(where=batch.labels >= 0 if is_masked else None)
+def test_a_loss_that_takes_ignored_labels_for_the_last_class_is_refused(caplog):
+    def check(lowest, is_masked):
+        def loss(logits, batch):
+            labels = jnp.maximum(batch.labels, lowest)
+            losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+            return losses.mean(where=batch.labels >= 0 if is_masked else None)
 
-    check_network(Trainer(OfRows, from_arrays((IMAGES, MASKS), ignore_label=255), loss=loss))
-    assert ("learns from ignored" in caplog.text) != is_masked
+        check_network(Trainer(OfRows, from_arrays((IMAGES, MASKS), ignore_label=255), loss=loss))
+
+    with pytest.raises(InputError, match="for the last class"):
+        check(-1, is_masked=False)
+    check(-1, is_masked=True)
+    assert not caplog.text
+    check(0, is_masked=False)
+    assert "learns from ignored" in caplog.text
 
 
 def test_ignored_labels_are_marked_alike():

@@ -339,11 +339,3 @@ def test_what_cannot_work_is_refused_in_one_line(make_model, method, message, mo
     with pytest.raises(uq.InputError, match=message) as caught:
         train(make_model, VECTORS, method)
     assert "\n" not in str(caught.value)
-
-
-def test_a_users_own_method_may_keep_one_of_these_names():
-    class Own(uq.methods.DeepEnsemble):
-        name = "mimo"
-
-    own = Own()
-    assert uq.methods.Catalogue().find(own) is own

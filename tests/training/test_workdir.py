@@ -11,6 +11,7 @@ import optax
 import pytest
 
 from tests.training import toy
+from uq_jax.data import from_arrays
 from uq_jax.data.transforms import Standardise
 from uq_jax.errors import InputError
 from uq_jax.methods import Laplace, Single
@@ -124,3 +125,14 @@ def test_a_directory_from_before_own_losses_holds_cross_entropy(tmp_path, name):
     forget(tmp_path, "fingerprint.loss", "fingerprint.augment_batch", "fingerprint.members")
     with pytest.raises(InputError, match=r'fingerprint.* from "(cross-entropy|none|trained here)"'):
         use(tmp_path, PLAIN, **CHANGES[name](0))
+
+
+@pytest.mark.parametrize("role", ["train", "validation", "test"])
+def test_one_changed_row_is_noticed(tmp_path, role):
+    inputs, labels = np.zeros((3000, 4), np.float32), np.arange(3000) % 3
+    splits = dict.fromkeys(["train", "validation", "test"], (inputs, labels))
+    use(tmp_path, from_arrays(**splits))
+    changed = inputs.copy()
+    changed[1, 2] = 1e-3
+    with pytest.raises(InputError, match=f"changes fingerprint.inputs.{role} from"):
+        use(tmp_path, from_arrays(**splits | {role: (changed, labels)}))

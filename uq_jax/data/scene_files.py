@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from uq_jax.errors import InputError
 
@@ -44,7 +44,11 @@ def read_mask(path: Path) -> np.ndarray:
     """The values `[H, W]` of a grey image, or the indices of one with a palette."""
     try:
         with Image.open(path) as image:
-            kind, mode, values = image.format, image.mode, np.asarray(image)
+            kind, mode, values = (
+                image.format,
+                image.mode,
+                np.asarray(ImageOps.exif_transpose(image)),
+            )
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{path} is no readable image ({error}). Replace or remove it.") from None
     if kind == "JPEG":

@@ -56,11 +56,11 @@ class StreamedSplit:
 
 
 def decode(file: Path | IO[bytes], name: str, channels: int, side: Sizing) -> np.ndarray:
-    """Decodes an image to uint8 `[H, W, channels]`, and sizes it by `side`."""
+    """Decodes an image to uint8 `[H, W, channels]`, upright as a viewer shows it, and sizes it."""
     try:
         with Image.open(file) as stored:
             mode = stored.mode
-            image = stored.convert("L" if channels == 1 else "RGB")
+            image = ImageOps.exif_transpose(stored).convert("L" if channels == 1 else "RGB")
     except (OSError, SyntaxError) as error:
         raise InputError(f"{name} is no readable image ({error}). Replace or remove it.") from None
     if mode.startswith(("I", "F")):

@@ -32,6 +32,12 @@ class View:
             yield images if self.change is None else np.asarray(self.change(images, rows))
 
 
+def head(split: Split, size: int) -> Split:
+    """The first examples of a split."""
+    rows = np.arange(min(size, len(split)))
+    return View(split, rows, split.labels[rows])
+
+
 def renumber(labels: np.ndarray, held_out: Sequence[int], num_classes: int) -> np.ndarray:
     """Labels that count only the classes that are not held out. The others become -1."""
     if not set(held_out) <= set(range(num_classes)) or num_classes - len(set(held_out)) < 2:

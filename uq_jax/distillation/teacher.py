@@ -16,6 +16,7 @@ from uq_jax.distillation.oracle import reinforce
 from uq_jax.distillation.teaching import Teaching
 from uq_jax.errors import InputError
 from uq_jax.methods import Ensemble
+from uq_jax.methods.ensemble import plain_network
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.models.pretrained import Pretrained
 from uq_jax.training import Batch, Network, Weights
@@ -109,7 +110,7 @@ class Teacher:
         Returns:
             A teacher that preprocesses its inputs as the ensemble does.
         """
-        if (network := ensemble.plain_network()) is None:
+        if (network := plain_network(ensemble)) is None:
             raise InputError(
                 "These members predict in their method's own way, as MC dropout's do, and a "
                 "teacher runs plain networks. Give an ensemble of another method."

@@ -4,7 +4,7 @@ from uq_jax.methods.batch_ensemble import BatchEnsemble
 from uq_jax.methods.catalogue import Catalogue
 from uq_jax.methods.csgld import CyclicalSGLD
 from uq_jax.methods.deep_ensemble import DeepEnsemble
-from uq_jax.methods.ensemble import Ensemble, train_ensemble
+from uq_jax.methods.ensemble import Ensemble
 from uq_jax.methods.fge import FGE
 from uq_jax.methods.laplace import Laplace
 from uq_jax.methods.mc_dropout import MCDropout
@@ -15,6 +15,7 @@ from uq_jax.methods.snapshots import Snapshots
 from uq_jax.methods.sngp import SNGP
 from uq_jax.methods.stochastic_bn import StochasticBatchNorm
 from uq_jax.methods.swag import SWAG
+from uq_jax.methods.train import train_ensemble
 from uq_jax.methods.variational import Variational
 
 __all__ = [

@@ -1,6 +1,5 @@
 """The means and variances that batch norm sees in training batches."""
 
-import functools
 from collections.abc import Iterator
 
 import jax
@@ -10,16 +9,16 @@ from uq_jax.data.dataset import Inputs
 from uq_jax.errors import InputError
 from uq_jax.training import Network, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
-from uq_jax.training.network import Arrays
+from uq_jax.training.network import Arrays, jit_for_network
 
 
 def batch_statistics(
-    trainer: Trainer, weights: Weights, key: jax.Array
+    trainer: Trainer, weights: Weights, key: jax.Array, batch_size: int | None = None
 ) -> Iterator[tuple[int, Arrays]]:
     """Yields the size and the statistics of each batch in one augmented training epoch."""
     data_key, model_key = jax.random.split(key)
     weights = jax.device_put(weights)
-    for index, batch in enumerate(trainer.batches(data_key)):
+    for index, batch in enumerate(trainer.batches(data_key, batch_size)):
         statistics = _of_batch(trainer.network, weights, batch.inputs, model_key, index)
         yield len(batch.labels), jax.tree.map(lambda x: np.asarray(x, np.float64), statistics)
 
@@ -47,7 +46,7 @@ def refresh_batch_norm(trainer: Trainer, weights: Weights, key: jax.Array) -> We
     return Weights(weights.params, weights.stats | fresh)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jit_for_network()
 def _of_batch(
     network: Network, weights: Weights, inputs: Inputs, key: jax.Array, index: int
 ) -> Arrays:

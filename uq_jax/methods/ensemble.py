@@ -1,9 +1,7 @@
-"""From a model and data to an ensemble that predicts."""
+"""A trained ensemble, and how its members predict."""
 
-import contextlib
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -12,27 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from uq_jax.data import Dataset, Split, from_arrays
+from uq_jax.data import Dataset, Split
 from uq_jax.data.arrays import is_pixels
 from uq_jax.data.dataset import ArraySplit, Augment, Inputs, Preprocess, describe_shapes
 from uq_jax.data.inputs import as_arrays, is_pytree, narrowed
 from uq_jax.data.transforms import unchanged
 from uq_jax.errors import InputError, require_counts
 from uq_jax.methods import deployment
-from uq_jax.methods.catalogue import Catalogue
-from uq_jax.methods.deep_ensemble import DeepEnsemble
-from uq_jax.methods.method import FromTrained, Members, Method
+from uq_jax.methods.method import Members
 from uq_jax.metrics.probabilities import ensemble_logits
-from uq_jax.store.paths import local_path
-from uq_jax.training import Cost, DeviceConfig, Network, Recipe, Trainer
-from uq_jax.training.checks import check_network as check_network
-from uq_jax.training.checks import check_recipe, logits_shape
+from uq_jax.training import Cost, Network, Recipe, Trainer
+from uq_jax.training.checks import check_behaviour, logits_shape
 from uq_jax.training.devices import balanced_group_size
 from uq_jax.training.network import Arrays, MakeModel
-from uq_jax.training.objective import AugmentBatch, LogitLoss
 from uq_jax.training.prediction import batch_logits
 from uq_jax.training.randomness import as_key
-from uq_jax.training.workdir import open_training_workdir
 
 _PREDICTED_AT_ONCE = 8
 
@@ -88,14 +80,14 @@ class Ensemble:
         inputs = as_arrays("The", inputs, is_tree=is_pytree(inputs))
         if any(np.ndim(leaf) == 0 or np.size(leaf) == 0 for leaf in jax.tree.leaves(inputs)):
             raise InputError(f"inputs have shape {describe_shapes(inputs)}. Give a batch [N, ...].")
-        first = jax.tree.map(lambda x: narrowed("The", x[:1], keep_integers=True), inputs)
         # A trainer predicts in batches no larger than its training set.
-        batch = jax.tree.map(lambda x: np.broadcast_to(x, (batch_size, *x.shape[1:])), first)
+        rows = np.arange(batch_size) % len(jax.tree.leaves(inputs)[0])
+        batch = jax.tree.map(lambda x: narrowed("The", x[rows], keep_integers=True), inputs)
         split = ArraySplit(batch, np.zeros(batch_size, np.int32))
         data = Dataset("arrays", split, split, split, (), preprocess or unchanged, augment)
         recipe = Recipe(batch_size=batch_size)
         trainer = Trainer(make_model, data, recipe, seed=seed, trained=trained)
-        logits_shape(trainer)
+        check_behaviour(trainer, label_shape=logits_shape(trainer)[1:-1])
         return cls(len(trained), trainer, Members.from_runs(trainer.trained))
 
     def predict(self, inputs: Any, *, tta: int = 0) -> np.ndarray:
@@ -110,7 +102,7 @@ class Ensemble:
         """
         split = self._as_split(inputs)
         self._check_tta(tta)
-        if (shared := self.shared_logits(split, tta)) is not None:
+        if (shared := shared_logits(self, split, tta)) is not None:
             return shared
         groups = (
             group_logits(self, {i: self.weights(i) for i in group}, split, tta)
@@ -152,7 +144,7 @@ class Ensemble:
             raise InputError("A calibrator is for the mixture. Leave out per_member, or it.")
         network, data, forward = self._trainer.network, self._trainer.data, self._members.forward
 
-        def member_logits(member: Arrays, raw: Inputs) -> jax.Array:
+        def logits_of_member(member: Arrays, raw: Inputs) -> jax.Array:
             key = jax.random.fold_in(as_key(member["key"]), 0)
             logits_of = functools.partial(forward, network, member["weights"])
             return batch_logits(logits_of, data, raw, key, int(tta))
@@ -163,7 +155,7 @@ class Ensemble:
         ]
         finish = Partial(unchanged) if per_member else Partial(_mixture, calibrator)
         vectorised = self._trainer.devices.vectorised
-        return deployment.as_function(member_logits, members, finish, vectorised=vectorised)
+        return deployment.as_function(logits_of_member, members, finish, vectorised=vectorised)
 
     def cost(self, size: int | None = None) -> Cost:
         """What it took to train the first members.
@@ -189,44 +181,10 @@ class Ensemble:
         """
         return self._members.draw(index, self._trainer.key("draw", self._repeat, index))
 
-    def member_logits(self, index: int, weights: Any, split: Split, tta: int = 0) -> np.ndarray:
-        """Predicts with one member, whose weights are already drawn.
-
-        Args:
-            index: The member, from 0.
-            weights: From `weights(index)`.
-            split: The examples, such as `data.test`.
-            tta: How many random augmentations each member averages over.
-
-        Returns:
-            Logits `[N, ..., C]`.
-        """
-        key = self._predict_key(index)
-        return self._trainer.predict(self._members.forward, weights, split, key, int(tta))
-
-    def shared_logits(self, split: Split, tta: int = 0) -> np.ndarray | None:
-        """Predicts with all members in one pass, if their method can.
-
-        Args:
-            split: The examples, such as `data.test`.
-            tta: Any augmentation needs a pass for each member.
-
-        Returns:
-            Logits `[M, N, ..., C]`, or None if one pass does not give them.
-        """
-        if self._members.shared_pass is None or tta:
-            return None
-        logits = self._trainer.predict(*self._members.shared_pass, split, self._predict_key(0))
-        return np.ascontiguousarray(logits.swapaxes(0, 1))
-
     @property
     def data(self) -> Dataset:
         """What the members were trained on, with its preprocessing."""
         return self._trainer.data
-
-    def plain_network(self) -> Network | None:
-        """The architecture, if each member is just that with its own weights."""
-        return self._trainer.network if self._members.forward is Network.logits else None
 
     def _predict_key(self, index: int) -> jax.Array:
         return self._trainer.key("predict", self._repeat, index)
@@ -258,6 +216,27 @@ class Ensemble:
         return ArraySplit(inputs, np.zeros(len(first), np.int32))
 
 
+def member_logits(
+    ensemble: Ensemble, index: int, weights: Any, split: Split, tta: int = 0
+) -> np.ndarray:
+    """The logits `[N, ..., C]` of one member, whose `weights` are already drawn."""
+    forward, key = ensemble._members.forward, ensemble._predict_key(index)
+    return ensemble._trainer.predict(forward, weights, split, key, int(tta))
+
+
+def shared_logits(ensemble: Ensemble, split: Split, tta: int = 0) -> np.ndarray | None:
+    """All members' logits `[M, N, ..., C]` from one pass, or None if one does not give them."""
+    if (shared_pass := ensemble._members.shared_pass) is None or tta:
+        return None
+    logits = ensemble._trainer.predict(*shared_pass, split, ensemble._predict_key(0))
+    return np.ascontiguousarray(logits.swapaxes(0, 1))
+
+
+def plain_network(ensemble: Ensemble) -> Network | None:
+    """The architecture, if each member is just that with its own weights."""
+    return ensemble._trainer.network if ensemble._members.forward is Network.logits else None
+
+
 def prediction_groups(ensemble: Ensemble) -> list[range]:
     """The members that predict at once."""
     devices, count = ensemble._trainer.devices, ensemble.num_members
@@ -270,9 +249,9 @@ def group_logits(
     ensemble: Ensemble, drawn: Mapping[int, Any], split: Split, tta: int
 ) -> list[np.ndarray]:
     """`member_logits` of each member that is `drawn`, under one `vmap` if they are alike."""
-    first, *others = shapes = [jax.tree.map(np.shape, weights) for weights in drawn.values()]
-    if not others or shapes.count(first) < len(shapes):
-        return [ensemble.member_logits(*member, split, tta) for member in drawn.items()]
+    first, *others = (jax.tree.map(np.shape, weights) for weights in drawn.values())
+    if not others or any(shapes != first for shapes in others):
+        return [member_logits(ensemble, *member, split, tta) for member in drawn.items()]
     weights = jax.tree.map(lambda *leaves: np.stack(leaves), *drawn.values())
     keys = jnp.stack([ensemble._predict_key(index) for index in drawn])
     logits = ensemble._trainer.predict(ensemble._members.forward, weights, split, keys, int(tta))
@@ -281,109 +260,3 @@ def group_logits(
 
 def _mixture(calibrator: Callable[[jax.Array], jax.Array] | None, logits: jax.Array) -> jax.Array:
     return (calibrator or unchanged)(ensemble_logits(logits))
-
-
-def train_ensemble(
-    make_model: MakeModel,
-    data: Dataset | tuple[Any, Any],
-    method: str | Method = "deep_ensemble",
-    num_members: int = 8,
-    seed: int = 0,
-    workdir: str | os.PathLike[str] | None = None,
-    *,
-    recipe: Recipe | None = None,
-    devices: DeviceConfig | None = None,
-    progress: bool = True,
-    loss: LogitLoss | None = None,
-    augment_batch: AugmentBatch | None = None,
-    trained: Sequence[Any] | None = None,
-) -> Ensemble:
-    """Trains an ensemble of your own network.
-
-    Args:
-        make_model: A function that builds an NNX module from `rngs`, a Linen module, or a pair
-            `init(key, inputs) -> (params, state)` and
-            `apply(params, state, key, inputs, training) -> (logits, state)`. Logits are `[B, C]`,
-            or `[B, ..., C]` for tokens or pixels.
-        data: A `Dataset`, or arrays `(inputs, labels)`, a tenth of which are held out for tuning.
-        method: A built-in method's name, or a `Method` with its settings.
-        num_members: The size of the ensemble.
-        seed: The same seed gives the same ensemble.
-        workdir: Where to keep checkpoints. The same call then resumes, and one with more members
-            or another method trains only what is new.
-        recipe: Epochs, batch size, optimiser and schedule.
-        devices: How members are spread over devices.
-        progress: Whether to show a progress bar, in a terminal or a notebook.
-        loss: `loss(logits, batch) -> scalar`, in place of the mean cross-entropy.
-        augment_batch: `augment_batch(key, batch) -> batch` changes preprocessed inputs and labels
-            together in each training step, as mixup does. Labels may become probabilities.
-        trained: Your trained networks, as `Ensemble.from_weights` takes them. They stand for the
-            deep ensemble's members, so a method such as SWAG starts from the first.
-
-    Returns:
-        The ensemble. With a `workdir`, it reads its members from there.
-
-    Example:
-        >>> from flax import nnx
-        >>> inputs = np.random.default_rng(0).normal(size=(200, 4))
-        >>> labels = inputs[:, 0] > 0
-        >>> make_model = lambda rngs: nnx.Linear(4, 2, rngs=rngs)
-        >>> ensemble = uq.train_ensemble(make_model, (inputs, labels), num_members=3)
-        >>> ensemble.predict(inputs[:5]).shape
-        (3, 5, 2)
-    """
-    devices = devices or DeviceConfig()
-    devices.join_hosts()
-    require_counts(num_members=num_members)
-    method = Catalogue().find(method)
-    if trained is not None:
-        _check_starts_from_trained(method, data)
-    data = data if isinstance(data, Dataset) else from_arrays(data)
-    path = None if workdir is None else local_path(workdir)
-    trainer = Trainer(
-        make_model,
-        data,
-        recipe,
-        seed=seed,
-        devices=devices,
-        workdir=path,
-        progress=progress,
-        loss=loss,
-        augment_batch=augment_batch,
-        trained=trained,
-    )
-    check_methods(trainer, [method])
-    with contextlib.ExitStack() as stack:
-        if path is not None:
-            methods = {method.name: method}
-            stack.enter_context(open_training_workdir(path, "train_ensemble", trainer, methods))
-        return fit_ensemble(trainer, method, num_members)
-
-
-def fit_ensemble(
-    trainer: Trainer, method: Method, num_members: int, repeat: int = 0, repeats: int = 1
-) -> Ensemble:
-    trainer = trainer.named(method.name, repeats)
-    return Ensemble(num_members, trainer, method.fit(trainer, num_members, repeat), repeat)
-
-
-def check_methods(trainer: Trainer, methods: list[Method]) -> None:
-    """Refuses, before any training, a model that does not suit the data or a method."""
-    check_network(trainer)
-    for method in methods:
-        if isinstance(method, FromTrained) and method.pretrain is not None:
-            check_recipe(trainer, method.pretrain, f"{method.name}.pretrain.")
-        method.check(trainer.named(method.name))
-
-
-def _check_starts_from_trained(method: Method, data: Dataset | tuple[Any, Any]) -> None:
-    starts = isinstance(method, FromTrained) and method.pretrain is None
-    if not starts and method.name != DeepEnsemble.name:
-        raise InputError(
-            f"{method.name} trains its own networks from the start. Leave out trained."
-        )
-    if isinstance(data, tuple | list) and data and is_pixels(data[0]):
-        raise InputError(
-            "uint8 images would be standardised, and your trained networks may expect otherwise. "
-            "Say how they take them: data=from_arrays(..., preprocess=)."
-        )

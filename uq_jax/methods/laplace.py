@@ -14,10 +14,10 @@ from scipy import linalg
 from uq_jax.data.dataset import IGNORED, Inputs
 from uq_jax.errors import InputError, require_from_zero
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.posteriors import proper_precision, validation_log_likelihood
+from uq_jax.methods.posteriors import proper_precision, validation_cll
 from uq_jax.training import Batch, Network, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
-from uq_jax.training.network import Arrays
+from uq_jax.training.network import Arrays, jit_for_network
 
 _SCALES = np.geomspace(0.01, 10, 25)
 _TUNING_MEMBERS = 16
@@ -34,8 +34,12 @@ class Laplace(FromTrained):
     With a label for each token or pixel, each position is an example, and the layer may also be
     a 1×1 convolution.
 
+    The authors tune by the raw likelihood, which rewards noise for doing a temperature's work.
+    Their code perturbs every layer, uses N in place of √N and transposes the inverse Cholesky
+    factors, so their scales do not carry over. Here A and G come from unaugmented examples.
+
     Attributes:
-        scale: 0 takes the best by validation log-likelihood of 25 from 0.01 to 10.
+        scale: 0 takes the best of 25 from 0.01 to 10, by the validation CLL of 16 members.
         prior_precision: Of each weight's Gaussian prior. 0 takes `N * weight_decay`, which needs
             the optimiser "sgd" or "adam".
 
@@ -123,7 +127,7 @@ def _covariance_roots(trainer: Trainer, weights: Weights, path: str, precision: 
     }
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jit_for_network(0)
 def _outer_sums(
     network: Network, path: str, weights: Weights, batch: Batch
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -163,14 +167,10 @@ def _offset(roots: Arrays, key: jax.Array) -> np.ndarray:
 
 
 def _shift(weights: Weights, path: str, offset: np.ndarray | jax.Array) -> Weights:
-    params, kernel, bias = (
-        dict(weights.params),
-        array_name(path, "kernel"),
-        array_name(path, "bias"),
-    )
-    params[kernel] = params[kernel] + offset[: params[kernel].shape[-2]].reshape(
-        params[kernel].shape
-    )
+    params = dict(weights.params)
+    kernel, bias = array_name(path, "kernel"), array_name(path, "bias")
+    shape = params[kernel].shape
+    params[kernel] = params[kernel] + offset[: shape[-2]].reshape(shape)
     if bias in params:
         params[bias] = params[bias] + offset[-1]
     return Weights(params, weights.stats)
@@ -184,7 +184,7 @@ def _tune(trainer: Trainer, weights: Weights, path: str, roots: Arrays) -> float
         logits = trainer.predict(
             forward, (weights, scale * offsets), trainer.data.validation, keys[0]
         )
-        scores.append(validation_log_likelihood(trainer, [logits]))
+        scores.append(validation_cll(trainer, [logits]))
     best = float(_SCALES[np.argmax(scores)])
     logging.info("%s: scale %.3g is the best on validation.", trainer.name, best)
     return best

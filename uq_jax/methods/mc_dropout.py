@@ -6,7 +6,6 @@ import jax
 
 from uq_jax.data.dataset import Inputs
 from uq_jax.errors import InputError
-from uq_jax.methods.batch_statistics import require_known_statistics
 from uq_jax.methods.method import FromTrained, Members
 from uq_jax.training import Network, Trainer, Weights
 
@@ -22,12 +21,20 @@ class MCDropout(FromTrained):
     name = "mc_dropout"
 
     def check(self, trainer: Trainer) -> None:
-        require_known_statistics(trainer)
-        if not trainer.network.framework.has_dropout(trainer.example_batch.inputs):
+        network, trial = trainer.network, trainer.trial
+        if not network.framework.is_built_in and trial.depends_on_batch(dropout=True):
+            raise InputError(
+                f"{self.name} must hold the model's running statistics while dropout is on, and "
+                "can do so only in Flax's own BatchNorm. Use that layer, or leave the method out."
+            )
+        has_layer = any(part.rate > 0 for part in network.parts("dropout").values())
+        # At a very low rate, a layer may drop nothing in the trial.
+        if not (trial.reads_key_for_dropout() if has_layer else trial.depends_on_key(dropout=True)):
             layer = "an nnx.Dropout" if trainer.network.is_nnx else "dropout"
             raise InputError(
-                f"{self.name} needs {layer} with a rate above 0, and the model has none. "
-                "Add one (model.dropout in a config), or leave the method out."
+                f"{self.name} needs {layer} with a rate above 0, and all members of this model "
+                "would be the same. Add one that draws from the model's key (model.dropout in a "
+                "config), or leave the method out."
             )
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:

@@ -28,6 +28,7 @@ class Members:
     Attributes:
         draw: Member `index`'s weights, from its index and a key of its own. Runs on the host.
         cost: What it took to train the first `count` members, with any network they start from.
+            What a method of your own trains through its trainer, and leaves out here, is added.
         forward: `forward(network, weights, inputs, key) -> logits` for one batch, under `jit`.
             `weights` is any pytree that `draw` returns. The key differs from batch to batch.
         shared_pass: A pair `(forward, weights)`, if one pass gives all members' logits
@@ -35,7 +36,7 @@ class Members:
     """
 
     draw: Callable[[int, jax.Array], Any]
-    cost: Callable[[int], Cost]
+    cost: Callable[[int], Cost] = lambda count: Cost()
     forward: Forward = Network.logits
     shared_pass: SharedPass | None = None
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.interpreters import partial_eval
 
 from uq_jax.data.dataset import Inputs
 from uq_jax.errors import InputError, require_counts
@@ -19,6 +18,7 @@ from uq_jax.training import Batch, Network, Plan, Run, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name, hook_call, inputs_of
 from uq_jax.training.network import Arrays
 from uq_jax.training.objective import Objective
+from uq_jax.training.trial import reads_first_argument
 
 
 @dataclasses.dataclass
@@ -144,9 +144,7 @@ def _is_bypassed(trainer: Trainer, path: str, shape: tuple[int, ...]) -> bool:
         hook_call(layer, lambda forward, _: forward(jnp.zeros(shape)))
         return model(inputs)
 
-    program = jax.make_jaxpr(blinded)(inputs, network.shapes).jaxpr
-    _, is_read = partial_eval.dce_jaxpr(program, used_outputs=True)
-    return any(is_read[: len(jax.tree.leaves(inputs))])
+    return reads_first_argument(blinded, inputs, network.shapes)
 
 
 def _rows(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from uq_jax.calibrators import fit_temperature
 from uq_jax.data.dataset import IGNORED
 from uq_jax.errors import InputError, require_from_zero
 from uq_jax.training import Recipe, Trainer
@@ -47,10 +48,18 @@ def proper_precision(trainer: Trainer, recipe: Recipe, prior_precision: float) -
     return trainer.data.num_labels * decay
 
 
-def validation_log_likelihood(trainer: Trainer, member_logits: list[np.ndarray]) -> float:
-    """The mean log-probability that the members' mixture gives the validation labels."""
+def validation_cll(trainer: Trainer, member_logits: list[np.ndarray]) -> float:
+    """The log-likelihood of the members' mixture on the validation set, at its best temperature.
+
+    The raw one would choose whichever setting does most of a temperature's work.
+    """
     labels = trainer.data.validation.labels
-    places = np.nonzero(labels != IGNORED)
-    of_labels = [special.log_softmax(z, axis=-1)[*places, labels[places]] for z in member_logits]
-    score = float(np.mean(special.logsumexp(of_labels, axis=0)) - math.log(len(of_labels)))
-    return -math.inf if math.isnan(score) else score
+    is_labelled = labels != IGNORED
+    labels = labels[is_labelled]
+    members = [special.log_softmax(logits[is_labelled], axis=-1) for logits in member_logits]
+    mixture = np.asarray(special.logsumexp(members, axis=0))
+    if np.isnan(mixture).any():
+        return -math.inf
+    temperature = float(fit_temperature(mixture, labels).temperature)
+    log_probs = special.log_softmax(mixture.astype(np.float64) / temperature, axis=-1)
+    return float(log_probs[np.arange(len(labels)), labels].mean())

@@ -14,11 +14,11 @@ from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.joint import Init, WithinOneNetwork
 from uq_jax.methods.linear_layers import check_plain, classifier_call, linear_layers, trace_calls
 from uq_jax.methods.method import Members, SharedPass
-from uq_jax.methods.posteriors import validation_log_likelihood
+from uq_jax.methods.posteriors import validation_cll
 from uq_jax.methods.spectral_norm import bounded, first_directions
 from uq_jax.training import Batch, Network, Plan, Run, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name, inputs_of
-from uq_jax.training.network import Arrays
+from uq_jax.training.network import Arrays, jit_for_network
 from uq_jax.training.objective import Objective
 
 _product = functools.partial(jnp.matmul, precision="highest")
@@ -34,7 +34,12 @@ class SNGP(WithinOneNetwork):
     The logits are `φ β`, where `φ = amplitude * √(2/D) cos(W h + b)` are D random features of the
     last layer's inputs h. A member draws each class's β around the trained one, with covariance
     `scale² (I + Σ φ φᵀ)⁻¹` over the training set, so members differ most far from the data. One
-    pass gives them all.
+    pass gives them all. Batch norm is not bounded.
+
+    The authors give one prediction, by a mean-field formula whose factor they tune by the raw
+    likelihood. Here members are drawn in opposite pairs, which suits an even size. The authors also
+    project h to 128 entries, learn the layer norm, use orthogonal features, and have an amplitude
+    of about 23. As in their code, all classes share the covariance of a Gaussian likelihood.
 
     Attributes:
         norm_bound: No hidden dense layer or convolution stretches its input by more than this.
@@ -42,7 +47,7 @@ class SNGP(WithinOneNetwork):
         length_scale: Of the Gaussian kernel, as a root mean square over the entries of h.
         amplitude: The prior deviation of a logit. It also scales the last layer's step.
         normalise: Whether each h is standardised first, as by layer norm.
-        scale: 0 takes the best by validation log-likelihood of 25 from 0.1 to 100.
+        scale: 0 takes the best of 25 from 0.1 to 100, by the members' validation CLL.
 
     Reference:
         Liu et al. (2020), arXiv:2006.10108.
@@ -160,7 +165,7 @@ def _filled(network: Network, weights: Weights) -> Weights:
     return weights._replace(params=weights.params | missing)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 2))
+@jit_for_network(1)
 def _bounded(network: Network, weights: Weights, bound: float) -> Weights:
     params, stats = bounded(network, _filled(network, weights), bound)
     return Weights({name: params[name] for name in weights.params}, stats)
@@ -193,7 +198,7 @@ def _covariance_root(trainer: Trainer, head: _Head, weights: Weights) -> np.ndar
     return ((vectors / np.sqrt(1 + np.maximum(values, 0))) @ vectors.T).astype(np.float32)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jit_for_network(0)
 def _outer_sum(network: Network, head: _Head, weights: Weights, batch: Batch) -> jax.Array:
     features, _ = head.features(network, weights, batch.inputs, jax.random.key(0))
     rows = jnp.where(batch.labels[..., None] >= 0, features, 0).reshape(-1, features.shape[-1])
@@ -211,7 +216,6 @@ def _best_scale(trainer: Trainer, head: _Head, mean_and_offsets: Weights) -> flo
     logits = trainer.predict(head, mean_and_offsets, trainer.data.validation, trainer.key("tune"))
     mean, *offsets = logits.swapaxes(0, 1)
     scores = [
-        validation_log_likelihood(trainer, [mean + scale * offset for offset in offsets])
-        for scale in _SCALES
+        validation_cll(trainer, [mean + scale * offset for offset in offsets]) for scale in _SCALES
     ]
     return float(_SCALES[np.argmax(scores)])

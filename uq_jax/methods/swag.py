@@ -13,7 +13,7 @@ from absl import logging
 from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.batch_statistics import refresh_batch_norm, require_known_statistics
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.methods.posteriors import normal_like, validation_log_likelihood
+from uq_jax.methods.posteriors import normal_like, validation_cll
 from uq_jax.training import Cost, Network, Plan, Run, Summary, Trainer, Weights
 from uq_jax.training.network import Arrays
 
@@ -40,7 +40,8 @@ class SWAG(FromTrained):
     Attributes:
         epochs: How many iterates to collect.
         learning_rates: Candidates for the constant rate, of which the one with the best validation
-            log-likelihood is kept. Empty takes 0.1, 0.3 and 1 times the recipe's.
+            CLL of four members is kept. Empty takes 0.1, 0.3 and 1 times the recipe's. The search
+            runs in the first repeat, serves all, and counts in the cost.
         rank: The most deviations in D.
         scale: Multiplies the covariance.
 
@@ -112,7 +113,7 @@ class SWAG(FromTrained):
             key = trainer.key("tune", member)
             weights = self._sample(trainer, moments, stats, key)
             logits.append(trainer.predict(Network.logits, weights, trainer.data.validation, key))
-        return validation_log_likelihood(trainer, logits)
+        return validation_cll(trainer, logits)
 
     def _sample(
         self, trainer: Trainer, moments: _Moments, stats: Arrays, key: jax.Array

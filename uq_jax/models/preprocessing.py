@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from PIL import Image
+from PIL import Image, ImageOps
 
 from uq_jax.errors import InputError
 
@@ -33,6 +33,7 @@ class Resize:
                 f"An image has over 8 bits a pixel (mode {image.mode}), and would be clipped. "
                 "Scale it to 0 to 255 and save it as RGB or grey."
             )
+        image = ImageOps.exif_transpose(image)
         width, height = (
             self.scaled * side // min(image.size) if self.keep_shape else self.scaled
             for side in image.size

@@ -31,12 +31,14 @@ class StoredLogits:
             over them, to even out the variance between the networks that a method starts from.
         sampling: How the members arose.
         costs: For each cost, such as `train_seconds`, its total for the first 1..M members.
+        platform: The kind of device that computed the logits, such as "cpu", if that is known.
     """
 
     name: str
     runs: Sequence[np.ndarray]
     sampling: Sampling = dataclasses.field(default_factory=Sampling)
     costs: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
+    platform: str = ""
 
     @property
     def num_members(self) -> int:
@@ -63,6 +65,7 @@ def save_description(workdir: Path, split: str, model: StoredLogits) -> None:
     description = {
         "repeats": len(model.runs),
         "sampling": dataclasses.asdict(model.sampling),
+        "platform": model.platform,
         "costs": {name: [float(cost) for cost in costs] for name, costs in model.costs.items()},
     }
     path = workdir / "predictions" / split / f"{model.name}.json"
@@ -97,7 +100,7 @@ def load_model(workdir: Path, split: str, name: str) -> StoredLogits:
         sampling = Sampling(**description["sampling"])
     else:
         sampling = migrations.sampling_of_description(name, description, binding_config(workdir))
-    return StoredLogits(name, runs, sampling, description["costs"])
+    return StoredLogits(name, runs, sampling, description["costs"], description.get("platform", ""))
 
 
 def load_if_whole(workdir: Path, split: str, name: str) -> StoredLogits:

@@ -8,7 +8,8 @@ from uq_jax.data import Dataset
 from uq_jax.errors import InputError
 from uq_jax.store.workdir import StoredConfig, read_record
 from uq_jax.training import Network
-from uq_jax.training.workdir import is_same_data, model_fingerprint
+from uq_jax.training.trial import Trial
+from uq_jax.training.workdir import has_same_outputs, is_same_data, model_fingerprint
 
 T = TypeVar("T")
 
@@ -40,8 +41,9 @@ def check_same_data(path: Path, stored: StoredConfig, data: Dataset) -> None:
         )
 
 
-def check_same_network(path: Path, stored: StoredConfig, network: Network) -> None:
-    if stored["fingerprint.model"] != model_fingerprint(network):
+def check_same_network(path: Path, stored: StoredConfig, network: Network, data: Dataset) -> None:
+    has_same_arrays = stored["fingerprint.model"] == model_fingerprint(network)
+    if not has_same_arrays or has_same_outputs(stored, Trial(network, data)) is False:
         raise InputError(f"The ensemble in {path} is of another network. Give the same one.")
 
 

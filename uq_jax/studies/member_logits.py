@@ -16,15 +16,18 @@ from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.errors import InputError
 from uq_jax.methods import Ensemble, Method
-from uq_jax.methods.ensemble import fit_ensemble, group_logits, prediction_groups
+from uq_jax.methods.ensemble import group_logits, prediction_groups, shared_logits
+from uq_jax.methods.fitting import fit_repeats, gives_logits, is_built_in
 from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.atomic import atomic_path
 from uq_jax.store.damage import DAMAGED, PARSE_ERRORS, set_aside
-from uq_jax.store.member_logits import StoredLogits
+from uq_jax.store.member_logits import REFERENCE, StoredLogits
+from uq_jax.store.workdir import binding_config
 from uq_jax.studies.training_fit import TRAIN, training_sample
 from uq_jax.training import Trainer, hosts
 from uq_jax.training.progress import progress_bar
+from uq_jax.training.workdir import has_same_outputs, redo_advice
 
 # Drawing a member is paid once, however many examples it then predicts.
 _TIMES = ("draw_seconds", "predict_seconds")
@@ -72,13 +75,13 @@ def predict_and_store(trainer: Trainer, job: MethodJob, workdir: Path) -> list[S
         for name in job.variants
         for split_name, split in job.splits(trainer.data, name).items()
     ]
+    if _may_have_changed(trainer, job.method, workdir):
+        validation = next(output for output in outputs if output.split_name == "validation")
+        _check_stored(trainer, job, validation, workdir)
     unfinished = [output for output in outputs if not output.is_finished()]
     # An older directory lacks the training sample, and perhaps the checkpoints to predict it from.
     if any(output.split_name != TRAIN for output in unfinished):
-        ensembles = [
-            fit_ensemble(trainer, job.method, job.num_members, repeat, job.repeats)
-            for repeat in range(job.repeats)
-        ]
+        ensembles = fit_repeats(trainer, job.method, job.num_members, job.repeats)
         _predict(trainer, job, ensembles, unfinished)
         costs = _training_costs(ensembles)
         for output in unfinished:
@@ -98,6 +101,10 @@ class _Output:
         self.name, self.split_name, self.split = name, split_name, split
         self._job, self._workdir, self._pending = job, workdir, pending
         self._stored = predictions.load_if_whole(workdir, split_name, name)
+
+    @property
+    def platform(self) -> str:
+        return self._stored.platform
 
     def is_finished(self) -> bool:
         last = self._job.num_members - 1
@@ -145,7 +152,9 @@ class _Output:
         with predictions.joined(members, (*shape, *self.split.labels.shape), self._workdir) as runs:
             totals = seconds.mean(axis=0).cumsum(axis=0).T.tolist()
             costs = {**costs, **dict(zip(_TIMES, totals, strict=True))}
-            model = StoredLogits(self.name, runs, self._job.sampling(self.name), costs)
+            model = StoredLogits(
+                self.name, runs, self._job.sampling(self.name), costs, jax.default_backend()
+            )
             predictions.save_model(self._workdir, self.split_name, model)
 
     def update_sampling(self) -> None:
@@ -177,6 +186,41 @@ class _Output:
         return self._pending / f"{self.name}.{self.split_name}.{repeat}.{index}{of_size}"
 
 
+def _may_have_changed(trainer: Trainer, method: Method, workdir: Path) -> bool:
+    """Whether a user's code made the stored logits, and the checkpoints can make them again."""
+    checkpoints = workdir / "checkpoints"
+    has_own = (checkpoints / method.name).exists()
+    if not is_built_in(method):
+        return has_own or (checkpoints / REFERENCE).exists() or bool(trainer.trained)
+    if trainer.network.framework.is_built_in:
+        return False
+    if has_same_outputs(binding_config(workdir), trainer.trial):
+        return False
+    return has_own or (method.name == REFERENCE and bool(trainer.trained))
+
+
+def _check_stored(trainer: Trainer, job: MethodJob, output: _Output, workdir: Path) -> None:
+    """Predicts one batch again with some stored members, before anything new is trained."""
+    size = 0
+    while size < job.num_members and output.member(0, size) is not None:
+        size += 1
+    if size and not job.method.sampling.has_smaller_ensembles:
+        size = job.num_members
+    repeats = sum(output.member(repeat, 0) is not None for repeat in range(job.repeats))
+    name, tta = job.method.name, job.variants[output.name]
+    for repeat, ensemble in enumerate(fit_repeats(trainer, job.method, size, repeats)):
+        for index in sorted({0, size // 2, size - 1}):
+            if (member := output.member(repeat, index)) is None:
+                continue
+            if not gives_logits(ensemble, index, member[0], "validation", tta, output.platform):
+                edited = "model" if is_built_in(job.method) else f"method {name}"
+                can_redo = bool(binding_config(workdir, "compare"))
+                raise InputError(
+                    f"The code of the {edited} has changed: {name} no longer gives the predictions "
+                    f"that {workdir} holds. {redo_advice([name] if can_redo else [])}"
+                )
+
+
 def _clear(pending: Path) -> None:
     for path in pending.glob("*"):
         if path.suffix != DAMAGED:
@@ -199,10 +243,8 @@ def _predict(
                 needed = sorted({index for indices in missing.values() for index in indices})
                 draws = {index: _timed(ensemble.weights, index) for index in needed}
                 for output in (output for output in outputs if missing[output]):
-                    tta, drawn = (
-                        job.variants[output.name],
-                        {i: draws[i][0] for i in missing[output]},
-                    )
+                    tta = job.variants[output.name]
+                    drawn = {index: draws[index][0] for index in missing[output]}
                     if (repeat, tta, len(drawn)) not in compiled:
                         # Compilation is no cost of the method, so it comes before the clock starts.
                         group_logits(ensemble, drawn, one_example, tta)
@@ -224,17 +266,19 @@ def _predict_in_one_pass(
 ) -> None:
     """Where one pass gives every member, the first bears its time and the others are free."""
     # This also compiles it before the clock starts.
-    if ensemble.shared_logits(one_example) is None:
+    if shared_logits(ensemble, one_example) is None:
         return
     for output in outputs:
         members = range(ensemble.num_members)
         if missing := [index for index in members if output.member(repeat, index) is None]:
             began = time.monotonic()
-            logits = ensemble.shared_logits(output.split)
+            logits = shared_logits(ensemble, output.split)
             seconds = np.array([0, time.monotonic() - began])
             assert logits is not None
             for index in missing:
-                output.add(repeat, index, logits[index], seconds * (index == 0))
+                output.add(
+                    repeat, index, logits[index], seconds if index == 0 else np.zeros_like(seconds)
+                )
 
 
 def _training_costs(ensembles: list[Ensemble]) -> dict[str, list[float]]:

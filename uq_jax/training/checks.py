@@ -1,4 +1,4 @@
-"""What a user brought is traced once, so that a mistake in it shows before any training."""
+"""What a user brought is tried once, so that a mistake in it shows before any training."""
 
 from typing import Any
 
@@ -7,14 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from absl import logging
 
-from uq_jax.data.dataset import IGNORED, Inputs, describe_shapes
+from uq_jax.data.alignment import moves_positions
+from uq_jax.data.dataset import IGNORED, Dataset, Inputs, describe_shapes
 from uq_jax.errors import InputError, explaining
+from uq_jax.training.devices import jit_once
 from uq_jax.training.examples import abstract_batch
 from uq_jax.training.network import Arrays, Weights
 from uq_jax.training.objective import Batch
 from uq_jax.training.optimizers import descend
+from uq_jax.training.randomness import as_key, key_data
 from uq_jax.training.recipe import Recipe
 from uq_jax.training.trainer import Trainer
+from uq_jax.training.workdir import weights_fingerprint
 
 
 def check_network(trainer: Trainer) -> None:
@@ -31,11 +35,34 @@ def check_network(trainer: Trainer) -> None:
             f"The model maps inputs {describe_shapes(inputs)} to {shape}, but labels "
             f"{labels.shape} of {classes} classes need logits {needed}. {cure}"
         )
+    check_behaviour(trainer, labels.shape[1:])
+    _check_trained_differ(trainer)
     if trainer.objective.loss or trainer.objective.augment_batch:
         _check_objective(trainer)
     if trainer.objective.loss and labels.ndim > 1:
-        _warn_of_unmasked_loss(trainer)
+        _check_loss_is_masked(trainer)
     check_recipe(trainer, trainer.recipe)
+
+
+def check_behaviour(trainer: Trainer, label_shape: tuple[int, ...]) -> None:
+    """Refuses a model or an augmentation whose predictions would be scored wrongly."""
+    if label_shape and trainer.data.augment is not None:
+        _check_augmentation_in_place(trainer.data, label_shape)
+    if trainer.network.framework.is_built_in:
+        return
+    with explaining("model(inputs) fails on a few examples"):
+        is_random, is_mixed = trainer.trial.depends_on_key(), trainer.trial.depends_on_batch()
+    cure = "Let it follow an argument train or training, which is False for predictions."
+    if is_random:
+        raise InputError(
+            "In evaluation mode, the model's output depends on the random key. Its dropout or "
+            f"noise stays on. {cure}"
+        )
+    if is_mixed:
+        raise InputError(
+            "In evaluation mode, the model's output for an example depends on the rest of its "
+            f"batch. A layer or the preprocessing uses the batch's statistics. {cure}"
+        )
 
 
 def logits_shape(trainer: Trainer) -> tuple[int, ...]:
@@ -62,6 +89,31 @@ def check_recipe(trainer: Trainer, recipe: Recipe, prefix: str = "train.") -> No
         jax.eval_shape(step, trainer.network.shapes.params)
 
 
+def _check_augmentation_in_place(data: Dataset, label_shape: tuple[int, ...]) -> None:
+    assert data.augment is not None
+    own = data.augment
+    compiled = jit_once(lambda key, raw: own(as_key(key), raw))
+    raw = next(data.train.batches([np.arange(4) * len(data.train) // 4]))
+    with explaining(f"augment(key, batch) fails on a batch {describe_shapes(raw)}"):
+        moves = moves_positions(lambda n, x: compiled(key_data(n, "trial"), x), raw, label_shape)
+    if moves:
+        raise InputError(
+            "augment moves pixels or tokens away from their labels, and test-time augmentation "
+            "would average different positions. Give one that changes values in place. To crop or "
+            "mirror in training, change inputs and labels together in augment_batch."
+        )
+
+
+def _check_trained_differ(trainer: Trainer) -> None:
+    firsts: dict[str, int] = {}
+    for run in trainer.trained:
+        if (first := firsts.setdefault(weights_fingerprint(run.weights()), run.index)) != run.index:
+            raise InputError(
+                f"trained[{run.index}] has the same weights as trained[{first}], so they are not "
+                "two training runs. Give each network once."
+            )
+
+
 def _check_objective(trainer: Trainer) -> None:
     network, objective, key = trainer.network, trainer.objective, jax.random.key(0)
     with explaining("augment_batch(key, batch) must return a pair (inputs, labels), and fails"):
@@ -79,7 +131,7 @@ def _check_objective(trainer: Trainer) -> None:
         raise InputError(f"loss returns {kind}. Return one float, such as the batch's mean.")
 
 
-def _warn_of_unmasked_loss(trainer: Trainer) -> None:
+def _check_loss_is_masked(trainer: Trainer) -> None:
     """Indexing takes a label of -1 for the last class, so such a loss raises no error."""
     data, objective = trainer.data, trainer.objective
     has_ignored = (data.train.labels == IGNORED).reshape(len(data.train), -1).any(axis=1)
@@ -88,16 +140,21 @@ def _warn_of_unmasked_loss(trainer: Trainer) -> None:
     rows = np.full(trainer.batch_size, has_ignored.argmax())
 
     @jax.jit
-    def learns_from_ignored(raw: Inputs, labels: jax.Array) -> jax.Array:
+    def gradient_where_ignored(raw: Inputs, labels: jax.Array) -> jax.Array:
         batch = objective.augmented(jax.random.key(0), Batch(data.preprocess(raw), labels))
-        if getattr(batch.labels, "shape", None) != labels.shape:
-            return jnp.array(False)
         logits = jnp.zeros((*labels.shape, data.num_classes))
+        if getattr(batch.labels, "shape", None) != labels.shape:
+            return logits
         gradient = jax.grad(lambda logits: objective.of_logits(logits, batch)[0])(logits)
-        return (gradient.any(axis=-1) & (batch.labels == IGNORED)).any()
+        return jnp.where((batch.labels == IGNORED)[..., None], gradient, 0)
 
-    if learns_from_ignored(next(data.train.batches([rows])), data.train.labels[rows]):
-        logging.warning(
-            "loss learns from ignored tokens or pixels, whose label is -1. Unless that is meant, "
-            "average it with where=batch.labels >= 0."
+    raw = next(data.train.batches([rows]))
+    gradient = np.asarray(gradient_where_ignored(raw, data.train.labels[rows]))
+    if np.any(gradient[..., -1] < gradient[..., :-1].min(axis=-1)):
+        raise InputError(
+            "loss takes the label -1 of ignored tokens or pixels for the last class. Average it "
+            "with where=batch.labels >= 0."
         )
+    # This may be meant, as in training on pseudo-labels.
+    if gradient.any():
+        logging.warning("loss learns from ignored tokens or pixels, whose label is -1.")

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from uq_jax.data import Split
-from uq_jax.data.views import View
+from uq_jax.data.views import head
 from uq_jax.training.checkpoints import MemoryStore
 from uq_jax.training.devices import memory_needed
 from uq_jax.training.network import Weights
@@ -25,7 +25,7 @@ _BATCHES = 8
 
 
 @dataclasses.dataclass
-class Ledger:
+class Totals:
     """What the jobs of a dry run would take in full.
 
     Attributes:
@@ -48,27 +48,29 @@ class DryRun(Trainer):
 
     def __init__(self, trainer: Trainer) -> None:
         vars(self).update(vars(trainer))
-        self.ledger = Ledger()
-        self.progress, self._store, self._curves = False, MemoryStore(), None
+        self.totals = Totals()
+        self.progress, self._store, self.workdir = False, MemoryStore(), None
         self._runs: dict[tuple[str, str, int], Run] = {}
 
     def train(
         self, plan: Plan, indices: Sequence[int], start: Callable[[int], Weights] | None = None
     ) -> list[Run]:
         if new := [i for i in indices if (self.name, plan.name, i) not in self._runs]:
-            run = self._try_briefly(plan, new, start)
+            run = self._try_two_epochs(plan, new, start)
             self._runs.update({(self.name, plan.name, index): run for index in new})
         return [self._runs[self.name, plan.name, index] for index in indices]
 
-    def batches(self, key: jax.Array | None = None) -> Iterator[Batch]:
+    def batches(
+        self, key: jax.Array | None = None, batch_size: int | None = None
+    ) -> Iterator[Batch]:
         began = 0.0
-        for index, batch in enumerate(super().batches(key)):
+        for index, batch in enumerate(super().batches(key, batch_size)):
             if index in (_BATCHES, 2 * _BATCHES):
                 # The caller's work on earlier batches may still be in the devices' queues.
                 jax.block_until_ready(jax.live_arrays())
                 if index == 2 * _BATCHES:
-                    left = len(self.data.train) / self.batch_size - index
-                    self.ledger.skipped_seconds += (time.monotonic() - began) / _BATCHES * left
+                    left = len(self.data.train) / (batch_size or self.batch_size) - index
+                    self.totals.skipped_seconds += (time.monotonic() - began) / _BATCHES * left
                     return
                 began = time.monotonic()
             yield batch
@@ -76,38 +78,42 @@ class DryRun(Trainer):
     def predict(
         self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: int = 0
     ) -> np.ndarray:
-        head = _head(split, _BATCHES * self.batch_size)
-        super().predict(forward, weights, _head(split, 1), key, augmentations)
+        few = head(split, _BATCHES * self.batch_size)
+        super().predict(forward, weights, head(split, 1), key, augmentations)
         began = time.monotonic()
-        logits = super().predict(forward, weights, head, key, augmentations)
-        self.ledger.skipped_seconds += (time.monotonic() - began) * (len(split) / len(head) - 1)
+        logits = super().predict(forward, weights, few, key, augmentations)
+        self.totals.skipped_seconds += (time.monotonic() - began) * (len(split) / len(few) - 1)
         return np.resize(logits, (len(split), *logits.shape[1:]))
 
-    def _try_briefly(
+    def _try_two_epochs(
         self, plan: Plan, indices: list[int], start: Callable[[int], Weights] | None
     ) -> Run:
-        brief = copy.copy(self)
-        head = _head(self.data.train, _BATCHES * plan.batch_size)
-        brief.data = dataclasses.replace(self.data, train=head)
+        shortened = copy.copy(self)
+        few = head(self.data.train, _BATCHES * plan.batch_size)
+        shortened.data = dataclasses.replace(self.data, train=few)
         summary = plan.summary and dataclasses.replace(plan.summary, epochs=(1, 2))
         two_epochs = dataclasses.replace(plan, epochs=2, snapshots=(1,), summary=summary)
         together = indices if self.devices.vectorised else indices[:1]
-        run = Trainer.train(brief, two_epochs, together, start)[0]
+        run = Trainer.train(shortened, two_epochs, together, start)[0]
 
         epoch_seconds = run.cost(2).seconds - run.cost(1).seconds
-        step_seconds = epoch_seconds / brief.steps_per_epoch(plan.batch_size)
+        step_seconds = epoch_seconds / shortened.steps_per_epoch(plan.batch_size)
         steps = plan.epochs * self.steps_per_epoch(plan.batch_size)
-        self.ledger.skipped_seconds += step_seconds * steps * len(indices)
-        self.ledger.skipped_seconds -= 2 * epoch_seconds * len(together)
+        self.totals.skipped_seconds += step_seconds * steps * len(indices)
+        self.totals.skipped_seconds -= 2 * epoch_seconds * len(together)
         # Without snapshots, the last checkpoint and the one before it.
         kept = max(len({*plan.snapshots, plan.epochs}), 2)
         size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(run.shapes))
-        self.ledger.checkpoint_bytes += kept * size * len(indices)
+        self.totals.checkpoint_bytes += kept * size * len(indices)
         return _AnyEpoch(**vars(run))
+
+    def _recompute_before(self, is_from_scratch: bool) -> float:
+        # It is done once for a network, and would be taken for the time of every epoch.
+        return 0
 
     def _compile(self, plan: Plan, like: State, members: int) -> GroupStep:
         step = super()._compile(plan, like, members)
-        self.ledger.device_bytes = max(self.ledger.device_bytes, memory_needed(step.compiled))
+        self.totals.device_bytes = max(self.totals.device_bytes, memory_needed(step.compiled))
         return step
 
 
@@ -116,8 +122,3 @@ class _AnyEpoch(Run):
 
     def _step(self, epoch: int | None) -> int:
         return super()._step(None)
-
-
-def _head(split: Split, size: int) -> View:
-    rows = np.arange(min(size, len(split)))
-    return View(split, rows, split.labels[rows])

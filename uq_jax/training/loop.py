@@ -19,12 +19,14 @@ from uq_jax.training.curves import Curves
 from uq_jax.training.examples import Request, read_examples
 from uq_jax.training.network import Arrays
 from uq_jax.training.plan import Plan
+from uq_jax.training.running_statistics import find_momenta, settled
 from uq_jax.training.runs import Run, State
 from uq_jax.training.step import GroupStep
 
 CHECKPOINT_SECONDS = 120.0
 # The host waits for the devices about this often, to check the loss, log it and look at the clock.
 _SYNC_SECONDS = 1.0
+_STATISTICS_BATCHES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Loop:
         name: Names the plan in messages, and is the purpose from which its randomness derives.
         first_state: A run's state before its first step, from its index.
         curves: The folder for TensorBoard, if any.
+        recompute_before: Weights that are kept before this step get running statistics that fit.
     """
 
     name: str
@@ -45,6 +48,7 @@ class Loop:
     first_state: Callable[[int], State]
     curves: Path | None
     progress: tqdm
+    recompute_before: float
 
     @property
     def steps_per_epoch(self) -> int:
@@ -62,28 +66,56 @@ class Loop:
         with contextlib.ExitStack() as stack:
             batches = stack.enter_context(contextlib.closing(self._batches(indices, step)))
             curves = [stack.enter_context(log) for log in self._open_curves(runs, step)]
-            stretch = 1
+            steps_per_sync = 1
             while step < self.plan.epochs * self.steps_per_epoch:
                 began, history = time.monotonic(), []
                 left_in_epoch = self.steps_per_epoch - step % self.steps_per_epoch
-                for inputs, labels in itertools.islice(batches, min(stretch, left_in_epoch)):
+                num_steps = min(steps_per_sync, left_in_epoch)
+                for inputs, labels in itertools.islice(batches, num_steps):
                     state, scalars = self.step.advance(state, keys, inputs, labels, np.int32(step))
                     history.append(scalars)
                     step += 1
                 means = jax.tree.map(lambda *steps: np.mean(steps, 0), *jax.device_get(history))
                 elapsed = time.monotonic() - began
                 seconds += elapsed / len(runs)
-                if len(history) == stretch and hosts.agree(elapsed < _SYNC_SECONDS / 2):
-                    stretch *= 2
+                if len(history) == steps_per_sync and hosts.agree(elapsed < _SYNC_SECONDS / 2):
+                    steps_per_sync *= 2
                 self._report(runs, curves, step, len(history), means)
 
                 epoch = step // self.steps_per_epoch if len(history) == left_in_epoch else None
                 if self.plan.summary and epoch in self.plan.summary.epochs:
                     state = self.step.summarise(state)
                 overdue = hosts.agree(time.monotonic() - last_save >= CHECKPOINT_SECONDS)
-                if overdue or epoch == self.plan.epochs or epoch in self.plan.snapshots:
+                is_kept = epoch == self.plan.epochs or epoch in self.plan.snapshots
+                if is_kept and state.stats and step < self.recompute_before:
+                    began = time.monotonic()
+                    state = self._with_fitting_statistics(state, keys, indices, step)
+                    seconds += (time.monotonic() - began) / len(runs)
+                if is_kept or overdue:
                     self._save(runs, step, state, seconds)
                     last_save = time.monotonic()
+
+    def _with_fitting_statistics(
+        self, state: State, keys: jax.Array, indices: list[int], steps_taken: int
+    ) -> State:
+        """Uses the training step and drops its updates, so that nothing more is compiled."""
+        held, by_member = (
+            jax.tree.map(np.array, self.step.gather(state)),
+            self.step.layout.by_member,
+        )
+
+        def advance(stats: Arrays, num_steps: int) -> Arrays:
+            with contextlib.closing(self._batches(indices, 0)) as batches:
+                for step, examples in enumerate(itertools.islice(batches, num_steps)):
+                    before = devices.put(held._replace(stats=stats), by_member)
+                    after, _ = self.step.advance(before, keys, *examples, np.int32(step))
+                    stats = jax.tree.map(np.array, self.step.gather(after).stats)
+            return stats
+
+        momenta = find_momenta(advance, held.stats)
+        num_steps = min(_STATISTICS_BATCHES, steps_taken)
+        stats = settled(advance, held.stats, momenta, num_steps)
+        return devices.put(held._replace(stats=stats), by_member)
 
     def _purpose(self, use: str) -> str:
         return f"{self.plan.randomness or self.name}/{use}"

@@ -1,5 +1,6 @@
 """A user's network as pure functions of plain dictionaries of arrays."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -46,6 +47,7 @@ class Network:
         self.shapes = self.framework.shapes
         self.init = jax.jit(self.framework.init)
         self._init_once = jit_once(self.framework.init)
+        self._jitted: dict[Callable[..., Any], Callable[..., Any]] = {}
 
     @property
     def num_parameters(self) -> int:
@@ -127,6 +129,26 @@ class Network:
 def random_weights(network: Network, key: jax.Array) -> Weights:
     """`network.init(key)` outside any trace, where it is far quicker to compile."""
     return network._init_once(key)
+
+
+def jit_for_network(*static: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit` for `function(network, ...)`, whose further `static` arguments are counted from 0.
+
+    The network keeps the compiled function. As a static argument it would live for ever, with
+    whatever its `make_model` refers to.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(network: Network, *arguments: Any) -> Any:
+            if function not in network._jitted:
+                bound = functools.partial(function, network)
+                network._jitted[function] = jax.jit(bound, static_argnums=static)
+            return network._jitted[function](*arguments)
+
+        return call
+
+    return decorate
 
 
 def _framework(make_model: Any, inputs: Inputs) -> Framework:

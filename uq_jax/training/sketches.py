@@ -13,14 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from uq_jax.training.devices import jit_once
 from uq_jax.training.objective import Batch, Objective
 from uq_jax.training.optimizers import descend
 from uq_jax.training.randomness import derive_key
 from uq_jax.training.weights import Arrays
 
 _PROJECTIONS = 3
-# A share of the results' length. Rounding stays a hundred times below it.
-_TOLERANCE = 1e-4
+# Shares of the results' length. Each is about a hundred times the rounding: of a short function
+# and of a whole network in float32. The last allows for a device that computes in half precision.
+_TOLERANCE, NETWORK_TOLERANCE, LOOSE_TOLERANCE = 1e-4, 1e-3, 3e-2
 _SCHEDULE_STEPS, _OPTIMIZER_STEPS = 1024, 32
 # Made-up arrays repeat so few values that rounding is unlikely to flip the sign of any update.
 _PERIOD = 61
@@ -29,27 +31,33 @@ _PERIOD = 61
 class Sketch(str):
     """The length of some results and their projections, as text."""
 
+    tolerance = _TOLERANCE
+
     def matches(self, stored: object) -> bool:
         try:
             own, other = (np.array(str(text).split(), float) for text in (self, stored))
         except ValueError:
             return False
-        return own.shape == other.shape and np.abs(own - other).max() <= _TOLERANCE * own[0]
+        return own.shape == other.shape and np.abs(own - other).max() <= self.tolerance * own[0]
 
 
 def sketch(function: Callable[..., Any], *arguments: Any) -> Sketch:
     """Of the arrays that `function(*arguments)` returns under `jit`."""
-    # It runs once, so optimising it would take far longer than it saves.
-    options = {"xla_backend_optimization_level": 0}
-    once = jax.jit(functools.partial(function), compiler_options=options)
     with jax.default_matmul_precision("highest"):
-        leaves = jax.tree.leaves(once(*arguments))
+        return sketch_values(jit_once(functools.partial(function))(*arguments))
+
+
+def sketch_values(arrays: Any, tolerance: float = _TOLERANCE) -> Sketch:
+    """Of a pytree of arrays."""
+    leaves = [np.zeros(0), *jax.tree.leaves(arrays)]
     values = np.concatenate([np.asarray(leaf, np.float64).ravel() for leaf in leaves])
     values = np.nan_to_num(values, posinf=0, neginf=0)
     # Unlike Generator's, RandomState's stream is frozen across NumPy versions.
     random = np.random.RandomState(0)
     projections = [values @ random.uniform(-2, 2, len(values)) for _ in range(_PROJECTIONS)]
-    return Sketch(" ".join(f"{value:.7g}" for value in (np.linalg.norm(values), *projections)))
+    result = Sketch(" ".join(f"{value:.7g}" for value in (np.linalg.norm(values), *projections)))
+    result.tolerance = tolerance
+    return result
 
 
 def sketch_objective(objective: Objective, batch: Batch, num_classes: int) -> dict[str, Sketch]:

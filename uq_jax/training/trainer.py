@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,11 +14,12 @@ import jax
 import numpy as np
 
 from uq_jax.data import Dataset, Split
-from uq_jax.data.dataset import Inputs
+from uq_jax.data.dataset import Augment, Inputs, Preprocess
 from uq_jax.data.transforms import Integers, as_int32
 from uq_jax.errors import InputError, explaining, require_counts
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
+from uq_jax.store.workdir import binding_config
 from uq_jax.training import devices as placement
 from uq_jax.training import randomness
 from uq_jax.training.checkpoints import DiskStore, MemoryStore, Store
@@ -32,9 +34,12 @@ from uq_jax.training.progress import progress_bar
 from uq_jax.training.recipe import Recipe
 from uq_jax.training.runs import Cost, Run, State
 from uq_jax.training.step import GroupStep, initial_state
+from uq_jax.training.trial import Trial
 
 # The rest of a device's memory is left for batches in flight and for fragmentation.
 _MEMORY_SHARE = 0.7
+# With our own networks' momentum of 0.9, a thousandth of the first statistics remains by then.
+_STEPS_TO_FORGET = 66
 
 
 class Trainer:
@@ -86,8 +91,9 @@ class Trainer:
         self.trained = [] if trained is None else _trained_runs(self.network, trained)
         self.name, self.seed, self.progress = REFERENCE, seed, progress
         self._repeats = 1
-        workdir = None if workdir is None else local_path(workdir)
-        self._curves = workdir and workdir.resolve() / "tensorboard"
+        self.workdir = workdir = None if workdir is None else local_path(workdir).resolve()
+        self.trial = Trial(self.network, self.data)
+        self._prepare = jax.jit(functools.partial(_prepare, data.augment, self.data.preprocess))
         self._store: Store = DiskStore(workdir / "checkpoints") if workdir else MemoryStore()
         self._predictor = Predictor(self.network, self.data, self.batch_size)
 
@@ -103,19 +109,6 @@ class Trainer:
         """
         trainer = copy.copy(self)
         trainer.name, trainer._repeats = name, repeats
-        return trainer
-
-    def with_recipe(self, recipe: Recipe) -> Self:
-        """The same trainer, for passes over the training set in another recipe's batches.
-
-        Args:
-            recipe: In place of its own.
-
-        Returns:
-            A copy that shares the checkpoints.
-        """
-        trainer = copy.copy(self)
-        trainer.recipe = recipe
         return trainer
 
     @property
@@ -211,16 +204,10 @@ class Trainer:
         Returns:
             The finished runs, in the order of `indices`.
         """
+        self._check_plan(plan)
         if plan.loss is cross_entropy:
             plan = dataclasses.replace(plan, loss=self.objective)
-        name = f"{self.name}/{plan.name}"
-        require_counts(f"{self.name}: ", epochs=plan.epochs, batch_size=plan.batch_size)
-        steps_per_epoch = self.steps_per_epoch(plan.batch_size)
-        if steps_per_epoch == 0:
-            raise InputError(
-                f"{self.name} has batches of {plan.batch_size}, but there are only "
-                f"{len(self.data.train)} training examples. Lower its batch size."
-            )
+        name, steps_per_epoch = f"{self.name}/{plan.name}", self.steps_per_epoch(plan.batch_size)
         like = self._state_shapes(plan, indices[0], start)
         runs = [Run(i, like, self._store, f"{name}/{i}", plan, steps_per_epoch) for i in indices]
         steps, last = [run.resume_step() for run in runs], plan.epochs * steps_per_epoch
@@ -276,22 +263,25 @@ class Trainer:
         """
         return self._predictor(forward, weights, split, key, augmentations)
 
-    def batches(self, key: jax.Array | None = None) -> Iterator[Batch]:
+    def batches(
+        self, key: jax.Array | None = None, batch_size: int | None = None
+    ) -> Iterator[Batch]:
         """One pass over every training example.
 
         Args:
             key: With one they are shuffled and augmented, as in training.
+            batch_size: The default is the recipe's.
 
         Yields:
             Preprocessed batches. The last may be smaller.
         """
-        split, size = self.data.train, self.batch_size
+        split, size = self.data.train, batch_size or self.batch_size
         order = np.arange(len(split))
         if key is not None:
             order = np.random.RandomState(np.asarray(jax.random.key_data(key))).permutation(order)
         rows = [order[start : start + size] for start in range(0, len(split), size)]
         for index, raw in enumerate(split.batches(rows)):
-            inputs = _prepare(self.data, raw, key, index)
+            inputs = self._prepare(raw, key, index)
             yield Batch(inputs, jax.device_put(split.labels[rows[index]]))
 
     def once(self, name: str, index: int, compute: Callable[[], Arrays]) -> tuple[Arrays, Cost]:
@@ -315,6 +305,14 @@ class Trainer:
         arrays = {key.removeprefix("value."): stored[key] for key in stored if key != "seconds"}
         return arrays, Cost(seconds=float(stored["seconds"]))
 
+    def _check_plan(self, plan: Plan) -> None:
+        require_counts(f"{self.name}: ", epochs=plan.epochs, batch_size=plan.batch_size)
+        if self.steps_per_epoch(plan.batch_size) == 0:
+            raise InputError(
+                f"{self.name} has batches of {plan.batch_size}, but there are only "
+                f"{len(self.data.train)} training examples. Lower its batch size."
+            )
+
     def _state_shapes(
         self, plan: Plan, index: int, start: Callable[[int], Weights] | None
     ) -> State:
@@ -331,8 +329,18 @@ class Trainer:
             key = self.key(f"{plan.name}/init", index)
             return make_state(start(index) if start else random_weights(self.network, key))
 
-        curves = self._curves and self._curves / name
-        return Loop(name, self.seed, plan, self.data.train, step, first_state, curves, bar)
+        curves = self.workdir and self.workdir / "tensorboard" / name
+        recompute_before = self._recompute_before(is_from_scratch=start is None)
+        split = self.data.train
+        return Loop(name, self.seed, plan, split, step, first_state, curves, bar, recompute_before)
+
+    def _recompute_before(self, is_from_scratch: bool) -> float:
+        """The step before which a network's running statistics may lag behind its weights."""
+        if self.workdir and not binding_config(self.workdir).get("recompute_statistics", True):
+            return 0
+        if not self.network.framework.is_built_in:
+            return math.inf
+        return _STEPS_TO_FORGET if is_from_scratch else 0
 
     def _compile(self, plan: Plan, like: State, members: int) -> GroupStep:
         """The step for the largest group that is allowed and fits."""
@@ -369,8 +377,9 @@ def _trained_runs(network: Network, trained: Sequence[Any]) -> list[Run]:
     ]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _prepare(data: Dataset, raw: Inputs, key: jax.Array | None, index: int) -> Inputs:
-    if key is not None and data.augment is not None:
-        raw = data.augment(jax.random.fold_in(key, index), raw)
-    return data.preprocess(raw)
+def _prepare(
+    augment: Augment | None, preprocess: Preprocess, raw: Inputs, key: jax.Array | None, index: int
+) -> Inputs:
+    if key is not None and augment is not None:
+        raw = augment(jax.random.fold_in(key, index), raw)
+    return preprocess(raw)

@@ -13,9 +13,18 @@ import numpy as np
 import optax
 
 from uq_jax.data import Dataset, Split
+from uq_jax.data.dataset import ArraySplit
+from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.store import migrations
-from uq_jax.store.member_logits import TTA
-from uq_jax.store.workdir import OWN, binding_config, flatten, open_workdir, read_record
+from uq_jax.store.member_logits import TTA, files_of
+from uq_jax.store.workdir import (
+    OWN,
+    ChangedSettingsError,
+    binding_config,
+    flatten,
+    open_workdir,
+    read_record,
+)
 from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
 from uq_jax.training.examples import abstract_batch
@@ -31,10 +40,13 @@ from uq_jax.training.sketches import (
     sketch_schedule,
 )
 from uq_jax.training.trainer import Trainer
+from uq_jax.training.trial import Trial
 
 _SAMPLED_INPUTS = 256
 # Of large images, fewer go through the preprocessing and the augmentation.
 _SKETCHED_VALUES = 2**22
+_OUTPUTS = "fingerprint.model_outputs"
+_HASHED_BYTES_AT_ONCE = 2**26
 _USUAL = {"loss": "cross-entropy", "augment_batch": "none", "members": "trained here"}
 
 
@@ -46,16 +58,30 @@ def open_training_workdir(
     methods: Mapping[str, Any],
     config: Mapping[str, Any] | None = None,
     free: Collection[str] = (),
+    redo: Collection[str] | None = None,
 ) -> Iterator[None]:
     """`open_workdir` for all processes, with the trainer's and the methods' settings on record.
 
     A method's settings are free until something of it is stored.
+
+    Args:
+        path: The work directory.
+        study: The study's name.
+        trainer: Its network, data and recipe are recorded.
+        methods: Each method's settings, by its name.
+        config: The study's other settings.
+        free: The dotted names of those that may change.
+        redo: The methods to discard first, with those that start from them. None if the study
+            does not offer that.
     """
+    stored = binding_config(path, study)
+    starts_from = {name: getattr(method, "starts_from", None) for name, method in methods.items()}
     fields = {
         **(config or {}),
         "seed": trainer.seed,
         "train": _as_recorded(trainer, trainer.recipe),
         "method": {name: _settings(trainer, method) for name, method in methods.items()},
+        "starts_from": starts_from,
         "fingerprint": {
             "model": model_fingerprint(trainer.network),
             **data_record(trainer.data),
@@ -63,19 +89,37 @@ def open_training_workdir(
             **_own_training(trainer),
         },
     }
-    unused = [f"method.{name}" for name in methods if not _has_stored(path, name)]
-    assumed = migrations.unrecorded_priors(binding_config(path, study), len(trainer.data.train))
-    with open_shared_workdir(path, study, fields, [*free, *unused], assumed):
+    held = stored_methods(path)
+    discarded = {
+        name for name in held if {name, stored.get(f"starts_from.{name}")} & {*(redo or ())}
+    }
+    starts_over = bool(discarded) and discarded == held
+    # Stored predictions that no sketch vouches for are checked against the model instead.
+    has_predictions = bool(stored) and (path / "predictions").exists() and not starts_over
+    if _OUTPUTS in stored or not has_predictions:
+        fields["fingerprint"] |= outputs_record(trainer)
+    unbound = [f"method.{name}" for name in methods if name not in held - discarded]
+    with contextlib.ExitStack() as stack:
+        opened = open_shared_workdir(
+            path,
+            study,
+            fields,
+            [*free, *unbound, "starts_from"],
+            assumed=migrations.unrecorded_priors(stored, len(trainer.data.train)),
+            discard=[file for name in sorted(discarded) for file in _files_of(path, name)],
+            starts_over=starts_over,
+        )
+        try:
+            stack.enter_context(opened)
+        except ChangedSettingsError as error:
+            cure = _cure(error.changes, () if redo is None else held)
+            raise ChangedSettingsError(path, error.changes, cure) from None
         yield
 
 
 @contextlib.contextmanager
 def open_shared_workdir(
-    path: Path,
-    study: str,
-    fields: Mapping[str, Any],
-    free: Collection[str],
-    assumed: Mapping[str, Any] | None = None,
+    path: Path, study: str, fields: Mapping[str, Any], free: Collection[str], **options: Any
 ) -> Iterator[None]:
     """`open_workdir` by the first process, on behalf of all."""
     with contextlib.ExitStack() as stack:
@@ -84,13 +128,59 @@ def open_shared_workdir(
             stored = read_record(path)["config"] if (path / "config.json").exists() else {}
             own = _as_stored(flatten(fields), stored)
             stack.enter_context(
-                open_workdir(
-                    path, study, own, free=free, device=describe_devices(), assumed=assumed
-                )
+                open_workdir(path, study, own, free=free, device=describe_devices(), **options)
             )
 
         hosts.on_first(enter)
         yield
+
+
+def redo_advice(names: Collection[str]) -> str:
+    if not names:
+        return "Change it back, or use a new work directory."
+    flags = " ".join(f"--redo={name}" for name in sorted(names))
+    return (
+        "Change it back, use a new work directory, or discard what is stored and train it again "
+        f"with {flags} (in Python, redo={sorted(names)})."
+    )
+
+
+def fingerprints_path(workdir: Path, method: str) -> Path:
+    """Holds what the training of a user's own method depends on."""
+    return workdir / "fingerprints" / f"{method}.json"
+
+
+def outputs_record(trainer: Trainer) -> dict[str, Sketch]:
+    """What notices a change in the code of a user's network, under `fingerprint`."""
+    is_ours = trainer.network.framework.is_built_in
+    return {} if is_ours else {"model_outputs": trainer.trial.sketch()}
+
+
+def has_same_outputs(stored: Mapping[str, Any], trial: Trial) -> bool | None:
+    """Whether a work directory's network computes as this one does. None if it does not say."""
+    return trial.sketch().matches(stored[_OUTPUTS]) if _OUTPUTS in stored else None
+
+
+def _cure(changed: Collection[str], can_be_redone: Collection[str]) -> str:
+    cause = ""
+    if _OUTPUTS in changed and len(changed) == 1:
+        cause = "The model's code has changed: it gives other outputs for the same weights. "
+    if can_be_redone and all(name.startswith("method.") for name in changed):
+        return redo_advice({name.split(".")[1] for name in changed})
+    return cause + redo_advice(can_be_redone)
+
+
+def stored_methods(path: Path) -> set[str]:
+    names = {folder.name for folder in path.glob("checkpoints/[!.]*")}
+    names |= {file.stem.removesuffix(TTA) for file in path.glob("predictions/*/[!.]*.npy")}
+    return names - {"labels"}
+
+
+def _files_of(path: Path, method: str) -> list[Path]:
+    """Predictions come first, so that an interruption leaves none without their checkpoints."""
+    predictions = [*files_of(path, method), *files_of(path, method + TTA)]
+    folders = [path / "checkpoints" / method, path / "tensorboard" / method]
+    return [*predictions, *folders, fingerprints_path(path, method)]
 
 
 def _as_stored(fields: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,13 +249,8 @@ def _settings(trainer: Trainer, method: Any) -> dict[str, Any]:
     }
 
 
-def _has_stored(path: Path, method: str) -> bool:
-    patterns = [f"checkpoints/{method}", f"predictions/*/{method}", f"predictions/*/{method}{TTA}"]
-    return any(any(path.glob(pattern + end)) for pattern in patterns for end in ("", ".npy"))
-
-
 def model_fingerprint(network: Network) -> str:
-    """Covers the arrays' names and shapes and the dropout rates, but not the model's code."""
+    """Covers the arrays' names and shapes, and the dropout rates."""
     shapes = sorted((name, leaf.shape) for name, leaf in named_leaves(network.shapes).items())
     rates = sorted((path, float(part.rate)) for path, part in network.parts("dropout").items())
     return _digest([repr((shapes, rates)).encode()])
@@ -175,7 +260,7 @@ def weights_fingerprint(weights: Weights) -> str:
     return _digest(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(weights))
 
 
-def data_record(data: Dataset) -> dict[str, str]:
+def data_record(data: Dataset) -> dict[str, Any]:
     """What a work directory holds fixed of the data, under `fingerprint`."""
     size = sum(leaf.size for leaf in jax.tree.leaves(abstract_batch(data, 1).inputs))
     count = min(max(_SKETCHED_VALUES // size, 8), _SAMPLED_INPUTS)
@@ -183,6 +268,11 @@ def data_record(data: Dataset) -> dict[str, str]:
     augmented = data.augment and sketch(data.augment, derive_key(0, "sketch"), raw)
     return {
         "data": _data_digest(data),
+        "inputs": {
+            role: digest
+            for role in ("train", "validation", "test")
+            if (digest := _whole_digest(getattr(data, role)))
+        },
         "preprocess": sketch(data.preprocess, raw),
         "augment": augmented or "none",
     }
@@ -200,6 +290,21 @@ def _data_digest(data: Dataset) -> str:
     settings = flatten(data.augment, "augment").values()
     plain = [value if isinstance(value, int | float | None) else "" for value in settings]
     return _digest([*(part.tobytes() for part in parts), repr(plain).encode()])
+
+
+def _whole_digest(split: Split) -> str | None:
+    """Covers every input, unless the split is so large that it is streamed."""
+    if len(split) == 0:
+        return None
+    example = jax.tree.leaves(next(split.batches([np.arange(1)])))
+    size = len(split) * sum(leaf.nbytes for leaf in example)
+    if size > MAX_BYTES_IN_MEMORY and not isinstance(split, ArraySplit):
+        return None
+    parts = np.array_split(
+        np.arange(len(split)), min(size // _HASHED_BYTES_AT_ONCE + 1, len(split))
+    )
+    arrays = (leaf for inputs in split.batches(parts) for leaf in jax.tree.leaves(inputs))
+    return _digest(np.asarray(array).tobytes() for array in arrays)
 
 
 def split_fingerprint(split: Split) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 
 from uq_jax.methods import Ensemble
-from uq_jax.methods.ensemble import fit_ensemble
+from uq_jax.methods.ensemble import member_logits, shared_logits
+from uq_jax.methods.fitting import fit_ensemble
 from uq_jax.studies.member_logits import MethodJob
 from uq_jax.training import Trainer
 from uq_jax.training.dry_run import DryRun
@@ -36,9 +37,9 @@ def estimate(trainer: Trainer, jobs: Sequence[MethodJob]) -> StudyNeeds:
     dry_run, methods = DryRun(trainer), {}
     with progress_bar("Dry run", len(jobs)) as bar:
         for job in jobs:
-            methods[job.method.name] = _try_briefly(dry_run, job)
+            methods[job.method.name] = _method_needs(dry_run, job)
             bar.update()
-    return StudyNeeds(methods, dry_run.ledger.device_bytes, psutil.Process().memory_info().rss)
+    return StudyNeeds(methods, dry_run.totals.device_bytes, psutil.Process().memory_info().rss)
 
 
 def as_text(estimate: StudyNeeds, workdir: Path) -> str:
@@ -62,11 +63,11 @@ def as_text(estimate: StudyNeeds, workdir: Path) -> str:
     )
 
 
-def _try_briefly(dry_run: DryRun, job: MethodJob) -> MethodNeeds:
-    ledger, data = dry_run.ledger, dry_run.data
-    began, stored = ledger.clock(), ledger.checkpoint_bytes
+def _method_needs(dry_run: DryRun, job: MethodJob) -> MethodNeeds:
+    totals, data = dry_run.totals, dry_run.data
+    began, stored = totals.clock(), totals.checkpoint_bytes
     ensemble = fit_ensemble(dry_run, job.method, job.num_members)
-    train_seconds = ledger.clock() - began
+    train_seconds = totals.clock() - began
     # Only the first member pays for compilation.
     first, later = (_member_seconds(dry_run, job, ensemble) for _ in range(2))
     members = job.num_members * job.repeats
@@ -75,20 +76,20 @@ def _try_briefly(dry_run: DryRun, job: MethodJob) -> MethodNeeds:
     return MethodNeeds(
         train_seconds=train_seconds * job.repeats,
         predict_seconds=first + later * (members - 1),
-        checkpoint_bytes=(ledger.checkpoint_bytes - stored) * job.repeats,
+        checkpoint_bytes=(totals.checkpoint_bytes - stored) * job.repeats,
         prediction_bytes=4 * members * examples * data.num_classes,
     )
 
 
 def _member_seconds(dry_run: DryRun, job: MethodJob, ensemble: Ensemble) -> float:
-    clock, others_share = dry_run.ledger.clock, 0.0
+    clock, others_share = dry_run.totals.clock, 0.0
     began = clock()
     weights = ensemble.weights(0)
     for name, tta in job.variants.items():
         for split in job.splits(dry_run.data, name).values():
             before = clock()
-            if ensemble.shared_logits(split, tta) is None:
-                ensemble.member_logits(0, weights, split, tta)
+            if shared_logits(ensemble, split, tta) is None:
+                member_logits(ensemble, 0, weights, split, tta)
             else:
                 others_share += (clock() - before) * (1 - 1 / ensemble.num_members)
     return clock() - began - others_share

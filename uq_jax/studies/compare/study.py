@@ -14,7 +14,7 @@ from uq_jax.data import Dataset
 from uq_jax.errors import InputError
 from uq_jax.evaluation.examples import to_fit_on
 from uq_jax.methods import Catalogue, Method
-from uq_jax.methods.ensemble import check_methods
+from uq_jax.methods.fitting import check_methods, methods_to_redo
 from uq_jax.methods.single import Single
 from uq_jax.predictions import Predictions
 from uq_jax.settings import default_fields
@@ -48,6 +48,7 @@ def run(
     workdir: str | os.PathLike[str],
     *,
     dry_run: bool = False,
+    redo: Sequence[str] = (),
     make_model: MakeModel | None = None,
     data: Dataset | None = None,
     loss: LogitLoss | None = None,
@@ -61,6 +62,8 @@ def run(
         config: What to compare.
         workdir: Gets the checkpoints, the predictions, `results.csv` and `report.html`.
         dry_run: Only print the time, memory and disk it would take. Nothing is written.
+        redo: A method to discard and train again, with any that start from it. The others are
+            kept. Leave it out when you resume.
         make_model: Your own network as `train_ensemble` takes it, in place of `config.model`.
         data: Your own data set, in place of `config.data`.
         loss: `loss(logits, batch) -> scalar`, by which every method then trains.
@@ -98,6 +101,7 @@ def run(
     check_methods(trainer, [job.method for job in jobs])
     _check_settings_are_used(config.method, [job.method for job in jobs])
     _check_question(question, jobs, config, data)
+    redo = methods_to_redo(redo, [job.method for job in jobs], workdir)
     about = announce(_describe(config, trainer, network))
     if dry_run:
         needs = estimate.estimate(trainer, jobs)
@@ -107,7 +111,7 @@ def run(
     fields = {name: value for name, value in vars(config).items() if not replaced.get(name)}
     fields["methods"] = [method.name for method in methods]
     settings = {job.method.name: job.method for job in jobs}
-    with open_training_workdir(workdir, "compare", trainer, settings, fields, _FREE):
+    with open_training_workdir(workdir, "compare", trainer, settings, fields, _FREE, redo):
         save_labels(workdir, data)
         scored = [model for job in jobs for model in predict_and_store(trainer, job, workdir)]
         return hosts.finish_on_first(

@@ -11,7 +11,7 @@ from uq_jax.distillation import Distillation, Teacher
 from uq_jax.errors import require_counts
 from uq_jax.evaluation.results import merged
 from uq_jax.methods import Method
-from uq_jax.methods.ensemble import check_methods, check_network, fit_ensemble
+from uq_jax.methods.fitting import check_methods, fit_ensemble
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.report.wording import counted
 from uq_jax.store.paths import local_path
@@ -31,8 +31,9 @@ from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Trainer, Weights, hosts
+from uq_jax.training.checks import check_network
 from uq_jax.training.network import MakeModel
-from uq_jax.training.workdir import open_training_workdir
+from uq_jax.training.workdir import open_training_workdir, outputs_record
 
 # These may change between runs. What is stored of an arm or a teacher has its own record.
 _FREE = ("arms", "ways", "teacher", "num_seeds", "quality", "num_bins", "devices", "data.data_dir")
@@ -93,7 +94,10 @@ def run(
     about = announce(about)
 
     fields = {name: value for name, value in vars(config).items() if not replaced.get(name)}
-    fields |= {"arms": [arm.name for arm in arms], "teachers": teachers.record()}
+    fields |= {
+        "arms": [arm.name for arm in arms],
+        "teachers": teachers.record() | outputs_record(of_teachers),
+    }
     settings = {arm.name: arm for arm in arms}
 
     def finish(examiner: Examiner) -> Results:

@@ -112,7 +112,7 @@ def _from_comparison(
         raise InputError(f"The ensemble in {path} is of your own network. Give make_teacher.")
     make_model, name = network_of(section(stored, "model", models.ModelConfig), data, make_model)
     network, recipe = Network(make_model), for_reading(section(stored, "train", Recipe))
-    check_same_network(path, stored, network)
+    check_same_network(path, stored, network, data)
 
     store, members = DiskStore(path / "checkpoints"), []
     last_step = recipe.epochs * max(len(data.train) // recipe.batch_size, 1)

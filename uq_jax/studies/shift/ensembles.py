@@ -13,7 +13,8 @@ from uq_jax.data import Dataset
 from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.errors import InputError
 from uq_jax.methods import Catalogue, Method
-from uq_jax.methods.ensemble import fit_ensemble
+from uq_jax.methods.ensemble import member_logits
+from uq_jax.methods.fitting import fit_ensemble, gives_logits, is_built_in
 from uq_jax.models import ModelConfig
 from uq_jax.settings import Settings
 from uq_jax.store import member_logits as predictions
@@ -31,6 +32,7 @@ from uq_jax.studies.shift.model import Predict, StudyModel
 from uq_jax.studies.stored import as_predictions
 from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
 from uq_jax.training.network import Arrays, MakeModel
+from uq_jax.training.sketches import LOOSE_TOLERANCE, sketch_values
 from uq_jax.training.workdir import for_reading
 
 
@@ -84,7 +86,7 @@ def stored_ensembles(
     trainer = _FinishedTrainer(
         make_model, data, recipe, seed=stored["seed"], devices=devices, workdir=path
     )
-    check_same_network(path, stored, trainer.network)
+    check_same_network(path, stored, trainer.network, data)
 
     finished = predictions.stored_names(path, "test")
     own = {method.name: method for method in config.methods if isinstance(method, Method)}
@@ -105,9 +107,18 @@ def stored_ensembles(
 def _ensemble(
     name: str, method: Method, trainer: Trainer, path: Path, stored: StoredConfig
 ) -> StudyModel:
-    like = as_predictions(predictions.load_model(path, "test", name))
+    logits = predictions.load_model(path, "test", name)
+    like = as_predictions(logits)
     size, tta = like.shape.members, stored["tta_draws"] * name.endswith(TTA)
     ensembles = [fit_ensemble(trainer, method, size, repeat) for repeat in range(like.shape.runs)]
+    is_ours = is_built_in(method) and trainer.network.framework.is_built_in
+    if not (
+        is_ours or gives_logits(ensembles[0], 0, logits.runs[0][0], "test", tta, logits.platform)
+    ):
+        raise InputError(
+            f"{name} no longer gives the predictions that {path} holds. Give the model and the "
+            "method that compare ran with."
+        )
 
     def start() -> Predict:
         # A draw can cost a pass over the training set, so members are kept if they all fit.
@@ -117,12 +128,14 @@ def _ensemble(
         def draw(repeat: int, member: int) -> object:
             return jax.device_get(ensembles[repeat].weights(member))
 
-        return lambda repeat, member, split: ensembles[repeat].member_logits(
-            member, draw(repeat, member), split, tta
+        return lambda repeat, member, split: member_logits(
+            ensembles[repeat], member, draw(repeat, member), split, tta
         )
 
     sections = ("seed", "train.", "fingerprint.", f"method.{method.name}.")
     record = {key: value for key, value in stored.items() if key.startswith(sections)}
+    # This changes if compare has trained the method again.
+    record["logits"] = sketch_values(logits.runs[0][0, :64], LOOSE_TOLERANCE)
     parameters = trainer.network.num_parameters
     if like.sampling.kind == "joint":
         record["members"] = size  # Another size is another ensemble, and no part of this one.

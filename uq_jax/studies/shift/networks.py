@@ -7,14 +7,14 @@ from pathlib import Path
 
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError
-from uq_jax.methods.ensemble import check_network
 from uq_jax.models import ModelConfig
 from uq_jax.settings import Settings
 from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.model import Predict, StudyModel, family_of
 from uq_jax.training import DeviceConfig, Network, Recipe, Trainer
+from uq_jax.training.checks import check_network
 from uq_jax.training.network import MakeModel
-from uq_jax.training.workdir import model_fingerprint
+from uq_jax.training.workdir import model_fingerprint, outputs_record
 
 
 @dataclasses.dataclass
@@ -112,6 +112,7 @@ def trained_model(
         return lambda repeat, _, split: trainer.predict(Network.logits, weights[repeat], split, key)
 
     record = {"train": trainer.recipe, "fingerprint": model_fingerprint(trainer.network)}
+    record |= outputs_record(trainer)
     if isinstance(candidate.model, ModelConfig):
         record["model"] = candidate.model
     family = candidate.family or family_of(candidate.name)

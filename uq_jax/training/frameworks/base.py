@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -12,6 +13,16 @@ from uq_jax.training.layer_hooks import Hook
 from uq_jax.training.weights import Arrays, Weights
 
 Kind = Literal["dense", "conv", "dropout", "batch_norm"]
+# The usual names of the argument or field that sets a module's mode, and its value in training.
+SWITCHES = {
+    "train": True,
+    "training": True,
+    "is_train": True,
+    "is_training": True,
+    "deterministic": False,
+    "inference": False,
+    "use_running_average": False,
+}
 
 
 class Part(NamedTuple):
@@ -29,6 +40,10 @@ class Mode(NamedTuple):
     dropout: bool
     fresh_statistics: bool
     hooks: Mapping[str, Hook]
+
+    @property
+    def has_dropout(self) -> bool:
+        return self.training or self.dropout
 
 
 @dataclasses.dataclass
@@ -50,11 +65,13 @@ class Framework(abc.ABC):
         shapes: Its weights, without their values.
         parts: Its standard layers by path.
         has_unknown_statistics: Whether it may normalise by batches in layers that are no `parts`.
+        is_built_in: Whether it is one of ours, whose code needs no trial.
     """
 
     shapes: Weights
     parts: dict[str, Part]
     has_unknown_statistics = False
+    is_built_in = False
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Weights: ...
@@ -70,12 +87,18 @@ class Framework(abc.ABC):
     def stats_of(self, model: Any) -> Arrays:
         return model.stats
 
-    def has_dropout(self, inputs: Inputs) -> bool:
-        def predict(weights: Weights, key: jax.Array, inputs: Inputs) -> jax.Array:
-            return self.build(weights, key, Mode(False, True, False, {}))(inputs)
 
-        # Every draw, in whatever layer, goes through this one primitive.
-        return "random_bits" in str(jax.make_jaxpr(predict)(self.shapes, jax.random.key(0), inputs))
+def switches_of(method: Callable[..., Any]) -> list[str]:
+    """The arguments of a method that set the mode."""
+    return [name for name in inspect.signature(method).parameters if name in SWITCHES]
+
+
+def missing_switches(
+    method: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], training: bool
+) -> dict[str, bool]:
+    """The values of the switches that a call of a module's method leaves out."""
+    given = inspect.signature(method).bind_partial(None, *args, **kwargs).arguments
+    return {name: SWITCHES[name] == training for name in switches_of(method) if name not in given}
 
 
 def describe_layer(layer: Any, kinds: Mapping[type, Kind]) -> Part | None:

@@ -10,7 +10,15 @@ import jax
 from flax import linen
 
 from uq_jax.data.dataset import Inputs
-from uq_jax.training.frameworks.base import Bound, Framework, Kind, Mode, describe_layer
+from uq_jax.training.frameworks.base import (
+    SWITCHES,
+    Bound,
+    Framework,
+    Kind,
+    Mode,
+    describe_layer,
+    missing_switches,
+)
 from uq_jax.training.layer_hooks import array_name
 from uq_jax.training.weights import Arrays, Weights, fill_leaves, named_leaves
 
@@ -20,23 +28,15 @@ _KINDS: dict[type, Kind] = {
     linen.Dropout: "dropout",
     linen.BatchNorm: "batch_norm",
 }
-# The usual names of the argument or field that sets a module's mode, and its value in training.
-_SWITCHES = {
-    "train": True,
-    "training": True,
-    "is_training": True,
-    "deterministic": False,
-    "use_running_average": False,
-}
 _TRAINING = Mode(training=True, dropout=False, fresh_statistics=False, hooks={})
 
 
 class Linen(Framework):
     def __init__(self, module: linen.Module, inputs: Inputs) -> None:
         self._module, self._inputs, self.parts = module, inputs, {}
-        self._arguments = _SWITCHES.keys() & inspect.signature(module.__call__).parameters.keys()
+        self._arguments = SWITCHES.keys() & inspect.signature(module.__call__).parameters.keys()
         fields = {field.name for field in dataclasses.fields(module)}
-        self._fields = (_SWITCHES.keys() & fields) - self._arguments
+        self._fields = (SWITCHES.keys() & fields) - self._arguments
         with linen.intercept_methods(self._note_part):
             self._variables = jax.eval_shape(self._init_variables, jax.random.key(0))
         self.shapes = self.weights_from(self._variables)
@@ -50,7 +50,7 @@ class Linen(Framework):
 
     def build(self, weights: Weights, key: jax.Array, mode: Mode) -> Bound:
         # Dropout may stand under an `if train:`, so it takes training mode, with batch norm held.
-        module, switches = self._in_mode(mode.training or mode.dropout)
+        module, switches = self._in_mode(mode.has_dropout)
         others = [name for name in self._variables if name != "params"]
 
         def apply(inputs: Inputs, stats: Arrays) -> tuple[Any, Arrays]:
@@ -82,7 +82,7 @@ class Linen(Framework):
 
     def _in_mode(self, training: bool) -> tuple[linen.Module, dict[str, Any]]:
         fields, arguments = (
-            {name: _SWITCHES[name] == training for name in names}
+            {name: SWITCHES[name] == training for name in names}
             for names in (self._fields, self._arguments)
         )
         return dataclasses.replace(self._module, **fields), arguments
@@ -106,8 +106,14 @@ class Linen(Framework):
             if not has_switch or (mode.dropout and not mode.training):
                 args, kwargs = _switch(layer, args, kwargs, use_running_average=not mode.training)
         elif isinstance(layer, linen.Dropout) and not has_switch:
-            is_on = mode.training or mode.dropout
-            args, kwargs = _switch(layer, args, kwargs, deterministic=not is_on)
+            args, kwargs = _switch(layer, args, kwargs, deterministic=not mode.has_dropout)
+        elif isinstance(layer, linen.MultiHeadDotProductAttention) and not has_switch:
+            # Its further positional arguments are inputs.
+            kwargs = _switch(layer, (), kwargs, deterministic=not mode.has_dropout)[1]
+        elif not has_switch:
+            missing = missing_switches(type(layer).__call__, args, kwargs, mode.has_dropout)
+            for name, value in missing.items():
+                kwargs = _switch(layer, (), kwargs, **{name: value})[1]
         outputs = call(*args, **kwargs)
         if hook := mode.hooks.get(".".join(layer.path)):
             return hook(args[0] if args else kwargs["inputs"], outputs)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from uq_jax.data.dataset import Inputs
 from uq_jax.errors import InputError
 from uq_jax.training.frameworks.base import Framework, Kind, Mode, describe_layer
+from uq_jax.training.frameworks.nnx_modes import set_mode
 from uq_jax.training.layer_hooks import hook_output
 from uq_jax.training.weights import Arrays, Weights, fill_leaves, named_leaves
 
@@ -36,8 +36,17 @@ class Nnx(Framework):
         self._make_model, self.abstract = make_model, nnx.eval_shape(checked)
         self._graph, self._params, self._streams, self._stats = _split(self.abstract)
         self.shapes = Weights(named_leaves(self._params), named_leaves(self._stats))
-        layers = layers_of(self.abstract, nnx.Module).items()
-        self.parts = {path: p for path, layer in layers if (p := describe_layer(layer, _KINDS))}
+        layers = layers_of(self.abstract, nnx.Module)
+        parts = {path: describe_layer(layer, _KINDS) for path, layer in layers.items()}
+        self.parts = {path: part for path, part in parts.items() if part is not None}
+        own = [layer for layer in layers.values() if not _comes_from(layer, "flax.", "uq_jax.")]
+        self.is_built_in = _comes_from(self.abstract, "uq_jax.") and not own
+        self.has_unknown_statistics = any(
+            isinstance(value, nnx.BatchStat)
+            for layer in own
+            if not isinstance(layer, nnx.BatchNorm)
+            for value in vars(layer).values()
+        )
 
     def init(self, key: jax.Array) -> Weights:
         return weights_of(self._make_model(nnx.Rngs(key)))
@@ -49,16 +58,12 @@ class Nnx(Framework):
             self._graph,
             fill_leaves(self._params, weights.params),
             jax.tree.unflatten(structure, streams),
-            fill_leaves(self._stats, weights.stats),
+            # A layer would update a NumPy array in place, and so change the caller's weights.
+            jax.tree.map(jnp.asarray, fill_leaves(self._stats, weights.stats)),
             copy=True,
         )
-        if mode.training:
-            model.train()
-        else:
-            model.eval()
+        set_mode(model, mode)
         for path, layer in layers_of(model, nnx.Module).items():
-            if mode.dropout and isinstance(layer, nnx.Dropout):
-                layer.deterministic = False
             if mode.fresh_statistics and isinstance(layer, nnx.BatchNorm):
                 layer.momentum = 0.0
             if path in mode.hooks:
@@ -76,9 +81,6 @@ class Nnx(Framework):
     def stats_of(self, model: nnx.Module) -> Arrays:
         return named_leaves(_split(model)[3])
 
-    def has_dropout(self, inputs: Inputs) -> bool:
-        return any(part.kind == "dropout" and part.rate > 0 for part in self.parts.values())
-
 
 def weights_of(model: nnx.Module) -> Weights:
     _, params, _, stats = _split(model)
@@ -88,6 +90,10 @@ def weights_of(model: nnx.Module) -> Weights:
 def layers_of(model: nnx.Module, kind: type[Layer]) -> dict[str, Layer]:
     modules = nnx.iter_modules(model)
     return {".".join(map(str, path)): layer for path, layer in modules if isinstance(layer, kind)}
+
+
+def _comes_from(layer: nnx.Module, *packages: str) -> bool:
+    return type(layer).__module__.startswith(packages)
 
 
 def _split(model: nnx.Module) -> Any:

@@ -32,7 +32,7 @@ class Functions(Framework):
     def build(self, weights: Weights, key: jax.Array, mode: Mode) -> Bound:
         def apply(inputs: Inputs, stats: Arrays) -> tuple[jax.Array, Arrays]:
             trees = fill_leaves(self._params, weights.params), fill_leaves(self._state, stats)
-            results = self._apply(*trees, key, inputs, mode.training or mode.dropout)
+            results = self._apply(*trees, key, inputs, mode.has_dropout)
             logits, state = _as_pair(results, "apply must return (logits, state)")
             return logits, named_leaves(state)
 
