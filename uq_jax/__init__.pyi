@@ -37,6 +37,9 @@ from .metrics.probabilities import from_probs as from_probs
 from .predictions import Answers as Answers
 from .predictions import Predictions as Predictions
 from .predictions import Tokens as Tokens
+from .predictions.read import Inputs as Inputs
+from .predictions.read import read as read
+from .predictions.source import Source as Source
 from .report.frames import as_table as as_table
 from .store.calibrators import load_calibrator as load_calibrator
 from .store.calibrators import save_calibrator as save_calibrator

@@ -24,6 +24,15 @@ def explaining(what: str) -> Iterator[None]:
         raise InputError(f"{what}: {type(error).__name__}: {reason}") from error
 
 
+@contextlib.contextmanager
+def error_context(source: str) -> Iterator[None]:
+    """Puts `source` before the message of whatever goes wrong in reading it."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        raise InputError(" ".join(f"{source}: {error}".splitlines())) from error
+
+
 def require_counts(prefix: str = "", **counts: int) -> None:
     """Refuses, by name, any value that is not a whole number from 1."""
     for name, count in counts.items():

@@ -2,11 +2,13 @@
 
 import dataclasses
 import typing
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from uq_jax.errors import InputError
 
 SamplingKind = Literal["unknown", "independent", "samples", "chain", "joint"]
+_KINDS: tuple[SamplingKind, ...] = ("independent", "samples", "chain", "joint")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,3 +48,51 @@ class Sampling:
     def has_member_variance(self) -> bool:
         """Whether the variance between members goes into the intervals."""
         return self.kind in ("unknown", "independent")
+
+
+@dataclasses.dataclass(kw_only=True)
+class MemberFlags:
+    """What the members of the saved models are. Each field lists the names of models.
+
+    Attributes:
+        independent: The models whose members were each trained from scratch.
+        samples: The models whose members come from one training run, as those of MC dropout do.
+        chain: The models whose members keep their order, such as snapshots.
+        joint: The models whose members were trained together, and are scored only as a whole.
+        seeds: The models whose members are no ensemble, but independent runs of one network.
+        runs: The models that are given as several `NAME=PATH`, one for each independent run.
+        starts_from: `NAME=OTHER`, where run r of a model starts from run or member r of another.
+    """
+
+    independent: Sequence[str] = ()
+    samples: Sequence[str] = ()
+    chain: Sequence[str] = ()
+    joint: Sequence[str] = ()
+    seeds: Sequence[str] = ()
+    runs: Sequence[str] = ()
+    starts_from: Sequence[str] = ()
+
+    def sampling(self, name: str) -> Sampling:
+        """What the flags say of that model's members."""
+        kind = next((kind for kind in _KINDS if name in getattr(self, kind)), "unknown")
+        return Sampling(kind, self._starts().get(name))
+
+    def check(self, names: Collection[str]) -> None:
+        """Refuses a name that is not among the models, and two flags that contradict each other."""
+        starts = self._starts()
+        named = {flag: getattr(self, flag) for flag in (*_KINDS, "seeds", "runs")}
+        for flag, given in (named | {"starts_from": [*starts, *starts.values()]}).items():
+            if unknown := [name for name in given if name not in names]:
+                raise InputError(
+                    f"--{flag}={unknown[0]} is not among the models: {', '.join(names)}."
+                )
+        for name in names:
+            for exclusive in ((*_KINDS, "seeds"), ("seeds", "runs")):
+                said = [flag for flag in exclusive if name in named[flag]]
+                if len(said) > 1:
+                    raise InputError(
+                        f"{name} cannot have both --{said[0]} and --{said[1]}. Drop one."
+                    )
+
+    def _starts(self) -> dict[str, str]:
+        return dict(spec.partition("=")[::2] for spec in self.starts_from)

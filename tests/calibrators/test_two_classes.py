@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 
 import uq_jax as uq
 from tests import reference
-from uq_jax.studies.evaluate.comparison import at_chance
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.normal(-4.8, 1.5, 3000)
@@ -134,8 +133,7 @@ def test_a_reference_tells_other_shifts_from_a_change_of_prior(separation):
 
 
 def test_a_class_too_rare_to_predict_is_no_sign_of_misaligned_rows():
-    model = {"risk": uq.Predictions(np.c_[0 * TRUTH, TRUTH])}
-    assert not at_chance(model, LABELS) and at_chance(model, LABELS[::-1])
+    assert not uq.read(TRUTH, LABELS).warnings and uq.read(TRUTH, LABELS[::-1]).warnings
 
 
 def test_the_diagram_of_a_rare_class_spreads_out_its_risks():

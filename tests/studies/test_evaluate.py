@@ -179,10 +179,13 @@ def test_a_comparisons_models_are_read_beside_the_users(here, tmp_path, no_page)
     np.testing.assert_allclose(got["mine", "dee"], want, rtol=1e-4)
 
 
-def test_accuracy_at_chance_warns(here, tmp_path, no_page, capsys):
-    assert evaluate(tmp_path, "--logits=deep.npy", "--labels=shuffled.npy") == 0
+def test_a_model_that_really_is_at_chance_is_scored_on_trust(here, tmp_path, no_page, capsys):
+    flags = "--logits=deep.npy", "--labels=shuffled.npy", "--trust=deep"
+    assert evaluate(tmp_path, *flags) == 0
 
-    assert "may be misaligned" in capsys.readouterr().err
+    printed = capsys.readouterr().out
+    assert "Read deep: 3 members × 400 rows of logits; 3 classes." in printed
+    assert "deep is no better than chance" in printed
 
 
 @pytest.mark.parametrize(

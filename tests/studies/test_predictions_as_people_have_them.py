@@ -13,10 +13,8 @@ from scipy.special import expit, logit
 import uq_jax as uq
 from tests import reference
 from uq_jax import cli
-from uq_jax.predictions.user_answers import read_answers
-from uq_jax.studies.kept import kept_examples
+from uq_jax.predictions.flags import sources_from_flags
 from uq_jax.studies.results import page_of
-from uq_jax.studies.user_inputs import Flags, read_test
 
 PAD = [-100] * 3
 TOKENS = np.float32([[[2, 0, 0], [0, 1, 0], [0, 0, 3], PAD], [[1, 0, 0], [0, 2, 1], PAD, PAD]])
@@ -37,8 +35,7 @@ def no_page(monkeypatch):
 
 def read(logits=None, probs=None, labels=None, axes=None):
     """The mixture's logits and the labels, as the commands would score them."""
-    logits, probs, axes = ([spec] if spec else [] for spec in (logits, probs, axes))
-    kept = read_test(Flags(logits, probs, labels, axes=axes)).kept()
+    kept = uq.read(sources_from_flags(logits, probs, axes=axes), labels)
     (model,) = kept.models.values()
     return reference.mixture([model.read(0, m) for m in range(model.shape.members)]), kept.labels
 
@@ -140,8 +137,9 @@ def test_pairs_in_a_table_are_answers(flags, no_page, capsys):
 def test_answers_are_found_by_their_columns(columns, suffix):
     pd.DataFrame(columns).to_csv("p.csv", index=False)
     pd.DataFrame(columns).to_json("p.jsonl", orient="records", lines=True)
-    np.testing.assert_array_equal(read_answers(f"p.{suffix}", "--answers")[1:], [STATED, RIGHT])
-    assert read_test(Flags([], [f"p.{suffix}"], None)).models["p"].noun == "answers"
+    for flag in ("answers", "probs"):
+        answers = uq.read(sources_from_flags(**{flag: f"p.{suffix}"})).models["p"]
+        np.testing.assert_allclose([answers.confidence, answers.correct], [STATED, RIGHT], 1e-6)
 
 
 def test_each_model_is_scored_on_its_own_answers():
@@ -175,7 +173,7 @@ def test_each_model_is_scored_on_its_own_answers():
 
 def test_ignored_tokens_are_left_out_wherever_they_come_in():
     save(logits=np.where(TOKENS == -100, np.nan, TOKENS), labels=TOKEN_LABELS)
-    kept = kept_examples(TOKENS, TOKEN_LABELS)
+    kept = uq.read(TOKENS, TOKEN_LABELS)
     for got in (
         read("logits.npy", labels="labels.npy"),
         (kept.models["model"].read(), kept.labels),
@@ -189,7 +187,7 @@ def test_ignored_tokens_are_left_out_wherever_they_come_in():
         )
         want = [0.75, 0.573380, 0.314573, 0.303612, 0.751226]
         np.testing.assert_allclose([score(*got) for score in scores], want, atol=1e-6)
-    assert kept.groups(None).tolist() == [0, 0, 0, 1]
+    assert kept.groups.tolist() == [0, 0, 0, 1]
     tokens = uq.Tokens.from_batches(
         [(TOKENS[:1], TOKEN_LABELS[:1]), (TOKENS[1:, :2], TOKEN_LABELS[1:, :2])]
     )
@@ -232,14 +230,14 @@ def test_tokens_that_cannot_be_scored_say_why():
 def test_other_axes_are_named_by_the_refusal_and_then_read(axes, shape, kind):
     members = np.random.default_rng(0).normal(size=shape)
     last = np.moveaxis(members, axes.index("c"), -1)
-    labels = np.arange(50) % 3 if "m" in axes else last.argmin(-1)
+    labels = np.arange(50) % 3 if "m" in axes else last.argmax(-1)
     given = members if kind == "logits" else np.moveaxis(reference.probs(last), -1, axes.index("c"))
     save(scores=given, labels=labels)
     files = {kind: "scores.npy", "labels": "labels.npy"}
 
     with pytest.raises(uq.InputError, match=f"its axes: --axes={axes}"):
         read(**files)
-    with pytest.raises(uq.InputError, match=f': axes="{axes}"'):
+    with pytest.raises(uq.InputError, match=f'its axes: axes="{axes}"'):
         uq.evaluate(given if kind == "logits" else uq.Predictions.from_probs(given), labels)
 
     want = reference.mixture(last.swapaxes(0, 1) if "m" in axes else last.reshape(1, -1, 3))
@@ -283,9 +281,9 @@ def test_each_label_of_a_multi_label_model_is_scored(no_page):
     probs, labels = np.tile([0.8, 0.3], (10, 1)), np.arange(10)[:, None] < [8, 5]
     pd.DataFrame(probs, columns=["p_cat", "p_dog"]).to_csv("p.csv", index=False)
     pd.DataFrame(labels[:, ::-1] * 1, columns=["y_dog", "y_cat"]).to_csv("y.csv", index=False)
-    save(logits=logit(probs), labels=labels, soft=np.tile([0.7, 0.3], (10, 1)))
+    save(logits=logit(probs), first=labels[:, 0], soft=np.tile([0.7, 0.3], (10, 1)))
 
-    assert run("evaluate", "--probs=p.csv --labels=y.csv --axes=nl")["ece"] == pytest.approx(0.1)
+    assert run("evaluate", "--probs=p.csv --labels=y.csv")["ece"] == pytest.approx(0.1)
     members = uq.Predictions.from_probs([probs - 0.1, probs + 0.1], "mnl")
     results = uq.evaluate(members, labels, class_names=["cat", "dog"])
     got = [float(results.get("model", "ece", label=name)) for name in ("cat", "dog", None)]
@@ -293,12 +291,11 @@ def test_each_label_of_a_multi_label_model_is_scored(no_page):
     assert float(results.get("model", "brier", label="dog")) == pytest.approx(0.29)
 
     for advice, call in [
-        ("--axes=nl", lambda: read(probs="p.csv", labels="y.csv")),
-        ("--axes=nl", lambda: read("logits.npy", labels="labels.npy")),
+        ("--axes=nl", lambda: read(probs="p.csv", labels="first.npy")),
         ("soft labels", lambda: read("logits.npy", labels="soft.npy")),
         ('axes="nl"', lambda: uq.metrics.ece(logit(probs), labels)),
         ("soft labels", lambda: uq.evaluate(logit(probs), np.load("soft.npy"))),
-        ("holds probabilities", lambda: read("p.csv", labels="y.csv", axes="nl")),
+        ("all lie from 0 to 1", lambda: read("p.csv", labels="y.csv", axes="nl")),
     ]:
         with pytest.raises(uq.InputError, match=advice) as refusal:
             call()
@@ -309,7 +306,7 @@ def test_each_label_of_a_multi_label_model_is_scored(no_page):
     ("cell", "header", "cause"),
     [
         ("", "cat,dog", "NaN or a missing value"),
-        ("1.5", "cat,dog", "outside 0 to 1. Give log-odds"),
+        ("1.5", "cat,dog", "has the value 1.5"),
         ("0.5", "dog,kitten", "Name them alike"),
     ],
 )
@@ -323,7 +320,7 @@ def test_a_multi_label_table_is_refused_for_its_own_fault(cell, header, cause):
 def test_a_first_answer_without_a_number_is_no_second_header():
     Path("a.csv").write_text("q,confidence,correct\na,sure,True\n" + "b,0.5,False\n" * 4)
     with pytest.raises(uq.InputError, match="'sure' in row 0"):
-        read_answers("a.csv", "--answers")
+        uq.read(uq.Source("a.csv", "answers"))
 
 
 def test_order_survives_beyond_the_range_of_float32_probabilities():

@@ -21,7 +21,7 @@ from uq_jax.evaluation.kernel import Request
 from uq_jax.evaluation.metric import Metric, kernel_of
 from uq_jax.evaluation.subset_loop import score_subsets
 from uq_jax.evaluation.subsets import CurveScores
-from uq_jax.metrics.layouts import padded
+from uq_jax.metrics.layouts import both_classes, padded
 from uq_jax.metrics.outcomes import Outcomes
 from uq_jax.sampling import Sampling
 
@@ -41,6 +41,13 @@ class Shape(NamedTuple):
     members: int
     examples: int
     classes: int
+
+
+class Given(NamedTuple):
+    """What a user made `Predictions` from. `uq.read` takes its class names and ids from there."""
+
+    data: Any
+    axes: str | None
 
 
 class Component(NamedTuple):
@@ -64,7 +71,8 @@ class Predictions:
             are averaged; `m` for members, whose probabilities are averaged; `n` for examples; `c`
             for classes. `n` may repeat, as in "nnc" for tokens and "ncnn" for channel-first
             pixels. Five seeds of one model are "rnc". In place of `c`, `l` is for the labels of a
-            multi-label model, each with its own log-odds. The default is "nc" or "mnc".
+            multi-label model, each with its own log-odds. The default is "nc" or "mnc". Without
+            `c` or `l`, the scores are a binary model's log-odds of class 1.
         chain: Whether later members cost more training, so that they keep their order.
         independent: True if each member was trained from scratch, and False if they are samples of
             one network, as of MC dropout. By default that is unknown.
@@ -111,6 +119,9 @@ class Predictions:
         *("refinement", "calibration_loss", "squared_calibration_error"),
     )
 
+    # Turns rows into probabilities, for a kind whose rows are a model's scores as it gave them.
+    to_probabilities: ClassVar[Callable[[np.ndarray], np.ndarray] | None] = None
+
     shape: Shape
     example_shape: tuple[int, ...]
     sampling: Sampling = Sampling()
@@ -118,6 +129,7 @@ class Predictions:
     identity: str = ""
     labels: np.ndarray | None = None
     sequences: np.ndarray | None = None
+    given: Given | None = None
     _read: Callable[[int, int, slice], np.ndarray]
     _reads_probabilities: bool = False
 
@@ -141,12 +153,8 @@ class Predictions:
         starts_from: str | None = None,
         sampling: Sampling | None = None,
     ) -> None:
-        array = _arranged(logits, axes)
-        runs, members, *examples, classes = array.shape
-        self.shape = Shape(runs, members, math.prod(examples), classes)
-        self.example_shape = tuple(examples)
+        self._hold(logits, axes, probs=False)
         self.sampling = sampling or _sampling_of(chain, independent, joint, starts_from)
-        self._read = lambda run, member, rows: _flat_rows(array[run, member], rows)
 
     @classmethod
     def from_probs(
@@ -174,8 +182,17 @@ class Predictions:
         Returns:
             Predictions that convert each member to logits when it is read.
         """
-        sampling = sampling or _sampling_of(chain, independent, joint, starts_from)
-        return cls(padded(probs, 0.0), axes, sampling=sampling)._copy(_reads_probabilities=True)
+        new = cls.__new__(cls, probs, axes)
+        new._hold(probs, axes, probs=True)
+        new.sampling = sampling or _sampling_of(chain, independent, joint, starts_from)
+        return new
+
+    @classmethod
+    def on_demand(cls, array: Callable[[], np.ndarray], axes: str | None, *, probs: bool) -> Self:
+        """Predictions that call `array` for each read, so that a file stays mapped no longer."""
+        new = cls.__new__(cls, None, axes)
+        new._lay_out(array, axes, probs)
+        return new
 
     @classmethod
     def lazy(
@@ -318,6 +335,12 @@ class Predictions:
             _reads_probabilities=False,
         )
 
+    def select_classes(self, columns: Sequence[int]) -> Self:
+        """The classes in another order."""
+        return self._copy(
+            identity="", _read=lambda *place: np.take(self._read(*place), columns, axis=1)
+        )
+
     def select_members(self, members: Sequence[int]) -> Self:
         """Only these members of each run. Their costs are unknown."""
         return self._rearranged(self.shape.runs, len(members), lambda run, i: (run, members[i]))
@@ -334,6 +357,31 @@ class Predictions:
     def __repr__(self) -> str:
         return repr(self.shape).replace("Shape", type(self).__name__)
 
+    def _hold(self, data: Any, axes: str | None, probs: bool) -> None:
+        frames = data if isinstance(data, list | tuple) else [data]
+        if frames and all(hasattr(frame, "select_dtypes") for frame in frames):
+            numbers = [frame.select_dtypes("number").to_numpy() for frame in frames]
+            array = np.asarray(padded(numbers, 0) if frames is data else numbers[0])
+        else:
+            array = np.asarray(padded(data, 0.0 if probs else -np.inf))
+            data = data if hasattr(data, "iloc") else array
+        self._lay_out(lambda: array, axes, probs)
+        self.given = Given(data, axes) if self.to_probabilities else None
+
+    def _lay_out(self, array: Callable[[], np.ndarray], axes: str | None, probs: bool) -> None:
+        runs, members, *examples, columns = _arranged(array(), axes).shape
+        is_binary = columns == 1 and _class_axis(axes) == "c"
+
+        def read(run: int, member: int, rows: slice) -> np.ndarray:
+            scores = _flat_rows(_arranged(array(), axes)[run, member], rows)
+            # An array within an npz file may lie at any offset, and any file may be big-endian.
+            scores = np.require(scores, scores.dtype.newbyteorder("="), "A")
+            return both_classes(scores[:, 0], probs) if is_binary else scores
+
+        self.shape = Shape(runs, members, math.prod(examples), 2 if is_binary else columns)
+        self.example_shape = tuple(examples)
+        self._read, self._reads_probabilities = read, probs
+
     def _rearranged(
         self, runs: int, members: int, source: Callable[[int, int], tuple[int, int]]
     ) -> Self:
@@ -347,6 +395,8 @@ class Predictions:
     def _copy(self, **fields: object) -> Self:
         new = copy.copy(self)
         vars(new).update(fields)
+        if set(fields) != {"sampling"}:
+            new.given = None
         return new
 
 
@@ -358,6 +408,11 @@ def stack_runs(runs: Sequence[Predictions]) -> Predictions:
         _read=lambda run, member, rows: runs[run].read(0, member, rows),
         _reads_probabilities=False,
     )
+
+
+def stack_members(members: Sequence[Predictions]) -> Predictions:
+    """Predictions of one member each and of one shape, as one ensemble."""
+    return stack_runs(members).runs_as_members().with_sampling(members[0].sampling)
 
 
 def _sampling_of(
@@ -376,28 +431,28 @@ def _class_axis(axes: object) -> str:
     return next((letter for letter in str(axes or "") if letter in _KINDS_BY_AXIS), "c")
 
 
-def _arranged(logits: ArrayLike, axes: str | None) -> np.ndarray:
-    """A view `[R, M, ..., C]`."""
-    array = np.asarray(padded(logits, -np.inf))
+def _arranged(array: np.ndarray, axes: str | None) -> np.ndarray:
+    """A view `[R, M, ..., C]`. Without an axis of classes, C is 1."""
     if array.dtype.kind not in "fiuV":  # To NumPy, bfloat16 is of kind V.
-        raise InputError(f"Logits must be an array of real numbers, not of {array.dtype}.")
-    if axes is None and array.ndim not in (2, 3):
+        raise InputError(f"Predictions must be an array of real numbers, not of {array.dtype}.")
+    if axes is None and array.ndim not in (1, 2, 3):
         raise InputError(
-            f"Logits of shape {array.shape} are neither [N, C] nor [M, N, C]. Name their axes, "
-            'as in uq.Predictions(logits, axes="rmnc").'
+            f"Predictions of shape {array.shape} are neither [N, C] nor [M, N, C]. Name their "
+            'axes, as in axes="rmnc" or --axes=rmnc.'
         )
-    letters = "mnc"[-array.ndim :] if axes is None else axes.replace(_class_axis(axes), "c")
-    if len(letters) != array.ndim or not re.fullmatch("cm?n+r?", "".join(sorted(letters))):
+    letters = axes.replace(_class_axis(axes), "c") if axes else ("n", "nc", "mnc")[array.ndim - 1]
+    if array.ndim == 1 and letters == "nc":
+        letters = "n"
+    if len(letters) != array.ndim or not re.fullmatch("c?m?n+r?", "".join(sorted(letters))):
         raise InputError(
-            f"axes={axes!r} does not fit shape {array.shape}. Give a letter for each axis: one "
-            f"{' or '.join(_KINDS_BY_AXIS)}, one n or more, and at most one r and one m."
+            f"axes={axes!r} does not fit shape {array.shape}. Give a letter for each axis: one n "
+            f"or more, and at most one r, one m and one {' or '.join(_KINDS_BY_AXIS)}."
         )
-    if 0 in array.shape or array.shape[letters.index("c")] < 2:
+    if 0 in array.shape:
         raise InputError(
-            f"Logits of shape {array.shape} need an example and two classes. For a binary model's "
-            "logit s pass np.stack([0 * s, s], -1)."
+            f"Predictions of shape {array.shape} are empty. Give at least one example."
         )
-    absent = "".join(letter for letter in "rm" if letter not in letters)
+    absent = "".join(letter for letter in "rmc" if letter not in letters)
     order = np.argsort(["rmnc".index(letter) for letter in absent + letters], kind="stable")
     return array[(None,) * len(absent)].transpose(order)
 

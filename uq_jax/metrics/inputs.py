@@ -14,7 +14,7 @@ from jax.core import Tracer
 from jax.typing import ArrayLike
 
 from uq_jax.errors import InputError
-from uq_jax.metrics.layouts import IGNORED_TOKEN, SOFT_LABELS, kind_of_labels, padded
+from uq_jax.metrics.layouts import IGNORED_TOKEN, SOFT_LABELS, detached, kind_of_labels, padded
 from uq_jax.metrics.weights import as_counts, given_weights, is_kept, is_weighted, weighted
 
 P = ParamSpec("P")
@@ -58,7 +58,7 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
 
 def as_array(value: Any) -> Any:
     """Lists, tensors and tables become NumPy arrays; JAX's own arrays stay where they are."""
-    return value if isinstance(value, jax.Array) else np.asarray(value)
+    return value if isinstance(value, jax.Array) else np.asarray(detached(value))
 
 
 def as_examples(

@@ -12,9 +12,33 @@ from uq_jax.metrics.distributions import are_distributions
 IGNORED_TOKEN = -100
 
 
+def detached(value: Any) -> Any:
+    """A PyTorch tensor, or a list of them, in NumPy. Anything else is returned as it is."""
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return [detached(each) for each in value]
+    if not hasattr(value, "detach"):
+        return value
+    value = value.detach().cpu()
+    return (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
+
+
+def both_classes(score: np.ndarray, probs: bool) -> np.ndarray:
+    """`[..., 2]` from a binary model's log-odds of class 1, or from its probability."""
+    score = score.astype(np.float64)
+    if probs:
+        # A probability may have been rounded to just above 1.
+        score = np.where((score > 1) & (score <= 1.01), 1, score)
+        return np.stack([1 - score, score], -1)
+    is_certain = np.isposinf(score)
+    pairs = [np.where(is_certain, -np.inf, 0), np.where(is_certain, 0, score)]
+    return np.stack(pairs, -1).astype(np.float32)
+
+
 def padded(scores: Any, fill: float) -> Any:
-    """Lists of rows of unequal lengths as one array. Anything else is returned as it is."""
-    is_nested = isinstance(scores, list | tuple) or getattr(scores, "dtype", None) == np.dtype("O")
+    """Lists of rows of unequal lengths as one array. Tensors are detached, and the rest stays."""
+    scores = detached(scores)
+    is_of_objects = isinstance(dtype := getattr(scores, "dtype", None), np.dtype) and dtype == "O"
+    is_nested = isinstance(scores, list | tuple) or is_of_objects
     if not is_nested or not len(scores := list(scores)) or np.isscalar(scores[0]):
         return scores
     if isinstance(scores[0], list | tuple) and scores[0] and not np.isscalar(scores[0][0]):

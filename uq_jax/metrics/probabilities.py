@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from uq_jax.metrics.distributions import warn_of_missing_mass
 from uq_jax.metrics.inputs import are_concrete, as_array, compiled
-from uq_jax.metrics.layouts import padded
+from uq_jax.metrics.layouts import both_classes, padded
 from uq_jax.metrics.top_class import predict
 
 
@@ -20,10 +20,12 @@ def from_probs(probs: ArrayLike) -> Array:
 
     Args:
         probs: `[..., C]`, or lists of unequal lengths. Scores renormalise each row, so a plain call
-            warns of one that is further from a sum of 1 than rounding explains.
+            warns of one that is further from a sum of 1 than rounding explains. In a plain call,
+            `[N]` and `[N, 1]` are a binary model's probabilities of class 1, unless that `[N]`
+            sums to exactly 1 and so is one example's row.
 
     Returns:
-        Float32 logits of the same shape.
+        Float32 logits of the same shape, or `[N, 2]` for a binary model.
 
     Example:
         >>> uq.from_probs(np.array([1.0, 0.0])).tolist()
@@ -31,12 +33,21 @@ def from_probs(probs: ArrayLike) -> Array:
     """
     probs = as_array(padded(probs, 0.0))
     if are_concrete(probs):
-        warn_of_missing_mass(np.asarray(probs))
+        if _is_binary(values := np.asarray(probs)):
+            probs = both_classes(values if values.ndim == 1 else values[..., 0], probs=True)
+        else:
+            warn_of_missing_mass(values)
     if isinstance(probs, jax.Array):
         return safe_log(probs.astype(jnp.float32))
     # The log comes first, because float32 would round 1e-60 to an impossible class.
     with np.errstate(divide="ignore", invalid="ignore"):
         return jnp.asarray(np.log(probs, dtype=np.float64), jnp.float32)
+
+
+def _is_binary(probs: np.ndarray) -> bool:
+    if probs.ndim != 1:
+        return probs.shape[-1:] == (1,)
+    return abs(probs.sum(dtype=np.float64) - 1) > (4e-3 if probs.itemsize == 2 else 1e-5)
 
 
 @compiled

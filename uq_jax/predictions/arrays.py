@@ -1,15 +1,16 @@
-"""Arrays in npy, npz and safetensors files, read one member at a time.
-
-Only a member is ever mapped: pages of a mapped file count as the process's memory until it lets go.
-"""
+"""The arrays in npy, npz and safetensors files, which stay on disk until they are read."""
 
 import contextlib
 import dataclasses
 import functools
+import json
 import math
+import shutil
+import struct
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -21,20 +22,31 @@ from numpy.lib import format as npy
 from uq_jax.errors import InputError
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
-# From here, mapping a member is several times quicker than copying it.
-_MAPPED_BYTES = 2**24
+# A smaller array is copied, since a map holds a file open.
+_MAPPED_BYTES = 2**20
+# The fixed part of a zip entry's header, which ends in the lengths of the two parts that follow.
+_ZIP_HEADER = struct.Struct("<26xHH")
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredArray:
-    """An array on disk. `read()` gives all of it, and `read(i)` entry i of its first axis.
+    """An array that has not been read yet.
 
-    `kind` is NumPy's letter for its type: "f" for floats, "O" for pickled objects.
+    Attributes:
+        shape: Its shape.
+        kind: NumPy's letter for its type: "f" for floats, "O" for pickled objects.
+        read: Gives the array. A large one is mapped anew by each call, because the pages that were
+            read count as the process's memory for as long as their map lives.
     """
 
     shape: tuple[int, ...]
     kind: str
-    read: Callable[..., np.ndarray]
+    read: Callable[[], np.ndarray]
+
+
+def in_memory(array: np.ndarray) -> StoredArray:
+    # To NumPy, bfloat16 is of kind V.
+    return StoredArray(array.shape, array.dtype.kind.replace("V", "f"), lambda: array)
 
 
 def open_arrays(path: Path) -> dict[str, StoredArray]:
@@ -46,10 +58,12 @@ def open_arrays(path: Path) -> dict[str, StoredArray]:
             case ".safetensors":
                 return _open_safetensors(path)
             case _:
-                return {"": _open_npy(lambda: path.open("rb"), path.stat().st_size, path)}
+                with path.open("rb") as stream:
+                    loaded = f"np.load({str(path)!r}, allow_pickle=True)"
+                    return {"": _open_npy(stream, path.stat().st_size, lambda: (path, 0), loaded)}
 
 
-def choose_array(arrays: dict[str, StoredArray], candidates: list[str], key: str | None) -> str:
+def choose_array(arrays: Mapping[str, StoredArray], candidates: list[str], key: str | None) -> str:
     """The name that the user gave, or else the only candidate."""
     if key is None and len(candidates) == 1:
         return candidates[0]
@@ -82,83 +96,92 @@ def _reporting_damage() -> Iterator[None]:
         ) from error
 
 
-def _open_npz(path: Path) -> dict[str, StoredArray]:
-    archive = zipfile.ZipFile(path)
-    arrays = {}
-    for entry in archive.infolist():
-        key = entry.filename.removesuffix(".npy")
-        # One stream serves all reads: a new one would unpack every earlier member again.
-        stream = contextlib.nullcontext(archive.open(entry))
-        arrays[key] = _open_npy(lambda stream=stream: stream, entry.file_size, path, key)
-    return arrays
-
-
 def _open_npy(
-    open_stream: Callable[[], contextlib.AbstractContextManager[IO[bytes]]],
-    file_size: int,
-    path: Path,
-    key: str | None = None,
+    stream: IO[bytes], size: int, find: Callable[[], tuple[Path | IO[bytes], int]], loaded: str
 ) -> StoredArray:
-    with open_stream() as stream:
-        is_first_version = npy.read_magic(stream) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        shape, fortran_order, dtype = read_header(stream)
-        start = stream.tell()
-    expected_size = start + math.prod(shape) * dtype.itemsize
-    if file_size < expected_size and not dtype.hasobject:
+    """`find` gives the file that holds the stream's `size` bytes, and where they start in it."""
+    is_first_version = npy.read_magic(stream) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(stream)
+    header_size = stream.tell()
+    expected_size = header_size + math.prod(shape) * dtype.itemsize
+    if size < expected_size and not dtype.hasobject:
         raise InputError(
             f"the file is cut off: shape {shape} takes {expected_size:,} bytes, and it has "
-            f"{file_size:,}. Save or copy it again."
+            f"{size:,}. Save or copy it again."
         )
 
-    def read_block(block_shape: tuple[int, ...], index: int = 0) -> np.ndarray:
-        size = math.prod(block_shape) * dtype.itemsize
-        if key is None and size >= _MAPPED_BYTES and dtype.isnative:
-            with _reporting_damage():
-                return np.asarray(np.memmap(path, dtype, "r", start + index * size, block_shape))
-        with _reporting_damage(), open_stream() as stream:
-            stream.seek(start + index * size)
-            block = np.frombuffer(stream.read(size), dtype).reshape(block_shape)
-        return block.astype(dtype.newbyteorder("="), copy=False)
-
-    def read(member: int | None = None) -> np.ndarray:
-        _refuse_unreadable(dtype, path, key)
-        if member is None:
-            return read_block(shape[::-1]).T if fortran_order else read_block(shape)
-        if fortran_order:  # A member is strewn over the whole file.
-            slabs = (read_block(shape[-2::-1], index) for index in range(shape[-1]))
-            return np.stack([slab[..., member].T.copy() for slab in slabs], axis=-1)
-        return read_block(shape[1:], member)
+    def read() -> np.ndarray:
+        if dtype.hasobject:
+            raise InputError(
+                "it holds pickled objects, which can run code and are never loaded. If you trust "
+                f"it, convert it: np.save('converted.npy', np.array({loaded}.tolist()))"
+            )
+        if dtype.kind not in "biufSU":
+            raise InputError(
+                f"its type is {dtype}, not plain numbers. NumPy cannot record bfloat16: save "
+                "array.astype('float32'), or use safetensors."
+            )
+        file, start = find()
+        if is_fortran:
+            return _map(file, start + header_size, dtype, shape[::-1]).T
+        return _map(file, start + header_size, dtype, shape)
 
     return StoredArray(shape, dtype.kind, read)
 
 
-def _refuse_unreadable(dtype: np.dtype, path: Path, key: str | None) -> None:
-    if dtype.hasobject:
-        loaded = f"np.load({str(path)!r}, allow_pickle=True)" + (f"[{key!r}]" if key else "")
-        raise InputError(
-            "it holds pickled objects, which can run code and are never loaded. If you trust it, "
-            f"convert it: np.save('converted.npy', np.array({loaded}.tolist()))"
-        )
-    if dtype.kind not in "biufSU":
-        raise InputError(
-            f"its type is {dtype}, not plain numbers. NumPy cannot record bfloat16: save "
-            "array.astype('float32'), or use safetensors."
-        )
+def _open_npz(path: Path) -> dict[str, StoredArray]:
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.infolist():
+            key = entry.filename.removesuffix(".npy")
+            loaded = f"np.load({str(path)!r}, allow_pickle=True)[{key!r}]"
+            find = functools.cache(functools.partial(_find_entry, path, entry))
+            with archive.open(entry) as stream:
+                arrays[key] = _open_npy(stream, entry.file_size, find, loaded)
+    return arrays
+
+
+def _find_entry(path: Path, entry: zipfile.ZipInfo) -> tuple[Path | IO[bytes], int]:
+    """A compressed entry is unpacked once, into a temporary file that can be mapped."""
+    if entry.compress_type == zipfile.ZIP_STORED:
+        with path.open("rb") as file:
+            file.seek(entry.header_offset)
+            lengths = _ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))
+            return path, file.tell() + sum(lengths)
+    unpacked = tempfile.TemporaryFile()  # noqa: SIM115  It lives as long as its array.
+    with _reporting_damage(), zipfile.ZipFile(path) as archive, archive.open(entry) as stream:
+        shutil.copyfileobj(stream, unpacked)
+    unpacked.flush()
+    return unpacked, 0
 
 
 def _open_safetensors(path: Path) -> dict[str, StoredArray]:
-    def read(key: str, member: int | None = None) -> np.ndarray:
-        with _reporting_damage(), safetensors.safe_open(path, framework="numpy") as file:
-            return file.get_tensor(key) if member is None else file.get_slice(key)[member]
+    def stored(key: str, shape: tuple[int, ...], kind: str, start: int) -> StoredArray:
+        @functools.cache
+        def dtype() -> np.dtype:
+            with _reporting_damage(), safetensors.safe_open(path, framework="numpy") as file:
+                return (file.get_slice(key)[:1] if shape else file.get_tensor(key)).dtype
 
-    with safetensors.safe_open(path, framework="numpy") as file:
-        slices = {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118  Not a dict.
+        return StoredArray(shape, kind, lambda: _map(path, start, dtype(), shape))
+
+    # The library checks the header, but does not tell where in the file an array starts.
+    with safetensors.safe_open(path, framework="numpy") as checked, path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         return {
-            key: StoredArray(
-                tuple(part.get_shape()),
-                "f" if "F" in part.get_dtype() else "i",
-                functools.partial(read, key),
+            key: stored(
+                key,
+                tuple(header[key]["shape"]),
+                "f" if "F" in header[key]["dtype"] else "i",
+                file.tell() + header[key]["data_offsets"][0],
             )
-            for key, part in slices.items()
+            for key in checked.keys()  # noqa: SIM118  Not a dict.
         }
+
+
+def _map(file: Path | IO[bytes], start: int, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    if not math.prod(shape) * dtype.itemsize:
+        return np.empty(shape, dtype)
+    with _reporting_damage():
+        array = np.asarray(np.memmap(file, dtype, "r", start, (math.prod(shape),))).reshape(shape)
+    return array if array.nbytes >= _MAPPED_BYTES else array.copy()

@@ -1,10 +1,8 @@
 """From a flag's `[NAME=]PATH[:KEY]` to the files that it means."""
 
-import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from uq_jax.errors import InputError
@@ -13,6 +11,7 @@ from uq_jax.predictions.tables import JSON_SUFFIXES
 from uq_jax.store.paths import refuse_url
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *JSON_SUFFIXES)
+_SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("val", "valid", "validation"), "val")
 _FROM_TORCH = "torch.load({!r}, map_location='cpu').detach().float().numpy()"
 _FROM_PICKLE = "np.asarray(pandas.read_pickle({!r}))"
 _PICKLE_LOADERS = {
@@ -68,6 +67,13 @@ def member_files(folder: Path) -> list[Path]:
         raise InputError("the folder has no prediction files. Give one with a file per member.")
     if len({path.stem for path in files}) < len(files):
         raise InputError("the folder has a member in two formats. Keep one file per member.")
+    splits = {split: path.name for path in files if (split := _split_of(path))}
+    if len(splits) > 1:
+        raise InputError(
+            f"{' and '.join(list(splits.values())[:2])} are named like predictions on different "
+            "splits, but a folder holds one model's members on the same examples. Give each split "
+            "a folder of its own, or rename the files."
+        )
     return files
 
 
@@ -90,13 +96,9 @@ def is_table(path: Path) -> bool:
     return suffix in TABLE_SUFFIXES
 
 
-@contextlib.contextmanager
-def blaming(source: str) -> Iterator[None]:
-    """Puts `source` before the message of whatever goes wrong in reading it."""
-    try:
-        yield
-    except (InputError, OSError) as error:
-        raise InputError(" ".join(f"{source}: {error}".splitlines())) from error
+def _split_of(path: Path) -> str | None:
+    words = re.findall("[a-z]+", path.stem.lower())
+    return next((_SPLITS[word] for word in reversed(words) if word in _SPLITS), None)
 
 
 def _natural_order(path: Path) -> tuple[list[int | str], str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
+import scipy.special
 from jax import Array
 
 from uq_jax.evaluation.design import Design
@@ -12,7 +13,7 @@ from uq_jax.evaluation.held_out import Task
 from uq_jax.evaluation.kernel import Request
 from uq_jax.evaluation.predictions import NO_EVENT, Predictions
 from uq_jax.evaluation.subsets import CurveScores, MemberBlocks, score_curve
-from uq_jax.metrics.distributions import are_distributions, warn_of_missing_mass
+from uq_jax.metrics.distributions import are_distributions
 
 
 class Logits(Predictions, axis="c"):
@@ -31,11 +32,14 @@ class Logits(Predictions, axis="c"):
         return MemberBlocks(functools.partial(self.read, run), self.shape[1:])
 
     @staticmethod
+    def to_probabilities(rows: np.ndarray) -> np.ndarray:
+        return scipy.special.softmax(rows.astype(np.float32), axis=1)
+
+    @staticmethod
     def convert_probabilities(probs: np.ndarray) -> np.ndarray:
         # The log comes first, because float32 would round 1e-60 to an impossible class.
         with np.errstate(divide="ignore", invalid="ignore"):
             logits = np.log(probs.astype(np.float64))
-        # Only scoring knows which rows are masked, so it is left to refuse the NaN.
+        # Only `read` knows which rows are masked, so it is left to refuse the others.
         is_usable = are_distributions(probs)
-        warn_of_missing_mass(probs if is_usable.all() else probs[is_usable])
         return np.where(is_usable[:, None], logits, np.nan).astype(np.float32)

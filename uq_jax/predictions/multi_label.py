@@ -49,5 +49,9 @@ class MultiLabel(Predictions, axis="l"):
         return jax.jit(mean_log_odds)(np.stack(members, dtype=np.float32))
 
     @staticmethod
+    def to_probabilities(rows: np.ndarray) -> np.ndarray:
+        return scipy.special.expit(rows.astype(np.float32))
+
+    @staticmethod
     def convert_probabilities(probs: np.ndarray) -> np.ndarray:
         return scipy.special.logit(probs.astype(np.float64)).astype(np.float32)

@@ -4,12 +4,14 @@ import collections
 import csv
 import dataclasses
 import re
-from collections.abc import Iterable
+from typing import TextIO
 
 from uq_jax.errors import InputError
-from uq_jax.predictions.column_names import is_label_name
+from uq_jax.predictions.column_names import is_id_name, is_label_name
 
 MISSING = ("nan", "-nan", "na", "n/a", "#n/a", "null", "none", "<na>")
+# A number such as 007, which would lose some of its digits as a float.
+IDENTIFIER = re.compile(r"0\d+|\d{16,}")
 _NUMBER = re.compile(r"[-+−]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?%?|inf|infinity)", re.IGNORECASE)
 _INTEGER = re.compile(r"[-+]?\d+")
 
@@ -17,70 +19,96 @@ Row = list[str]
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """`separator` " " is any run of blanks, and `skip` counts the lines above the data."""
+class TableLayout:
+    """What pandas needs to be told of a text table.
+
+    Attributes:
+        separator: Between cells. " " is any run of blanks.
+        decimal: A point or a comma.
+        skip: The number of lines above the data.
+        width: The number of columns.
+        header: Their names, if it has any.
+        identifiers: The columns, from 0, whose numbers must be kept as they are written.
+    """
 
     separator: str
     decimal: str
     skip: int
     width: int
     header: Row | None
+    identifiers: list[int]
 
 
-def find_layout(file: Iterable[str]) -> Layout:
-    lines = _first_lines(file)
-    if not lines:
+def find_layout(file: TextIO, heading: str | None = None) -> TableLayout:
+    """`heading` is the name of a column that the user asks for, which shows where the header is."""
+    readings = {separator: _first_rows(file, separator) for separator in "\t;|, "}
+    separator = _find_separator({key: list(rows.values()) for key, rows in readings.items()})
+    if not (rows := list(readings[separator].values())):
         raise InputError("the file is empty. Save it again.")
-    separator = _find_separator(list(lines.values()))
-    rows = [_split(line, separator) for line in lines.values()]
-    width = collections.Counter(map(len, _body(rows))).most_common(1)[0][0]
-    start, header = _find_header(rows, width)
+    width = _usual_width(rows)
+    start, header = _find_header(rows, width, heading)
     if start == len(rows):
         raise InputError("the table has a header but no rows. Save it again.")
     numbers = [cell for row in rows[start:] for cell in row if _NUMBER.fullmatch(cell)]
     decimal = "," if sum(("," in cell) - ("." in cell) for cell in numbers) > 0 else "."
-    return Layout(separator, decimal, list(lines)[start], width, header)
+    columns = zip(*(row for row in rows[start:] if len(row) == width), strict=True)
+    identifiers = [
+        place
+        for place, (name, cells) in enumerate(zip(header or [None] * width, columns, strict=False))
+        if any(IDENTIFIER.fullmatch(x) or ("." in x and is_id_name(name)) for x in cells)
+    ]
+    skip = list(readings[separator])[start]
+    return TableLayout(separator, decimal, skip, width, header, identifiers)
 
 
-def _first_lines(file: Iterable[str]) -> dict[int, str]:
-    """Lines that hold something, by number."""
-    lines, size = {}, 0
-    for number, line in enumerate(file):
-        if line.strip(' \t\r\n,;|"'):
-            lines[number] = line.rstrip("\r\n")
-            size += len(line)
-        if len(lines) >= 200 or (len(lines) >= 20 and size > 50_000):
-            break
-    return lines
+def _first_rows(file: TextIO, separator: str) -> dict[int, Row]:
+    """The rows that hold something, by the number of the line that each starts on."""
+    file.seek(0)
+    lines = (line.strip() if separator == " " else line for line in file)
+    # np.savetxt marks its header with "# ".
+    lines = (line.removeprefix("# ") for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, size, line = {}, 0, 0
+    try:
+        for cells in reader:
+            if "".join(cells).strip(' \t\n,;|"'):
+                rows[line] = [cell.strip() for cell in cells]
+                size += sum(map(len, cells))
+            line = reader.line_num
+            if len(rows) >= 200 or (len(rows) >= 20 and size > 50_000):
+                break
+    except csv.Error:
+        pass  # A cell is longer than csv allows. The rows above it show the layout.
+    return rows
 
 
-def _body(rows: list) -> list:
+def _body(rows: list[Row]) -> list[Row]:
     """The later half of the rows, which no title or header reaches."""
     return rows[len(rows) // 2 :]
 
 
-def _split(line: str, separator: str) -> Row:
-    line = line.removeprefix("# ")  # As np.savetxt marks its header.
-    if separator == " ":
-        line = line.strip()
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+def _usual_width(rows: list[Row]) -> int:
+    return collections.Counter(map(len, _body(rows))).most_common(1)[0][0]
 
 
-def _find_separator(lines: list[str]) -> str:
-    """The one that splits most lines and leaves the largest share of cells as numbers."""
-    shares = {}
-    for separator in "\t;|, ":
-        rows = [_split(line, separator) for line in _body(lines)]
-        if 2 * sum(len(row) > 1 for row in rows) <= len(rows):
+def _find_separator(readings: dict[str, list[Row]]) -> str:
+    """The one that gives most rows one width, and leaves the largest share of cells as numbers."""
+    merits = {}
+    for separator, rows in readings.items():
+        body = _body(rows)
+        if 2 * sum(len(row) > 1 for row in body) <= len(body):
             continue
-        cells = [cell for row in rows for cell in row]
+        cells = [cell for row in body for cell in row]
         share = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) / len(cells)
+        width = _usual_width(rows)
+        is_regular = sum(len(row) == width for row in body) > 0.75 * len(body)
         # Blanks part "a.png 3" and "0.1 0.9", but not the names "sea lion" or "stage 2".
-        starts = [row[0] for row in rows if row and _is_word(row[0])]
-        if separator != " " or (share > 0 and len(set(starts)) == len(starts)):
-            shares[separator] = share
-    return max(shares, key=shares.__getitem__, default="\t")
+        starts = [row[0] for row in body if _is_word(row[0])]
+        is_aligned = share > 0 and len(set(starts)) == len(starts)
+        has_other_separator = any(is_regular for is_regular, _ in merits.values())
+        if separator != " " or (is_aligned and (share >= 0.5 or not has_other_separator)):
+            merits[separator] = is_regular, share
+    return max(merits, key=merits.__getitem__, default="\t")
 
 
 def _has_a_grade(row: Row, below: Row) -> bool:
@@ -89,7 +117,7 @@ def _has_a_grade(row: Row, below: Row) -> bool:
     return any({a.lower(), b.lower()} <= grades for a, b in zip(row, below, strict=False))
 
 
-def _find_header(rows: list[Row], width: int) -> tuple[int, Row | None]:
+def _find_header(rows: list[Row], width: int, heading: str | None) -> tuple[int, Row | None]:
     """The index of the first row of data, and the header if there is one."""
     body = [row for row in _body(rows) if len(row) == width]
     numeric = [
@@ -99,10 +127,13 @@ def _find_header(rows: list[Row], width: int) -> tuple[int, Row | None]:
     ]
     if not numeric or width == 1:
         for index, row in enumerate(rows[:10]):
-            if any(is_label_name(cell, surely=index > 0 or width == 1) for cell in row):
-                return index + 1, row
+            is_sure = index > 0 or width == 1
+            is_named = any(is_label_name(cell, surely=is_sure) for cell in row)
+            is_asked_for = heading and heading.casefold() in map(str.casefold, row)
+            if is_named or is_asked_for or (width > 1 and all(row) and any(map(is_id_name, row))):
+                return index + 1, _as_header(row, body) or row
     if not numeric:
-        return 0, None
+        return next(index for index, row in enumerate(rows) if len(row) == width), None
 
     start = next(index for index, row in enumerate(rows) if _holds_data(row, numeric, width))
     while start > 1 and _has_a_grade(rows[start - 1], rows[start]):

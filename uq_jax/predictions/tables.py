@@ -1,22 +1,24 @@
-"""csv, tsv, parquet and JSON Lines files as columns of numbers or of text."""
+"""csv, tsv, parquet and JSON Lines files, and DataFrames, as columns of numbers or of text."""
 
-import csv
 import dataclasses
 import fnmatch
 import functools
 import json
-import logging
+import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.predictions.table_layout import MISSING, find_layout
+from uq_jax.predictions import harness
+from uq_jax.predictions.table_layout import IDENTIFIER, MISSING, find_layout
 
 JSON_SUFFIXES = (".jsonl", ".ndjson")
+# How pandas writes a list or an array of numbers into one cell.
+_LIST_OF_NUMBERS = re.compile(r"\[(?:[-+\d\s.,e]|inf)*\d(?:[-+\s.,]|inf)*\]")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,9 +28,8 @@ class Column:
     Attributes:
         name: Its heading, or None in a table without a header.
         position: Its place in the file, counted from 1.
-        cells: `[N]` values as they were read, numbers or text.
+        cells: `[N]` numbers, or else Python strings.
         numbers: `[N]` floats, NaN for a cell that is not a number.
-        has_gaps: Whether empty rows were skipped above the last one.
         absent: `[N]` bool, for an item of a column of lists: the rows whose list is too short.
     """
 
@@ -36,7 +37,6 @@ class Column:
     position: int
     cells: np.ndarray
     numbers: np.ndarray
-    has_gaps: bool = False
     absent: np.ndarray | None = None
 
     def __str__(self) -> str:
@@ -44,7 +44,10 @@ class Column:
 
     @functools.cached_property
     def is_text(self) -> bool:
-        return self.cells.dtype.kind == "U" and bool(np.isnan(self.numbers).all())
+        """Whether most cells are words. A few words among numbers are mistakes."""
+        if self.cells.dtype.kind != "O":
+            return False
+        return 2 * np.isfinite(self.numbers).sum() < (self.cells != "").sum()
 
     @functools.cached_property
     def is_discrete(self) -> bool:
@@ -53,31 +56,77 @@ class Column:
         is_whole = np.isfinite(numbers) & (numbers == np.round(numbers))
         return self.is_text or bool(len(numbers) and is_whole.all())
 
-    @property
-    def is_unique(self) -> bool:
-        return len(np.unique(self.cells)) == len(self.cells)
+    @functools.cached_property
+    def distinct(self) -> int:
+        """The number of different cells."""
+        return len(set(self.cells.tolist()))
 
     @property
+    def is_unique(self) -> bool:
+        return self.distinct == len(self.cells)
+
+    @functools.cached_property
     def counts_rows(self) -> bool:
         return self.numbers[0] in (0, 1) and bool((np.diff(self.numbers) == 1).all())
 
+    def take(self, rows: np.ndarray | slice) -> "Column":
+        return Column(self.name, self.position, self.cells[rows], self.numbers[rows])
 
-def read_table(path: Path, reserved: Collection[str] = ()) -> list[Column]:
-    """The columns of a table, without its title, its empty rows and the `reserved` names."""
-    readers = {".parquet": _read_parquet} | dict.fromkeys(JSON_SUFFIXES, _read_json_lines)
+    def without_header(self) -> "Column":
+        """For a column whose first cell has turned out to be its heading."""
+        name, rest = str(self.cells[0]).removesuffix(".0"), self.take(slice(1, None))
+        cells = rest.cells if np.isnan(rest.numbers).any() else rest.numbers
+        return Column(name, self.position, cells, rest.numbers)
+
+
+class Table(NamedTuple):
+    """`has_gaps` says that empty rows were skipped, so that later rows have moved up."""
+
+    columns: list[Column]
+    has_gaps: bool = False
+
+
+def read_table(path: Path, heading: str | None = None) -> Table:
+    """A file's table, without its title and its empty rows. It may have a column `heading`."""
     try:
-        columns = readers.get(path.suffix.lower(), _read_text)(path)
+        if path.suffix.lower() == ".parquet":
+            return Table(_read_parquet(path))
+        if path.suffix.lower() in JSON_SUFFIXES:
+            return Table(_read_json_lines(path))
+        return _read_text(path, heading)
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text. Save it in UTF-8.") from error
-    return [column for column in columns if str(column.name).casefold() not in reserved] or columns
 
 
-def select_columns(columns: list[Column], key: str) -> list[Column]:
+def is_frame(data: object) -> bool:
+    """Whether it is a pandas DataFrame or Series. pandas is slow to import, so it is not asked."""
+    return hasattr(data, "iloc") and hasattr(data, "index")
+
+
+def frame_table(frame: Any) -> Table:
+    """The index comes first, as in the file that `to_csv` would write."""
+    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+    parts = [(level.name or "", level.to_series()) for level in levels]
+    if frame.ndim == 1:
+        parts.append(("values" if frame.name is None else frame.name, frame))
+    else:
+        parts += frame.items()
+    return Table(_spread(parts))
+
+
+def array_column(name: str | None, position: int, values: np.ndarray) -> Column:
+    if values.dtype.kind in "biuf":
+        return Column(name, position, values, values.astype(np.float64))
+    return Column(name, position, values.astype(str).astype(object), np.full(len(values), np.nan))
+
+
+def select_columns(columns: Sequence[Column], key: str) -> list[Column]:
     """The columns that `key` lists by name, by a pattern such as logit_*, or else by position."""
     names = [str(column.position) if column.name is None else column.name for column in columns]
     selected = []
     for pattern in [key] if key in names else key.split(","):
         matches = [pattern] if pattern in names else fnmatch.filter(names, pattern)
+        matches = matches or [name for name in names if name.casefold() == pattern.casefold()]
         # A column of lists or of objects has been spread over several.
         matches = matches or fnmatch.filter(names, f"{pattern}[_.]*")
         if not matches:
@@ -86,12 +135,12 @@ def select_columns(columns: list[Column], key: str) -> list[Column]:
     return list(dict.fromkeys(selected))
 
 
-def _read_text(path: Path) -> list[Column]:
+def _read_text(path: Path, heading: str | None) -> Table:
     import pandas as pd  # Slow to import, and most predictions are arrays.
 
     try:
         with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings():
-            layout = find_layout(file)
+            layout = find_layout(file, heading)
             file.seek(0)
             for _ in range(layout.skip):
                 file.readline()
@@ -102,13 +151,14 @@ def _read_text(path: Path) -> list[Column]:
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 decimal=layout.decimal,
                 names=range(layout.width),
+                dtype=dict.fromkeys(layout.identifiers, str),
                 index_col=False,
                 skipinitialspace=True,
                 keep_default_na=False,
                 na_values=[""],
                 low_memory=False,
             )
-    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         raise InputError(
             f"its rows do not all have the same columns ({str(error).strip()}). Fix that row; "
             "lines are counted from the first row of data."
@@ -116,21 +166,18 @@ def _read_text(path: Path) -> list[Column]:
 
     filled = frame.notna().to_numpy()
     kept_rows = np.flatnonzero(filled.any(axis=1))
-    if has_gaps := bool(kept_rows[-1] >= len(kept_rows)):
-        logging.warning("%s: skipped empty rows, which is also how pandas writes NaN.", path)
     frame = frame.iloc[kept_rows]
     names = layout.header or [None] * layout.width
-    if layout.header and len(names) != layout.width:
+    if len(names) != layout.width:
         raise InputError(f"its header has {len(names)} columns and its rows {layout.width}.")
     # An empty column between others stays: it may be a class whose scores are all NaN.
     used = np.flatnonzero(filled.any(axis=0))
-    return [
-        dataclasses.replace(
-            _column(name, index + 1, frame[index], layout.decimal), has_gaps=has_gaps
-        )
+    parts = [
+        (name, frame[index])
         for index, name in enumerate(names)
         if name or index in used or (name is None and used[0] < index < used[-1])
     ]
+    return Table(_spread(parts, layout.decimal), has_gaps=kept_rows[-1] >= len(kept_rows))
 
 
 def _read_json_lines(path: Path) -> list[Column]:
@@ -146,10 +193,11 @@ def _read_json_lines(path: Path) -> list[Column]:
                     f"line {number} is no JSON value ({getattr(error, 'msg', 'too deep')}). The "
                     "file may be cut off. It needs one whole record on each line."
                 ) from error
-    if all(isinstance(record, dict) for record in records):
-        return _spread(pd.json_normalize(records))
-    columns = _spread(pd.DataFrame({"": records}))
-    return [dataclasses.replace(column, name=None) for column in columns]
+    if not records or not all(isinstance(record, dict) for record in records):
+        return _spread([(None, pd.Series(records))])
+    if harness.is_sample_log(records):
+        records = harness.as_records(records)
+    return _spread(list(pd.json_normalize(records).items()))
 
 
 def _read_parquet(path: Path) -> list[Column]:
@@ -162,40 +210,51 @@ def _read_parquet(path: Path) -> list[Column]:
         raise InputError(
             f"the file is cut off, or not parquet ({error}). Save or copy it again."
         ) from error
-    return _spread(frame)
+    return _spread(list(frame.items()))
 
 
-def _spread(frame: Any) -> list[Column]:
-    """A column of lists becomes one for each item."""
+def _spread(parts: Sequence[tuple[Any, Any]], decimal: str = ".") -> list[Column]:
+    """Named Series as columns. A Series of lists becomes a column for each item."""
     import pandas as pd
 
-    if frame.empty:
+    if not parts or parts[0][1].empty:
         raise InputError("the table has no rows. Save it again.")
     columns = []
-    for name, values in frame.items():
-        is_object = values.dtype.kind == "O"
-        lists = [c if isinstance(c, list | np.ndarray) else [] for c in values] if is_object else []
+    for name, values in parts:
+        name, lists = None if name is None else str(name), _lists(values)
         if not (lengths := np.array(list(map(len, lists)))).any():
-            columns.append(_column(str(name), len(columns) + 1, values, "."))
+            columns.append(_column(name, len(columns) + 1, values, decimal))
             continue
-        width = lengths.max()
-        rows = [[*cell, *[None] * (width - len(cell))] for cell in lists]
-        for index, part in pd.DataFrame(rows).items():
-            column = _column(f"{name}_{index}", len(columns) + 1, part, ".")
+        for index, items in pd.DataFrame(list(map(list, lists))).items():
+            column = _column(name and f"{name}_{index}", len(columns) + 1, items, ".")
             columns.append(dataclasses.replace(column, absent=(lengths > 0) & (lengths <= index)))
     return columns
+
+
+def _lists(values: Any) -> list[Sequence[Any]]:
+    """Each cell as a list, which is empty if the cell holds none."""
+    if values.dtype.kind != "O":
+        return []
+    if all(isinstance(x, str) and _LIST_OF_NUMBERS.fullmatch(x) for x in values):
+        return [cell[1:-1].replace(",", " ").split() for cell in values]
+    return [cell if isinstance(cell, list | tuple | np.ndarray) else () for cell in values]
 
 
 def _column(name: str | None, position: int, values: Any, decimal: str) -> Column:
     import pandas as pd
 
     if values.dtype.kind in "biuf":
-        return Column(name, position, values.to_numpy(), values.to_numpy(np.float64))
+        numbers = values.to_numpy(np.float64, na_value=np.nan)
+        return Column(name, position, numbers if values.hasnans else values.to_numpy(), numbers)
     text = values.astype("string").fillna("").str.strip()
     plain = text.str.replace("−", "-")
     if decimal == ",":
         plain = plain.str.replace(".", " thousand ").str.replace(",", ".")
     numbers = pd.Series(pd.to_numeric(plain, errors="coerce")).to_numpy(np.float64, na_value=np.nan)
-    if (~np.isnan(numbers) | text.str.lower().isin(["", *MISSING])).all():
-        return Column(name, position, numbers, numbers)
-    return Column(name, position, text.to_numpy(str), numbers)
+    column = Column(name, position, text.to_numpy(object), numbers)
+    is_number = ~np.isnan(numbers) | text.str.lower().isin(["", *MISSING])
+    if not is_number.all() or text.str.fullmatch(IDENTIFIER.pattern).any():
+        return column
+    # The ids 1.1 and 1.10 are two, and as numbers they would be one.
+    as_numbers = dataclasses.replace(column, cells=numbers)
+    return column if column.is_unique and not as_numbers.is_unique else as_numbers

@@ -5,7 +5,7 @@ on a grid, and interpolated.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,10 @@ from uq_jax.metrics.outcomes import (
     split_at_prediction,
 )
 from uq_jax.metrics.row_sums import OCTAVES, octave_totals
+from uq_jax.predictions.checks import are_probabilities, check_shift
 
+# The first tokens show whether the labels were shifted.
+_CHECKED_TOKENS = 1000
 _STEPS_IN_AN_OCTAVE, _OCTAVES, _NEIGHBOURS = 8, OCTAVES - 1, 8
 _NODES = np.arange(_STEPS_IN_AN_OCTAVE * _OCTAVES + 1)
 _CHUNK_ELEMENTS, _MAX_CHUNK = 2**22, 1024
@@ -77,8 +80,9 @@ class Tokens(Predictions):
         """
         # Bytes grow in place, where joining the batches' tables would hold them twice.
         parts, tables, seen, classes = [], bytearray(), 0, None
+        samples = []
         for logits, labels in batches:
-            logits, labels = as_array(logits), np.asarray(labels)
+            logits, labels = as_array(logits), np.asarray(as_array(labels))
             _check_batch(logits, labels, classes)
             places, classes = np.nonzero(labels != IGNORED_TOKEN), logits.shape[-1]
             own = labels[places].astype(np.int32)
@@ -89,6 +93,10 @@ class Tokens(Predictions):
                     f"The logits of token {token} in sequence {seen + sequence} hold NaN or +inf. "
                     f"Correct them, or give it the label {IGNORED_TOKEN}."
                 )
+            if sum(sample.shape[1] for sample in samples) < _CHECKED_TOKENS and len(own):
+                samples.append(_checked_sample(logits, labels, places))
+                predicted, *around = np.concatenate(samples, axis=1)
+                check_shift(predicted, np.stack(around), are_tokens=True)
             parts.append((own, (seen + places[0]).astype(np.int32)))
             tables += table.tobytes()
             seen += len(labels)
@@ -131,6 +139,20 @@ def _check_batch(logits: np.ndarray, labels: np.ndarray, classes: int | None) ->
             f"Labels must be integers in [0, {logits.shape[-1]}), or {IGNORED_TOKEN} to ignore a "
             f"token, not {labels.dtype} from {own.min(initial=0)} to {own.max(initial=0)}."
         )
+
+
+def _checked_sample(logits: Any, labels: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
+    """`[4, n]` for some tokens: the prediction, and the previous, the own and the next label."""
+    count = min(max(_CHUNK_ELEMENTS // logits.shape[-1], 128), _CHECKED_TOKENS)
+    sequences, positions = (axis[:count] for axis in places)
+    rows = np.asarray(logits)[sequences, positions].astype(np.float32)
+    if are_probabilities(rows):
+        raise InputError(
+            "These are probabilities: each token's row is non-negative and sums to 1. Give the "
+            "logits, or uq.from_probs of these."
+        )
+    padded = np.pad(labels.astype(np.int64), ((0, 0), (1, 1)), constant_values=IGNORED_TOKEN)
+    return np.stack([rows.argmax(-1), *(padded[sequences, positions + step] for step in range(3))])
 
 
 def _tabulate(logits: np.ndarray, places: tuple[np.ndarray, ...], labels: np.ndarray) -> np.ndarray:

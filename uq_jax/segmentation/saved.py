@@ -9,11 +9,10 @@ import numpy as np
 
 from uq_jax.data import scene_files as files
 from uq_jax.data.scene_folders import Inventory, Pair
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, error_context
 from uq_jax.models.resizing import resize_on_host
 from uq_jax.predictions.arrays import ARRAY_SUFFIXES, StoredArray, open_arrays
-from uq_jax.predictions.locations import blaming
-from uq_jax.predictions.score_checks import are_probabilities, as_logits
+from uq_jax.predictions.checks import are_probabilities, as_logits
 from uq_jax.settings import Settings
 
 # The axes of height, width and classes.
@@ -68,7 +67,7 @@ def open_saved(root: Path, inventory: Inventory, config: SavedConfig, probs: boo
     digests = {}
     for path, pair in masks.items():
         scores = _read(path, layout)
-        with blaming(str(path)):
+        with error_context(str(path)):
             _check(scores.reshape(-1, channels), probs)
         digests[pair.mask] = hashlib.sha256(repr(scores.shape).encode() + scores.tobytes()).digest()
     return SavedScores(paths, layout, probs, max(channels, 2), digests)
@@ -138,7 +137,7 @@ def _is_reduction(size: Sequence[int], mask: Sequence[int]) -> bool:
 
 
 def _open(path: Path) -> StoredArray:
-    with blaming(str(path)):
+    with error_context(str(path)):
         arrays = open_arrays(path)
         names = [name for name in arrays if len(arrays) == 1 or name in ("logits", "probs")]
         if len(names) != 1:
@@ -153,7 +152,7 @@ def _open(path: Path) -> StoredArray:
 
 def _read(path: Path, layout: str) -> np.ndarray:
     stored = _open(path)
-    with blaming(str(path)):
+    with error_context(str(path)):
         array = stored.read()
     if array.ndim == 2:
         return array[..., None]

@@ -14,23 +14,17 @@ from uq_jax.calibrators import Calibrator, change_prior, estimate_prior
 from uq_jax.calibrators.base import Fitted
 from uq_jax.calibrators.origin import Origin
 from uq_jax.decisions.abstention import Abstention
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, error_context
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.predictions import (
-    Answers,
     Predictions,
 )
-from uq_jax.predictions.locations import blaming
-from uq_jax.predictions.user_answers import read_answers
-from uq_jax.predictions.user_layouts import read_whole
-from uq_jax.predictions.user_predictions import Members, UserFile, read_predictions
+from uq_jax.predictions.flags import sources_from_flags
+from uq_jax.predictions.read import Inputs, read
 from uq_jax.store.atomic import atomic_path
 from uq_jax.store.csv_files import write_csv
-from uq_jax.studies import layouts
 from uq_jax.studies.calibrate.config import Config
 from uq_jax.studies.calibrate.samples import mean_logits
-from uq_jax.studies.kept import check_usable
-from uq_jax.studies.user_inputs import from_file
 
 # Keys of a saved file's metadata.
 SHARES, PER_LABEL = "class_shares", "per_label"
@@ -38,7 +32,7 @@ SHARES, PER_LABEL = "class_shares", "per_label"
 
 class New(NamedTuple):
     predictions: Predictions
-    file: UserFile
+    file: Inputs
     normalised: bool
 
 
@@ -52,34 +46,14 @@ def read_new(config: Config, origin: Origin, classes: int, axes: str | None) -> 
     kind = config.apply_as or origin.kind
     kinds = ("answers",) if origin.kind == "answers" else ("logits", "probs", "answers")
     check_choice("--apply_as", kind, kinds)
-    like = UserFile("", Members((0, 0, classes), ()), origin.class_names)
-    if kind == "answers":
-        file, *columns = read_answers(spec, "--apply", needs_correct=False)
-        with blaming(f"--apply={spec}"):
-            model = Answers(*columns)
-    elif axes:
-        whole = read_whole(spec, "--apply")._replace(labels=None)
-        with blaming(f"--apply={spec}"):
-            whole = layouts.in_order_of(whole, like)
-            model = layouts.laid_out(whole, axes, kind == "probs")
-            check_usable(whole.name, model, np.ones(model.shape.examples, bool))
-        file = layouts.file_of(model, whole)
-    else:
-        file = read_predictions(spec, probs=kind == "probs", flag="--apply", like=like)
-        model = from_file(file)
+    (source,) = sources_from_flags(**{kind: spec}, axes=axes).values()
+    source = dataclasses.replace(source, flag="--apply")
+    file = read({source.name: source}, class_names=origin.class_names, labelled=False)
+    print(file.describe())
+    (model,) = file.models.values()
     if model.shape.classes != classes:
         raise InputError(
             f"--apply={spec} has {model.shape.classes} classes, but the calibrator {classes}."
-        )
-    if file.class_names and origin.class_names and file.class_names != origin.class_names:
-        raise InputError(
-            f"--apply={spec} has the columns {file.class_names}, but the calibrator was fitted on "
-            f"{origin.class_names}. Rename them to match."
-        )
-    if file.has_gaps and file.row_ids is None:
-        raise InputError(
-            f"--apply={spec} has empty rows, so the output's rows would not line up with its own. "
-            "Remove them, or add an id column."
         )
     return New(model, file, kind == "probs" or model.shape.members > 1)
 
@@ -106,7 +80,7 @@ def check_prior(config: Config, metadata: Mapping[str, str]) -> None:
             "whose file records their shares."
         )
     old = json.loads(metadata[SHARES])
-    with blaming(f"--prior={config.prior}"):
+    with error_context(f"--prior={config.prior}"):
         if not all(old):
             raise InputError(f"class {old.index(0)} is not among the examples that were fitted on.")
         change_prior(old, _shares(config.prior) or old)
@@ -131,13 +105,13 @@ def write(
         output = jax.nn.sigmoid(output) if kind == "labels" else jax.nn.softmax(output)
         output, names = (output[:, 1], ["confidence"]) if kind == "answers" else (output, names)
     output, shape = np.asarray(output), new.predictions.example_shape
-    path = workdir / "calibrated" / f"{new.file.name.replace('/', '_')}{suffix}.npy"
+    path = workdir / "calibrated" / f"{next(iter(new.file.models)).replace('/', '_')}{suffix}.npy"
     with atomic_path(path) as partial:
         np.save(partial, output.reshape(*shape, *output.shape[1:]))
-    if (own_names is not None or new.file.row_ids is not None) and len(shape) == 1:
+    if (own_names is not None or new.file.ids is not None) and len(shape) == 1:
         table = pd.DataFrame(output, columns=list(names or map(str, range(output.shape[1]))))
-        if new.file.row_ids is not None:
-            table.insert(0, "id", new.file.row_ids, allow_duplicates=True)
+        if new.file.ids is not None:
+            table.insert(0, "id", new.file.ids, allow_duplicates=True)
         write_csv(path.with_suffix(".csv"), table)
     print(f"{title}: {path}")
 

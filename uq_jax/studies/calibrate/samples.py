@@ -16,7 +16,7 @@ from uq_jax.predictions import (
     Predictions,
 )
 from uq_jax.predictions.answers import log_odds_of
-from uq_jax.studies.user_inputs import Inputs
+from uq_jax.predictions.read import Inputs
 
 
 class Sample(NamedTuple):
@@ -45,18 +45,17 @@ class Sample(NamedTuple):
 
 
 def sample_of(inputs: Inputs, normalised: bool) -> Sample:
-    kept = inputs.kept()
-    (model,), groups = kept.models.values(), kept.groups(inputs.columns.get("groups"))
-    labels, zeros = kept.labels, np.zeros(len(kept.labels), np.int32)
+    (model,), groups = inputs.models.values(), inputs.groups
+    labels, zeros = inputs.labels, np.zeros(len(inputs.labels), np.int32)
     examples = make_examples(
-        labels if labels.ndim == 1 else zeros, weights=kept.weights, groups=groups
+        labels if labels.ndim == 1 else zeros, weights=inputs.weights, groups=groups
     )
     scored = examples
     if model.noun == "answers":
         labels = model.read()[:, 1].astype(np.int32)
     elif model.noun == "labels":
         rows = np.repeat(np.arange(len(labels)), labels.shape[1])
-        weights = None if kept.weights is None else kept.weights[rows]
+        weights = None if inputs.weights is None else inputs.weights[rows]
         units = rows if examples.groups is None else examples.groups[rows]
         scored = make_examples(zeros[rows], weights=weights, groups=units)
     return Sample(model.noun, mean_logits(model, normalised), labels, examples, scored)

@@ -17,6 +17,8 @@ from uq_jax.evaluation.results import Entry
 from uq_jax.evaluation.selection import FITTERS, Fitter, fitters_for
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
+from uq_jax.predictions.flags import paired_with, sources_from_flags
+from uq_jax.predictions.read import Inputs, check_partners, read
 from uq_jax.store.calibrators import read_calibrator, write_calibrator
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import open_workdir
@@ -25,10 +27,7 @@ from uq_jax.studies.calibrate.config import Config
 from uq_jax.studies.calibrate.contest import Contest
 from uq_jax.studies.calibrate.page.decisions import Promises
 from uq_jax.studies.calibrate.samples import sample_of
-from uq_jax.studies.evaluate.arrays import check_partners
-from uq_jax.studies.evaluate.comparison import at_chance
 from uq_jax.studies.results import Results, publish
-from uq_jax.studies.user_inputs import Flags, Inputs, read_test, read_validation
 
 _FREE = ("calibrator", "apply", "apply_as", "num_folds", "num_bins", "prior")
 _FREE += ("sets", "coverage", "by_class", "max_error", "confidence")
@@ -68,16 +67,13 @@ def run(
     deciders = decisions.asked_for(config, kind)
     is_mixed = kind == "classes" and (model.shape.members > 1 or config.probs or config.val_probs)
     read_as = kind if kind == "answers" else "probs" if config.probs else "logits"
-    origin = Origin(read_as, bool(is_mixed), test.like.class_names)
-    axes = config.axes or ("n" * test.labels.ndim + "c" if test.labels.ndim > 1 else None)
+    origin = Origin(read_as, bool(is_mixed), test.class_names)
+    axes = config.axes or ("nl" if test.labels.ndim > 1 else None)
+    if not axes and len(test.example_shape) > 1:
+        axes = "n" * len(test.example_shape) + "c"
     new = apply.read_new(config, origin, classes, axes)
     apply.check_applies(config.calibrator or "", origin, new)
-    notes = [
-        note
-        for inputs, split in ((test, ""), (validation, "validation "))
-        if inputs and (kept := inputs.kept())
-        for note in at_chance(kept.models, kept.labels, split)
-    ]
+    notes = [*test.warnings, *(validation.warnings if validation else [])]
     is_too_slow = classes > _MAX_DIRICHLET_CLASSES and config.calibrator != "dirichlet"
     if is_too_slow and fitters.pop("dirichlet", None):
         notes.append(f"Above {_MAX_DIRICHLET_CLASSES} classes, dirichlet runs only if it is named.")
@@ -132,22 +128,25 @@ def _class_shares(contest: Contest) -> dict[str, str]:
 
 
 def _read_inputs(config: Config) -> tuple[Inputs, Inputs | None]:
-    def flags(prefix: str) -> Flags:
-        logits, probs, answers = (
-            list(filter(None, [getattr(config, prefix + name)]))
-            for name in ("logits", "probs", "answers")
-        )
-        columns = {name: getattr(config, prefix + name) for name in ("groups", "weights")}
-        labels, axes = getattr(config, f"{prefix}labels"), list(filter(None, [config.axes]))
-        return Flags(logits, probs, labels, columns, (), answers, axes)
-
-    test = read_test(flags(""))
-    if len(test.models) > 1 or "r" in (config.axes or ""):
+    sources = sources_from_flags(config.logits, config.probs, config.answers, axes=config.axes)
+    if len(sources) > 1 or "r" in (config.axes or ""):
         raise InputError(
             "calibrate takes one model. Give one file of one run, as --logits or as --probs."
         )
-    validation = read_validation(test, flags("").logits, flags("val_"))
-    check_partners(test.models, (validation or test).models)
+    test = read(sources, config.labels, groups=config.groups, weights=config.weights)
+    print(test.describe())
+    paths = config.val_logits, config.val_probs, config.val_answers
+    if not any((*paths, config.val_labels, config.val_groups, config.val_weights)):
+        return test, None
+    validation = read(
+        paired_with(test, sources_from_flags(*paths, prefix="--val_", split="validation")),
+        config.val_labels,
+        groups=config.val_groups,
+        weights=config.val_weights,
+        class_names=test.class_names,
+    )
+    print(validation.describe("validation"))
+    check_partners(test, validation)
     return test, validation
 
 

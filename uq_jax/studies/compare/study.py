@@ -17,6 +17,8 @@ from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.fitting import check_methods, methods_to_redo
 from uq_jax.methods.single import Single
 from uq_jax.predictions import Predictions
+from uq_jax.predictions.read import read
+from uq_jax.predictions.stored import as_predictions
 from uq_jax.settings import default_fields
 from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits
 from uq_jax.store.paths import local_path
@@ -25,12 +27,10 @@ from uq_jax.studies.compare import estimate, regime
 from uq_jax.studies.compare.config import Config, suitable_defaults
 from uq_jax.studies.evaluate.arrays import compare_arrays
 from uq_jax.studies.evaluate.comparison import Comparison
-from uq_jax.studies.kept import kept_examples
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
-from uq_jax.studies.stored import as_predictions
 from uq_jax.studies.titles import given_titles, method_titles
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Trainer, hosts
@@ -129,10 +129,8 @@ def _score_and_publish(
 ) -> Results:
     labels = data.test.labels
     models = {model.name: as_predictions(model) for model in stored}
-    kept = kept_examples(models, labels, labels >= 0, check_logits=False)
-    comparison, warnings = compare_arrays(
-        kept, None, config.report, reference=REFERENCE, class_names=data.class_names
-    )
+    inputs = read(models, labels, where=labels >= 0, class_names=data.class_names, trust=True)
+    comparison, warnings = compare_arrays(inputs, None, config.report, reference=REFERENCE)
     title, task = f"Ensembles on {data.name}", (data.name, config.model.name)
     results = comparison.run(workdir, title=title, about=about, warnings=warnings, task=task)
     entries = [

@@ -12,11 +12,11 @@ from uq_jax.evaluation.scoring import score
 from uq_jax.predictions import (
     Predictions,
 )
+from uq_jax.predictions.stored import as_predictions
 from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits as predictions
 from uq_jax.studies.distill.arms import Arm
 from uq_jax.studies.distill.page.findings import ENSEMBLE, SCRATCH, TEACHER
-from uq_jax.studies.stored import as_predictions
 
 _MEANS = ("accuracy", "cll", "nll")
 

@@ -1,41 +1,40 @@
 """`uq.evaluate`: from arrays in memory to a verdict."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, error_context
 from uq_jax.evaluation.examples import make_examples, to_fit_on
 from uq_jax.evaluation.metric import Metric
-from uq_jax.predictions import (
-    Predictions,
-)
+from uq_jax.predictions.read import Inputs, as_inputs, check_partners, read
 from uq_jax.sampling import Sampling
-from uq_jax.studies.evaluate.comparison import Comparison, at_chance, check_among
-from uq_jax.studies.kept import Kept, Models, kept_examples
+from uq_jax.studies.evaluate.comparison import Comparison, check_among
 from uq_jax.studies.options import Options
 from uq_jax.studies.results import Results
 
 
 def evaluate(
-    models: Models,
-    labels: ArrayLike | None = None,
+    models: Any,
+    labels: Any = None,
     *,
     reference: str | None = None,
     focus: str | None = None,
     metrics: Sequence[str | Metric] = (),
-    groups: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
-    by: ArrayLike | None = None,
+    groups: Any = None,
+    weights: Any = None,
+    by: Any = None,
     where: ArrayLike | None = None,
     splits: ArrayLike | None = None,
-    validation: tuple[Any, ...] | None = None,
+    validation: Inputs | tuple[Any, ...] | None = None,
     class_names: Sequence[str] | None = None,
     titles: Mapping[str, str] | None = None,
     positive: str | int | None = None,
     costs: ArrayLike | None = None,
+    trust: Collection[str] | bool = (),
     num_bins: int = 15,
     num_splits: int = 5,
     num_orders: int | None = None,
@@ -46,10 +45,10 @@ def evaluate(
     It gives all that `uq-jax evaluate` does, and writes nothing until `Results.save`.
 
     Args:
-        models: Logits by name, or one model's alone: `[N, C]`, `[M, N, C]` of an ensemble's
-            members, or `uq.Predictions` for anything else. Or `uq.Answers`, or `uq.Tokens`.
-        labels: Integers in `[0, C)`, in the shape of the examples, where -100 leaves one out. For
-            a multi-label model, `[N, L]` of 0 and 1. `Answers` and `Tokens` have their own.
+        models: Logits by name, or one model's alone: `[N, C]`, `[M, N, C]` for an ensemble, or
+            anything else that `uq.read` takes or gives.
+        labels: Numbers from 0 or class names, in the shape of the examples. -100 leaves one out.
+            For a multi-label model, `[N, L]` of 0 and 1. `Answers` and `Tokens` have their own.
         reference: The deep ensemble that DEE is counted in. Its members are taken to be
             independently trained.
         focus: The model to set against each of the others. By default each is set against the best.
@@ -62,12 +61,13 @@ def evaluate(
         splits: Bool `[R, N]` halves, in place of the fixed random ones.
         validation: The same models on other examples, their labels or None, and perhaps their
             weights. Temperatures are then fitted there.
-        class_names: For the page.
+        class_names: The classes in the order of the columns. The labels may then be these names.
         titles: What the page and the tables call the models, as `{"ours": "Last layer (ours)"}`.
         positive: The class to find, by its label or name, for AUROC, AUPRC, sensitivity and PPV.
             Of two classes, the default is 1 for labels of 0 and 1, and otherwise the rarer one.
         costs: `[C, C]`, a row for each true class with the cost of deciding on each class. One more
             column is the cost of a referral. Each model then gets its `expected_cost`.
+        trust: The models to score even if the data suggest that they were misread, or True for all.
         num_bins: For the binned errors and the diagrams.
         num_splits: Random halves, for the calibrated scores.
         num_orders: Random orders of the members to average a curve over. 1 keeps the given order.
@@ -83,66 +83,66 @@ def evaluate(
         'worse'
     """
     options = Options(num_splits, num_orders, num_bins, metrics, positive, costs, titles or ())  # pyright: ignore[reportArgumentType]
+    settings = {"where": where, "weights": weights, "groups": groups, "by": by}
+    test = as_inputs(models, labels, **settings, class_names=class_names, trust=trust or None)
+    if validation and not isinstance(validation, Inputs):
+        validation = _read_validation(test, *validation)
     comparison, warnings = compare_arrays(
-        kept_examples(models, labels, where, weights),
-        _kept_validation(*validation) if validation else None,
+        test,
+        validation or None,
         options,
-        groups=groups,
-        by=by,
         splits=splits,
         reference=reference,
-        class_names=class_names,
         seed=seed,
     )
     check_among(
         comparison.models, starts_from=[m.sampling.starts_from for m in comparison.models.values()]
     )
     check_among(comparison.models, focus=[focus])
-    results = comparison.run(about=describe(comparison), warnings=warnings)
+    results = comparison.run(
+        about=describe(comparison, test, validation or None), warnings=warnings
+    )
     return results if focus is None else results.with_focus(focus)
 
 
-def _kept_validation(
-    models: Models, labels: ArrayLike | None = None, weights: ArrayLike | None = None
-) -> Kept:
-    return kept_examples(models, labels, None, weights, name="validation ")
+def _read_validation(test: Inputs, models: Any, labels: Any = None, weights: Any = None) -> Inputs:
+    is_trusted = any(source.trusted for source in test.sources.values())
+    with error_context("validation"):
+        return read(models, labels, weights=weights, class_names=test.class_names, trust=is_trusted)
 
 
 def compare_arrays(
-    test: Kept,
-    validation: Kept | None,
+    test: Inputs,
+    validation: Inputs | None,
     options: Options,
     *,
-    groups: ArrayLike | None = None,
-    by: ArrayLike | None = None,
     splits: ArrayLike | None = None,
     reference: str | None = None,
-    class_names: Sequence[str] | None = None,
     seed: int = 0,
 ) -> tuple[Comparison, list[str]]:
     """The comparison, checked, and the warnings on its inputs."""
     options.check()
     models = test.models
     if splits is not None:
-        splits = np.asarray(splits)
-        if splits.dtype != bool or splits.ndim < 2 or splits[:1].size != test.mask.size:
+        splits, size = np.asarray(splits), math.prod(test.example_shape)
+        if splits.dtype != bool or splits.ndim < 2 or splits[:1].size != size:
             raise InputError(
-                f"splits is {splits.dtype} {splits.shape}, not bool (repeats, {test.mask.size})."
+                f"splits is {splits.dtype} {splits.shape}, not bool (repeats, {size})."
             )
-        splits = splits.reshape(len(splits), -1)[:, test.mask.ravel()]
+        splits = test.select(splits.reshape(len(splits), -1))
     if reference in models and (own := models[reference].sampling).kind == "unknown":
         independent = Sampling("independent", own.starts_from)
         models = models | {reference: models[reference].with_sampling(independent)}
     if validation is not None:
-        check_partners(models, validation.models)
+        check_partners(test, validation)
         models = {
             name: model.concatenate(validation.models[name]) for name, model in models.items()
         }
-    names = None if class_names is None else list(map(str, class_names))
+    names = None if test.class_names is None else list(test.class_names)
     examples = make_examples(
         test.labels,
         weights=test.weights,
-        groups=test.groups(groups),
+        groups=test.groups,
         splits=splits,
         validation=validation and to_fit_on(validation.labels, validation.weights),
         num_splits=options.num_splits,
@@ -150,30 +150,23 @@ def compare_arrays(
         class_names=names,
     )
     comparison = Comparison(
-        models, examples, options, reference, names, test.column(by, "by"), seed
+        models, examples, options, reference, names, test.by, seed, test.label_names
     )
-    warnings = at_chance(test.models, test.labels)
-    warnings += at_chance(validation.models, validation.labels, "validation ") if validation else []
-    return comparison, warnings
+    others = (
+        [f"On the validation set, {text}" for text in validation.warnings] if validation else []
+    )
+    return comparison, [*test.warnings, *others]
 
 
-def check_partners(test: Mapping[str, Predictions], validation: Mapping[str, Predictions]) -> None:
-    if set(test) != set(validation):
-        raise InputError(f"The models are {list(test)}, but validation has {list(validation)}.")
-    for name, model in test.items():
-        ours, theirs = model.shape, validation[name].shape
-        if ours != theirs._replace(examples=ours.examples) or model.noun != validation[name].noun:
-            raise InputError(
-                f"{name} is {tuple(ours)} on test but {tuple(theirs)} on validation. "
-                "Give the same runs, members and classes for both."
-            )
-
-
-def describe(comparison: Comparison) -> dict[str, str]:
+def describe(comparison: Comparison, test: Inputs, validation: Inputs | None) -> dict[str, str]:
     count, classes = len(comparison.examples), comparison.classes
     texts = {
         "answers": f"{count:,} answers, each with its confidence",
         "tokens": f"{count:,} tokens of a vocabulary of {classes:,}, streamed",
         "labels": f"{count:,} examples with {classes:,} labels",
     }
-    return {"Data": texts.get(comparison.like.noun, f"{count:,} examples of {classes:,} classes")}
+    about = {"Data": texts.get(comparison.like.noun, f"{count:,} examples of {classes:,} classes")}
+    about["Inputs"] = test.describe()
+    if validation is not None:
+        about["Validation inputs"] = validation.describe()
+    return about

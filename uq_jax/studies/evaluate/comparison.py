@@ -3,12 +3,10 @@
 import dataclasses
 import functools
 import itertools
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import scipy.special
 from tqdm import tqdm
 
 from uq_jax.errors import InputError
@@ -224,36 +222,6 @@ def check_among(
     for setting, names in given.items():
         for name in (name for name in names if name is not None and name not in models):
             raise InputError(f"{setting}={name} is not among the models: {', '.join(models)}.")
-
-
-def at_chance(models: Mapping[str, Predictions], labels: np.ndarray, split: str = "") -> list[str]:
-    """Warns of the models whose first member does no better than with its rows shuffled."""
-    warnings = []
-    for name, model in models.items():
-        if model.noun != "classes":
-            continue
-        predicted, classes = model.read().astype(np.float32).argmax(-1), model.shape.classes
-        ours, true = (np.bincount(x, minlength=classes) / len(labels) for x in (predicted, labels))
-        accuracy, chance = np.mean(predicted == labels), ours @ true
-        # A few right answers are no sign of anything amiss, however likely they are by chance.
-        is_low = accuracy <= chance + 3 * np.sqrt(chance * (1 - chance) / len(labels))
-        if accuracy < 1 and is_low and not _follows_labels(model.read(), labels):
-            warnings.append(
-                f"Warning: {name} is right on {accuracy:.1%} of the {split}examples, and "
-                f"chance gives {chance:.1%}. Its rows or classes may be misaligned with the labels."
-            )
-            print(warnings[-1], file=sys.stderr)
-    return warnings
-
-
-def _follows_labels(logits: np.ndarray, labels: np.ndarray) -> bool:
-    """A rare class may never be predicted, and yet get more probability where it is true."""
-    rows = slice(None, None, logits.size // 2**24 + 1)
-    probs, labels = scipy.special.softmax(logits[rows].astype(np.float32), -1), labels[rows]
-    shares = np.bincount(labels, minlength=probs.shape[1]) / len(labels)
-    probs -= probs.mean(0)
-    gains = probs[np.arange(len(labels)), labels] - probs @ shares
-    return bool(gains.mean() > 3 * gains.std() / np.sqrt(len(gains)))
 
 
 def _with_single_network(models: Mapping[str, Predictions]) -> dict[str, Predictions]:

@@ -16,6 +16,7 @@ from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import member_logits
 from uq_jax.methods.fitting import fit_ensemble, gives_logits, is_built_in
 from uq_jax.models import ModelConfig
+from uq_jax.predictions.stored import as_predictions
 from uq_jax.settings import Settings
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.member_logits import REFERENCE, TTA
@@ -29,7 +30,6 @@ from uq_jax.studies.finished_comparison import (
 )
 from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.model import Predict, StudyModel
-from uq_jax.studies.stored import as_predictions
 from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
 from uq_jax.training.network import Arrays, MakeModel
 from uq_jax.training.sketches import LOOSE_TOLERANCE, sketch_values

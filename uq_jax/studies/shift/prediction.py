@@ -15,6 +15,7 @@ from uq_jax.errors import InputError
 from uq_jax.predictions import (
     Predictions,
 )
+from uq_jax.predictions.stored import as_predictions
 from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.atomic import atomic_path
@@ -22,7 +23,6 @@ from uq_jax.store.member_logits import StoredLogits
 from uq_jax.studies.shift.images import Images
 from uq_jax.studies.shift.layout import CLEAN, OOD, Layout, set_name
 from uq_jax.studies.shift.model import Predict, StudyModel
-from uq_jax.studies.stored import as_predictions
 from uq_jax.studies.training_fit import TRAIN, training_sample
 from uq_jax.training import hosts
 from uq_jax.training.progress import progress_bar

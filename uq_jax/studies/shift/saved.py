@@ -6,24 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from uq_jax.errors import InputError
+from uq_jax.errors import InputError, error_context
 from uq_jax.predictions import (
     Predictions,
 )
-from uq_jax.predictions.locations import blaming, locate
+from uq_jax.predictions.locations import locate
+from uq_jax.predictions.read import Inputs, read, read_like
 from uq_jax.predictions.shifted_files import ShiftedFiles, find_shifted_files
-from uq_jax.predictions.user_labels import read_labels
-from uq_jax.predictions.user_predictions import (
-    UserFile,
-    check_same_row_order,
-    read_predictions,
-)
+from uq_jax.predictions.source import Holds, Source
 from uq_jax.sampling import Sampling
 from uq_jax.store.workdir import flatten, open_workdir
-from uq_jax.studies import user_inputs
-from uq_jax.studies.evaluate.comparison import at_chance, check_among
+from uq_jax.studies.evaluate.comparison import check_among
 from uq_jax.studies.question import Question
 from uq_jax.studies.results import Results
 from uq_jax.studies.shift.config import Config
@@ -31,7 +24,6 @@ from uq_jax.studies.shift.ending import check_names, score_and_publish
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, calibration_rows, set_name
 from uq_jax.studies.shift.model import family_of
 from uq_jax.studies.shift.page.lineup import Architecture
-from uq_jax.studies.user_inputs import Inputs, Source, from_file, read_test
 
 _USED_FIELDS = ("calibration_share", "num_bins", "binning", "pair")
 
@@ -50,16 +42,20 @@ class _Saved:
     """One model's files. Each is read when it is asked for, so that none has to be kept."""
 
     name: str
-    kind: str
+    kind: Holds
     files: ShiftedFiles
     key: str | None
 
-    def spec(self, path: Path) -> str:
-        return f"{self.name}={path}" + (f":{self.key}" if self.key else "")
+    def source(self, path: Path) -> Source:
+        spec = f"{path}:{self.key}" if self.key else str(path)
+        return Source(spec, self.kind, flag=f"--{self.kind}", name=self.name)
 
-    def open(self, path: Path, like: UserFile) -> UserFile:
-        is_probs, flag = self.kind == "probs", f"--{self.kind}"
-        return read_predictions(self.spec(path), probs=is_probs, flag=flag, like=like)
+    def open(self, path: Path, clean: Inputs) -> Predictions:
+        if path in self.files.ood.values():
+            source = self.source(path)
+            return read(source, class_names=clean.class_names, labelled=False).models["model"]
+        blocks = [block for own, block in self.files.corrupted.values() if own == path]
+        return read_like(clean, self.source(path), max(blocks, default=0) + 1)
 
 
 def run(config: Config, flags: Flags, workdir: Path, question: Question) -> Results:
@@ -67,28 +63,23 @@ def run(config: Config, flags: Flags, workdir: Path, question: Question) -> Resu
     models = [_find(kind, spec) for kind in ("logits", "probs") for spec in getattr(flags, kind)]
     names = [model.name for model in models]
     check_names(names, config.pair, question)
-    specs = [[m.spec(m.files.clean) for m in models if m.kind == k] for k in ("logits", "probs")]
     found = (model.files.labels for model in models if model.files.labels)
-    clean = read_test(
-        user_inputs.Flags(specs[0], specs[1], flags.labels or next(map(str, found), None))
-    )
-    if (
-        clean.labels.ndim > 1
-        or clean.labels.min() < 0
-        or clean.kept().models[names[0]].noun != "classes"
-    ):
+    sources = {model.name: model.source(model.files.clean) for model in models}
+    clean = read(sources, flags.labels or next(map(str, found), None))
+    print(clean.describe())
+    if clean.example_shape != clean.labels.shape or clean.models[names[0]].noun != "classes":
         raise InputError(
             "shift needs every class's score and one label for each row. Use evaluate."
         )
     parameters = dict(map(_parameter_count, flags.parameters))
     check_among(names, reference=[flags.reference], chain=flags.chain, parameters=list(parameters))
     layout = _common_layout(models)
-    for model, source in zip(models, clean.sources.values(), strict=True):
-        _check_files(model, source, clean)
+    for model in models:
+        _check_files(model, clean)
     scored, fitted = calibration_rows(len(clean.labels), config.calibration_share)
-    warnings = at_chance(clean.models, clean.labels)
+    warnings = clean.warnings
 
-    def read(model: _Saved, name: str) -> Predictions:
+    def of_set(model: _Saved, name: str) -> Predictions:
         places = {
             CALIBRATION: (model.files.clean, 0, fitted),
             CLEAN: (model.files.clean, 0, scored),
@@ -96,11 +87,11 @@ def run(config: Config, flags: Flags, workdir: Path, question: Question) -> Resu
         places |= {set_name(*pair): (*at, scored) for pair, at in model.files.corrupted.items()}
         places |= {OOD + key: (path, 0, None) for key, path in model.files.ood.items()}
         path, block, rows = places[name]
-        whole, is_chain = from_file(model.open(path, clean.like)), model.name in flags.chain
+        whole, is_chain = model.open(path, clean), model.name in flags.chain
         part = whole if rows is None else whole.take(rows + block * len(clean.labels))
         return part.with_sampling(Sampling("chain" if is_chain else "independent"))
 
-    _, examples, classes = clean.like.members.shape
+    _, _, examples, classes = clean.models[names[0]].shape
     about = {"Data": f"Saved predictions for {examples:,} examples of {classes:,} classes"}
     # Only scores are stored, and they are made anew, so every field may change.
     record = flags._asdict() | {name: getattr(config, name) for name in _USED_FIELDS}
@@ -109,7 +100,7 @@ def run(config: Config, flags: Flags, workdir: Path, question: Question) -> Resu
             workdir,
             config,
             {name: Architecture(family_of(name), parameters.get(name, math.nan)) for name in names},
-            lambda name: {model.name: read(model, name) for model in models},
+            lambda name: {model.name: of_set(model, name) for model in models},
             layout,
             [clean.labels[fitted], clean.labels[scored]],
             title="Calibration under shift",
@@ -128,8 +119,8 @@ def _check_unused(config: Config) -> None:
             raise InputError(f"config.{name} has no use beside saved predictions. Drop it.")
 
 
-def _find(kind: str, spec: str) -> _Saved:
-    with blaming(f"--{kind}={spec}"):
+def _find(kind: Holds, spec: str) -> _Saved:
+    with error_context(f"--{kind}={spec}"):
         location = locate(spec)
         return _Saved(location.name, kind, find_shifted_files(location.path), location.key)
 
@@ -163,25 +154,13 @@ def _common_layout(models: Sequence[_Saved]) -> Layout:
     return layout
 
 
-def _check_files(model: _Saved, own_clean: Source, clean: Inputs) -> None:
-    size, examples, classes = own_clean.file.members.shape
-    blocks = {path: block + 1 for _, (path, block) in sorted(model.files.corrupted.items())}
-    for path, count in (blocks | dict.fromkeys(model.files.ood.values(), 0)).items():
-        read = model.open(path, clean.like)
-        wanted = size, count * examples or read.members.shape[1], classes
-        with blaming(f"--{model.kind}={path}"):
-            if read.members.shape != wanted:
-                why = " A file whose name has no severity holds all five, one after another."
-                raise InputError(
-                    f"its [members, rows, classes] are {list(read.members.shape)}, but the clean "
-                    f"set needs {list(wanted)}.{why * (count > 1)}"
-                )
-            if count:
-                check_same_row_order(read.row_ids, own_clean.file.row_ids, "the clean set")
-            if count and read.labels is not None:
-                labels = read_labels(None, read, flag="--labels")
-                if (labels != np.tile(clean.labels, count)).any():
-                    raise InputError(
-                        "its labels differ from those of the clean set. Save the same examples in "
-                        "the same order, or the temperature is tested on what it was fitted on."
-                    )
+def _check_files(model: _Saved, clean: Inputs) -> None:
+    own = clean.models[model.name].shape
+    paths = [path for path, _ in model.files.corrupted.values()] + [*model.files.ood.values()]
+    for path in dict.fromkeys(paths):
+        shape = model.open(path, clean).shape
+        if shape._replace(examples=own.examples) != own:
+            raise InputError(
+                f"--{model.kind}={path}: its [members, rows, classes] are {list(shape[1:])}, but "
+                f"the clean set has {list(own[1:])}."
+            )

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+import uq_jax as uq
 from uq_jax.errors import InputError
-from uq_jax.studies.user_inputs import Flags, read_test
 
 CLEAN = "id,site,weight\n1,north,1.5\n2,south,0.25\n3,north,2.5\n"
 
@@ -14,8 +14,7 @@ def read(tmp_path, monkeypatch):
 
     def columns(text):
         (tmp_path / "meta.csv").write_text(text)
-        specs = {"by": "meta.csv:site", "weights": "meta.csv:weight"}
-        return read_test(Flags(["model.npz"], [], None, specs)).columns
+        return uq.read("model.npz", by="meta.csv:site", weights="meta.csv:weight")
 
     return columns
 
@@ -26,15 +25,15 @@ def read(tmp_path, monkeypatch):
 )
 def test_columns_are_read_as_people_save_them(read, text):
     columns = read(text)
-    assert columns["by"].tolist() == ["north", "south", "north"]
-    assert columns["weights"].tolist() == [1.5, 0.25, 2.5]
+    assert columns.by.tolist() == ["north", "south", "north"]
+    assert columns.weights.tolist() == [1.5, 0.25, 2.5]
 
 
 def test_text_among_weights_is_named(read):
-    with pytest.raises(InputError, match=r"row 1 .* #DIV/0!"):
+    with pytest.raises(InputError, match="'#DIV/0!' in row 1"):
         read(CLEAN.replace("0.25", "#DIV/0!"))
 
 
-def test_two_spellings_of_a_subgroup_get_a_warning(read, caplog):
-    read(CLEAN.replace("3,north", "3,North"))
-    assert "North and north" in caplog.text
+def test_two_spellings_of_a_subgroup_are_refused(read):
+    with pytest.raises(InputError, match="'North' and 'north' look like two spellings"):
+        read(CLEAN.replace("3,north", "3,North"))

@@ -11,16 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import log_softmax, softmax
 
+import uq_jax as uq
 from uq_jax.errors import InputError
-from uq_jax.predictions import user_predictions
-from uq_jax.predictions.user_labels import read_labels
-from uq_jax.predictions.user_predictions import read_predictions
+from uq_jax.predictions.flags import sources_from_flags
 
 RNG = np.random.default_rng(0)
 MEMBERS = RNG.normal(0, 2, (3, 30, 3)).astype(np.float32)
 LOGITS = MEMBERS[0]
 PROBS = softmax(LOGITS.astype(np.float64), axis=1)
-LABELS = RNG.integers(0, 3, 30)
+LABELS = (LOGITS + RNG.gumbel(size=(30, 3))).argmax(1)
 NAMES = ["oak", "elm", "ash"]
 FRAME = pd.DataFrame(LOGITS, columns=NAMES)
 WORDS = np.array(NAMES)[LABELS]
@@ -31,18 +30,19 @@ def _in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def logits_of(spec, **options):
-    return read_predictions(str(spec), probs=False, flag="--logits", **options)
+def logits_of(spec):
+    return uq.read(sources_from_flags(logits=str(spec)), labelled=False)
 
 
 def probs_of(spec):
-    return read_predictions(str(spec), probs=True, flag="--probs")
+    return uq.read(sources_from_flags(probs=str(spec)), labelled=False)
 
 
-def labels_of(spec, predictions=None):
-    if predictions is None:
-        FRAME.to_csv("model.csv", index=False)
-    return read_labels(spec, predictions or logits_of("model.csv"), flag="--labels")
+def labels_of(spec, logits="model.csv"):
+    """In the order of the file."""
+    FRAME.to_csv("model.csv", index=False)
+    inputs = uq.read(sources_from_flags(logits), spec)
+    return inputs.labels[np.argsort(inputs.rows)]
 
 
 def write(text, name="p.csv"):
@@ -56,8 +56,9 @@ def save(array, name="p.npy"):
     return name
 
 
-def stacked(predictions):
-    return np.stack(list(predictions.members))
+def stacked(inputs):
+    (model,) = inputs.models.values()
+    return np.stack(list(model.each_member()))
 
 
 ARRAY_WRITERS = {
@@ -70,16 +71,15 @@ ARRAY_WRITERS = {
 }
 
 
-@pytest.mark.parametrize("kept", [0, 2**24])
+@pytest.mark.parametrize("mapped_bytes", [0, 2**20])
 @pytest.mark.parametrize("name", ARRAY_WRITERS)
-def test_arrays_give_each_member_in_any_order(name, kept, monkeypatch):
-    monkeypatch.setattr(user_predictions, "_MAX_KEPT_SCORES", kept)
-    monkeypatch.setattr("uq_jax.predictions.arrays._MAPPED_BYTES", kept)
+def test_arrays_give_any_rows_of_any_member(name, mapped_bytes, monkeypatch):
+    monkeypatch.setattr("uq_jax.predictions.arrays._MAPPED_BYTES", mapped_bytes)
     ARRAY_WRITERS[name](name)
-    members = logits_of(name).members
-    assert members.shape == MEMBERS.shape
+    (model,) = logits_of(name).models.values()
+    assert model.shape == (1, *MEMBERS.shape)
     for member in (2, 0, 1, 0):
-        np.testing.assert_array_equal(members[member], MEMBERS[member])
+        np.testing.assert_array_equal(model.read(0, member, slice(4, 9)), MEMBERS[member, 4:9])
 
 
 @pytest.mark.parametrize("name", [*ARRAY_WRITERS, "p.parquet"])
@@ -95,26 +95,26 @@ def test_a_cut_off_file_says_so(name, tmp_path):
 def test_bfloat16_safetensors():
     rounded = MEMBERS.astype(ml_dtypes.bfloat16)
     safetensors.numpy.save_file({"logits": rounded, "labels": LABELS}, "p.safetensors")
-    predictions = logits_of("p.safetensors")
-    np.testing.assert_array_equal(stacked(predictions), rounded.astype(np.float32))
-    np.testing.assert_array_equal(labels_of(None, predictions), LABELS)
+    np.testing.assert_array_equal(stacked(logits_of("p.safetensors")), rounded.astype(np.float32))
+    np.testing.assert_array_equal(labels_of(None, "p.safetensors"), LABELS)
 
 
 def test_an_npz_may_bring_labels_and_class_names_unless_they_are_pickled():
     np.savez("p.npz", logits=LOGITS, labels=WORDS, class_names=NAMES)
-    np.testing.assert_array_equal(labels_of(None, logits_of("p.npz")), LABELS)
+    np.testing.assert_array_equal(labels_of(None, "p.npz"), LABELS)
     np.savez(
         "p.npz", logits=LOGITS, labels=WORDS.astype(object), class_names=np.array(NAMES, object)
     )
-    predictions = logits_of("p.npz")
-    assert predictions.labels is None and predictions.class_names is None
+    assert logits_of("p.npz").class_names is None
+    with pytest.raises(InputError, match="no single column of labels"):
+        labels_of(None, "p.npz")
 
 
 def test_several_candidates_need_a_key():
     np.savez("p.npz", val=MEMBERS[0], test=MEMBERS[1], labels=LABELS)
     with pytest.raises(InputError, match=r"val \(30, 3\), test \(30, 3\).*PATH:val"):
         logits_of("p.npz")
-    np.testing.assert_array_equal(logits_of("p.npz:test").members[0], MEMBERS[1])
+    np.testing.assert_array_equal(stacked(logits_of("p.npz:test"))[0], MEMBERS[1])
     np.testing.assert_array_equal(labels_of("p.npz"), LABELS)
     with pytest.raises(InputError, match="no array 'train'"):
         logits_of("p.npz:train")
@@ -126,12 +126,10 @@ def test_several_candidates_need_a_key():
 )
 def test_names_and_paths_may_hold_equals_signs(spec, name):
     save(LOGITS, "lr=0.1.npy")
-    assert logits_of(spec).name == name
+    assert list(logits_of(spec).models) == [name]
 
 
-@pytest.mark.parametrize("kept", [0, 2**24])
-def test_a_folder_is_read_in_natural_order_and_by_class_name(tmp_path, kept, monkeypatch):
-    monkeypatch.setattr(user_predictions, "_MAX_KEPT_SCORES", kept)
+def test_a_folder_is_read_in_natural_order_and_by_class_name(tmp_path):
     (folder := tmp_path / "net.v2").mkdir()
     pd.DataFrame(MEMBERS[0], columns=NAMES).to_csv(folder / "seed1.csv")
     pd.DataFrame(MEMBERS[1], columns=NAMES)[sorted(NAMES)].to_csv(folder / "seed2.csv")
@@ -140,28 +138,29 @@ def test_a_folder_is_read_in_natural_order_and_by_class_name(tmp_path, kept, mon
     for clutter in ("notes.txt", "._seed1.csv", "config.json"):
         write("clutter", folder / clutter)
     predictions = logits_of(folder)
-    assert predictions.name == "net.v2"
-    np.testing.assert_array_equal(stacked(predictions), MEMBERS)
+    assert list(predictions.models) == ["net.v2"]
+    np.testing.assert_allclose(stacked(predictions), MEMBERS, atol=1e-6)
 
     save(LOGITS[1:], folder / "seed11.npy")
-    with pytest.raises(InputError, match=r"seed11.npy: its shape is \(29, 3\)"):
+    with pytest.raises(InputError, match=r"seed11.npy: its examples have shape \(29,\)"):
         logits_of(folder)
 
 
 def test_a_second_model_adopts_the_first_ones_order_of_classes():
     FRAME.to_csv("a.csv")
     FRAME[NAMES[::-1]].assign(label=2 - LABELS).to_csv("b.csv")
-    second = logits_of("b.csv", like=logits_of("a.csv"))
-    np.testing.assert_array_equal(second.members[0], LOGITS)
-    np.testing.assert_array_equal(labels_of(None, second), LABELS)
+    inputs = uq.read({"a": "a.csv", "b": "b.csv"})
+    np.testing.assert_allclose(inputs.models["b"].read(), LOGITS, atol=1e-6)
+    np.testing.assert_array_equal(inputs.labels, LABELS)
 
 
-def test_a_large_file_passes_through_one_member_at_a_time(monkeypatch):
-    monkeypatch.setattr(user_predictions, "_MAX_KEPT_SCORES", 0)
-    members = RNG.normal(size=(20, 500, 200)).astype(np.float16)
-    save(members)
+@pytest.mark.parametrize("name", ["p.npy", "p.npz", "packed.npz", "p.safetensors"])
+def test_a_large_file_is_never_in_memory_as_a_whole(name):
+    members = RNG.standard_normal((40, 500, 200), np.float32).astype(np.float16)
+    writers = {"p.npy": np.save, "p.npz": np.savez, "packed.npz": np.savez_compressed}
+    writers.get(name, lambda path, x: safetensors.numpy.save_file({"x": x}, path))(name, members)
     tracemalloc.start()
-    for _ in logits_of("p.npy").members:
+    for _ in logits_of(name).models[name.split(".")[0]].each_member():
         pass
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -183,6 +182,11 @@ TABLES = {
     "file names": FRAME.set_axis(FILES).to_csv(index_label="picture"),
     "file names, no header": FRAME.set_axis(FILES).to_csv(header=False),
     "ids": FRAME.assign(Patient_ID=LABELS + 100).to_csv(index=False),
+    "whole numbers": FRAME.assign(site=LABELS, steps=np.arange(30) ** 2).to_csv(index=False),
+    "lists": pd.DataFrame({"logits": LOGITS.tolist()}).to_csv(),
+    "probabilities too": FRAME.add_prefix("logit_")
+    .join(pd.DataFrame(PROBS, columns=NAMES).add_prefix("p_"))
+    .to_csv(),
     "argmax": FRAME.assign(pred=LOGITS.argmax(1)).to_csv(index=False),
     "extras": NUMBERED.add_prefix("logit_").assign(age=40.5, confidence=0.5).to_csv(),
     "decimal commas": FRAME.to_csv(sep=";", decimal=","),
@@ -214,14 +218,13 @@ LABELLED_TABLES = {
 def test_tables_as_people_save_them(form):
     predictions = logits_of(write(TABLES[form]))
     np.testing.assert_allclose(stacked(predictions), LOGITS[None], atol=1e-6)
-    assert predictions.labels is None
 
 
 @pytest.mark.parametrize("form", LABELLED_TABLES)
 def test_tables_with_a_label_column(form):
     predictions = logits_of(write(LABELLED_TABLES[form]))
-    np.testing.assert_array_equal(stacked(predictions), LOGITS[None])
-    np.testing.assert_array_equal(labels_of(None, predictions), LABELS)
+    np.testing.assert_allclose(stacked(predictions), LOGITS[None], atol=1e-6)
+    np.testing.assert_array_equal(labels_of(None, "p.csv"), LABELS)
 
 
 def test_parquet_with_columns_or_lists():
@@ -229,7 +232,7 @@ def test_parquet_with_columns_or_lists():
     pd.DataFrame({"logits": list(LOGITS), "label": LABELS}).to_parquet("lists.parquet")
     for name in ("columns.parquet", "lists.parquet"):
         np.testing.assert_array_equal(stacked(logits_of(name)), LOGITS[None])
-        np.testing.assert_array_equal(labels_of(None, logits_of(name)), LABELS)
+        np.testing.assert_array_equal(labels_of(None, name), LABELS)
 
 
 @given(
@@ -247,14 +250,15 @@ def test_any_mix_of_table_options_reads_the_same(tmp_path_factory, shape, separa
     path = tmp_path_factory.mktemp("table") / "p.csv"
     decimal = "," if decimal_comma and frame.shape[1] > 1 else "."
     frame.to_csv(path, sep=separator, decimal=decimal, header=header, index=index)
-    got = (probs_of if probs else logits_of)(path).members[0]
+    got = stacked((probs_of if probs else logits_of)(path))[0]
     np.testing.assert_allclose(log_softmax(got, axis=1), log_softmax(logits, axis=1), atol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (FRAME.assign(site=LABELS).to_csv(), "whether column 'site' is a class"),
+        (FRAME.assign(site=LABELS)[:9].to_csv(), "whether column 'site' is a class"),
+        (FRAME.assign(age=np.linspace(20, 90, 30)).to_csv(), "'age' is on another scale"),
         (FRAME.assign(entropy=0.5).to_csv(), "whether column 'entropy' is a class"),
         (FRAME.assign(a=LABELS, b=LABELS).to_csv(header=False), "column 5 holds only whole"),
         (FRAME.add_prefix("logit_").join(FRAME.add_prefix("p_")).to_csv(), "set of scores"),
@@ -280,10 +284,10 @@ def test_doubtful_tables_are_refused(text, message):
 
 def test_a_key_names_the_columns():
     write(FRAME.assign(site=LABELS).to_csv())
-    np.testing.assert_array_equal(logits_of("p.csv:oak,elm,ash").members[0], LOGITS)
+    np.testing.assert_allclose(stacked(logits_of("p.csv:oak,elm,ash"))[0], LOGITS, atol=1e-6)
     np.testing.assert_array_equal(labels_of("p.csv:site"), LABELS)
     write(FRAME.assign(a=LABELS, b=LABELS).to_csv(header=False))
-    np.testing.assert_array_equal(logits_of("p.csv:2,3,4").members[0], LOGITS)
+    np.testing.assert_allclose(stacked(logits_of("p.csv:2,3,4"))[0], LOGITS, atol=1e-6)
 
 
 def test_an_index_inside_an_array_is_refused():
@@ -293,7 +297,7 @@ def test_an_index_inside_an_array_is_refused():
 
 def test_each_flag_refuses_the_other_kind():
     with pytest.raises(InputError, match="Pass them as --val_probs"):
-        read_predictions(save(PROBS), probs=False, flag="--val_logits")
+        uq.read(sources_from_flags(save(PROBS), prefix="--val_"), labelled=False)
     with pytest.raises(InputError, match="pass them as --logits"):
         probs_of(save(LOGITS))
     with pytest.raises(InputError, match="percentages"):
@@ -302,20 +306,20 @@ def test_each_flag_refuses_the_other_kind():
 
 def test_logits_between_0_and_1_stay_logits_unless_every_row_sums_to_1():
     logits = np.array([[0.9, 0.1]] * 9 + [[0.3, 0.6]], np.float32)
-    np.testing.assert_array_equal(logits_of(save(logits)).members[0], logits)
+    np.testing.assert_array_equal(stacked(logits_of(save(logits)))[0], logits)
 
 
 def test_probabilities_are_renormalised_and_keep_zeros_and_tiny_values():
-    got = probs_of(save([[0.33, 0.33, 0.33], [1, 0, 1e-200]])).members[0]
+    got = stacked(probs_of(save([[0.33, 0.33, 0.33], [1, 0, 1e-200]])))[0]
     want = [[-np.log(3)] * 3, [0, -np.inf, -200 * np.log(10)]]
-    np.testing.assert_allclose(got, want, rtol=1e-6)
+    np.testing.assert_allclose(log_softmax(got, axis=1), want, rtol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(3,), (3, 1), (1, 3, 1)])
 def test_a_single_column_is_read_as_its_flag_says(shape):
     save(np.reshape([0.25, 1, 0], shape))
-    np.testing.assert_array_equal(logits_of("p.npy").members[0], [[0, 0.25], [0, 1], [0, 0]])
-    got = np.exp(probs_of("p.npy").members[0])
+    np.testing.assert_array_equal(stacked(logits_of("p.npy"))[0], [[0, 0.25], [0, 1], [0, 0]])
+    got = np.exp(stacked(probs_of("p.npy"))[0])
     np.testing.assert_allclose(got, [[0.75, 0.25], [0, 1], [1, 0]], rtol=1e-6)
 
 
@@ -328,7 +332,7 @@ def test_the_first_unusable_row_is_named(dtype, value, problem):
     members = MEMBERS.astype(dtype)
     members[0, 0, 0] = -np.inf  # Legal.
     members[2, [7, 9]] = value
-    with pytest.raises(InputError, match=f"member 2, row 7 .*{problem}"):
+    with pytest.raises(InputError, match=f"member 2: row 7 .*{problem}"):
         logits_of(save(members))
 
 
@@ -339,7 +343,7 @@ def test_pickles_are_refused_with_a_line_that_converts_them(tmp_path):
         with pytest.raises(InputError, match="never loaded") as refusal:
             logits_of(name)
         exec(str(refusal.value).split("convert it: ")[1], {"np": np, "pandas": pd})
-        np.testing.assert_array_equal(logits_of(converted).members[0], LOGITS)
+        np.testing.assert_array_equal(stacked(logits_of(converted))[0], LOGITS)
     with pytest.raises(InputError, match=r"torch\.load"):
         logits_of(write("", "p.pt"))
 
@@ -391,7 +395,7 @@ def test_one_hot_columns_are_matched_by_name():
         (np.r_[LABELS[:-1], -1], "row 29 .* is -1.* 0 to 2"),
         (np.r_[0, 1.5, LABELS[2:]], r"row 1 .* is 1\.5"),
         (np.r_[np.nan, LABELS[1:]], "row 0 .* NaN"),
-        (LABELS[1:], "29 labels, but model has 30 rows"),
+        (LABELS[1:], r"29 labels, but model.csv has examples of shape \(30,\)"),
         (PROBS, "not one-hot"),
         (np.r_[WORDS[:-1], ["fir"]], "'fir' in row 29 .* oak, elm, ash"),
     ],
@@ -403,16 +407,13 @@ def test_unusable_labels_are_refused(labels, message):
 
 def test_class_names_are_never_sorted_into_columns():
     with pytest.raises(InputError, match="head the predictions' columns"):
-        labels_of(save(WORDS, "labels.npy"), logits_of(save(LOGITS)))
+        labels_of(save(WORDS, "labels.npy"), save(LOGITS))
 
 
-def test_rows_in_another_order_are_refused():
-    predictions = logits_of(write(FRAME.assign(id=FILES, label=LABELS).to_csv(index=False)))
-    pd.DataFrame({"id": FILES, "label": LABELS})[::-1].to_csv("labels.csv", index=False)
-    with pytest.raises(InputError, match="same ids as p, in another order"):
-        labels_of("labels.csv", predictions)
-    with pytest.raises(InputError, match="differs from the labels saved with p"):
-        labels_of(save(LABELS[::-1]), predictions)
+def test_labels_that_differ_from_those_saved_with_the_predictions_are_refused():
+    write(FRAME.assign(label=LABELS).to_csv(index=False))
+    with pytest.raises(InputError, match="its labels differ from the other labels"):
+        labels_of(save(LABELS[::-1]), "p.csv")
 
 
 @pytest.mark.parametrize(
@@ -421,9 +422,10 @@ def test_rows_in_another_order_are_refused():
 def test_published_predictions(real_data, name):
     folder = real_data / "predictions"
     path = next(folder.glob(f"{name}_[lp][or][go]*.npy"))
-    predictions = (probs_of if "probs" in path.name else logits_of)(path)
-    labels = labels_of(str(folder / f"{name.split('_')[0]}_labels.npy"), predictions)
-    log_probs = log_softmax(predictions.members[0].astype(np.float64), axis=1)
+    labels = folder / f"{name.split('_')[0]}_labels.npy"
+    inputs = uq.read(path, labels, probs="probs" in path.name)
+    labels, log_probs = inputs.labels, log_softmax(stacked(inputs)[0].astype(np.float64), axis=1)
+    assert not inputs.warnings
     expected = json.loads((folder / "expected.json").read_text())[name]
     expected = expected.get("first_member", expected)
     assert (log_probs.argmax(1) == labels).mean() == pytest.approx(expected["accuracy"])

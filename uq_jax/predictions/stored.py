@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from uq_jax.predictions import (
-    Logits,
-    Predictions,
-)
+from uq_jax.evaluation.predictions import Predictions
+from uq_jax.predictions.logits import Logits
 from uq_jax.store.member_logits import StoredLogits
 
 
