@@ -68,7 +68,9 @@ def number(
         return "–"
     if digits is None:
         digits = 2 if metric.percent else 4
-    return f"{float(value) * (100 if metric.percent else 1):{sign}.{digits}f}".replace("-", "−")
+    # A score that rounds to 0 has no sign, but a difference keeps its own.
+    text = f"{float(value) * (100 if metric.percent else 1):{sign or 'z'}.{digits}f}"
+    return text.replace("-", "−")
 
 
 def number_cell(

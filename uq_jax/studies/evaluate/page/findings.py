@@ -37,6 +37,10 @@ class Criterion(NamedTuple):
     metric: str
     title: str
 
+    @property
+    def in_a_sentence(self) -> str:
+        return self.title[0].lower() + self.title[1:]
+
 
 class Choice(NamedTuple):
     """The model to use.
@@ -87,39 +91,70 @@ def recommendation(results: ScoreTable, choice: Choice, treatment: str) -> str:
     return f"{use}."
 
 
+def outcomes(results: ScoreTable, after: Criterion, before: Criterion) -> list[str]:
+    """Which model is better after calibration, and which as they stand."""
+    calibrated, raw = (outcome(results, each.metric) for each in (after, before))
+    if calibrated == raw:
+        margin = _margin(results, after.metric)
+        return [f"Both {after.in_a_sentence} and {before.in_a_sentence}, {raw}{margin}."]
+    return [
+        f"{after.title}, {calibrated}{_margin(results, after.metric)}.",
+        f"{before.title}, {raw}{_margin(results, before.metric)}{_cause(results, before.metric)}.",
+    ]
+
+
 def outcome(results: ScoreTable, metric: str) -> str:
     """Whom the focus, or else the best, beats and loses to. It is a clause, with no full stop."""
     _, _, (baseline, _), rows = core.standings(results, metric)
-    others = [(row.side.model, row.verdict) for row in reversed(rows) if row.verdict]
+    others = [(row.side.model, row.verdict) for row in rows if row.verdict]
     beaten, tied, winners = (
-        [name for name, verdict in others if verdict.word == word]
+        [results.title(name) for name, verdict in others if verdict.word == word]
         for word in (WORSE, UNDECIDED, BETTER)
     )
+    if len(tied) == len(others):
+        return "the two cannot be told apart" if len(rows) == 2 else _no_winner(results, baseline)
     if len(beaten) == len(others) > 2:
         return f"{results.title(baseline)} beats all the others"
-    parts = {"beats": beaten, "loses to": winners[::-1]}
+    parts = [f"beats {listing(beaten[::-1], _MOST_NAMES)}"] if beaten else []
+    if winners:
+        parts.append(f"loses to {listing(winners, _MOST_NAMES)}")
     # Among many models, the table's bold says best which are tied.
-    if results.focus or len(others) <= _MOST_NAMES or not beaten:
-        parts["cannot be told apart from"] = tied[::-1]
-    found = (f"{verb} {named(results, x, _MOST_NAMES)}" for verb, x in parts.items() if x)
-    return f"{results.title(baseline)} {listing(found)}"
+    if tied and (results.focus or len(others) <= _MOST_NAMES):
+        parts.append(f"cannot be told apart from {listing(tied, _MOST_NAMES, 'or')}")
+    return f"{results.title(baseline)} {', and '.join(parts)}"
 
 
-def comparison(results: ScoreTable, criterion: Criterion) -> str:
-    """The outcome, with the size of the difference if there are only two models."""
-    text = outcome(results, criterion.metric)
+def _no_winner(results: ScoreTable, baseline: str) -> str:
+    return f"none can be told apart from {results.title(baseline) if results.focus else 'the best'}"
+
+
+def _margin(results: ScoreTable, metric: str) -> str:
+    """The size of the difference between two models, if it is decided."""
     if len(results.models) != 2:
-        return text
-    baseline = core.standings(results, criterion.metric).baseline.model
-    (other,) = set(results.models) - {baseline}
-    verdict = core.decide(results, Pair(baseline, other, criterion.metric))
-    return f"{text} {_size_of(results, verdict, criterion.metric)}"
+        return ""
+    best, other = core.ranked(results, metric)
+    verdict = core.decide(results, Pair(best, other, metric))
+    return _by_how_much(results, verdict, metric)
 
 
-def _size_of(results: ScoreTable, verdict: Verdict, name: str) -> str:
+def _by_how_much(results: ScoreTable, verdict: Verdict, name: str) -> str:
+    if verdict.word == UNDECIDED:
+        return ""
     metric = core.metric_of(results, name)
-    value, bounds, _ = number_cell(metric, verdict.difference, "+")
-    return f"({value} in {metric.label or name}, interval {bounds})"
+    value, bounds, _ = number_cell(metric, verdict.difference * verdict.sign)
+    unit = " points" if metric.percent else ""
+    return f" by {value}{unit} in {metric.label or name} ({bounds})"
+
+
+def _cause(results: ScoreTable, metric: str) -> str:
+    """Says so if two models differ in NLL by their calibration, and not by their refinement."""
+    if metric != "nll" or len(results.models) != 2 or not core.ranked(results, "calibration_loss"):
+        return ""
+    best, other = core.ranked(results, metric)
+    whole, loss, refinement = (
+        results.verdict(best, other, name) for name in (metric, "calibration_loss", "cll")
+    )
+    return ", through calibration alone" if whole == loss == BETTER != refinement else ""
 
 
 def temperature(results: ScoreTable, model: str) -> str:
@@ -177,7 +212,7 @@ def of_one_model(results: ScoreTable, model: str) -> list[str]:
     if scaling := temperature(results, model):
         advice = f"Use {title} {scaling}: as it stands, it is {_LEANINGS[leaning]}."
     else:
-        advice = f"{title} is {_LEANINGS[leaning]}, and a temperature does not clearly help."
+        advice = f"{title} is {_LEANINGS[leaning]}, and a temperature does not clearly help it."
     scaled = percentage(results.get(model, "calibrated_ece"))
     errors = f"Temperature scaling takes its ECE from {percentage(ece)} to {scaled}, {floor}."
     return [advice, f"{opening}, and {size}.", errors]
@@ -191,7 +226,7 @@ def gain_from_members(results: ScoreTable, model: str) -> str:
     if math.isnan(verdict.difference.lower):
         return ""
     verb = {BETTER: "beat", WORSE: "lose to", UNDECIDED: "cannot be told apart from"}[verdict.word]
-    return f"Its {sizes[-1]} members {verb} one alone {_size_of(results, verdict, 'cll')}."
+    return f"Its {sizes[-1]} members {verb} one alone{_by_how_much(results, verdict, 'cll')}."
 
 
 def members(results: ScoreTable) -> str:

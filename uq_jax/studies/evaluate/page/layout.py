@@ -26,10 +26,10 @@ _MOST_NEEDS = 5
 _AFTER_CALIBRATION = (
     Criterion("platt_cll", "After Platt scaling"),
     Criterion("cll", "After calibration"),
-    Criterion("au_arc", "In knowing when it is right"),
+    Criterion("au_arc", "By AU-ARC"),
 )
 _AS_THEY_STAND = (
-    Criterion("expected_cost", "As they stand"),
+    Criterion("expected_cost", "In expected cost"),
     Criterion("nll", "As they stand"),
     Criterion("confidence_nll", "As they stand"),
 )
@@ -67,7 +67,7 @@ class ComparisonPage(Page):
         treatment = findings.temperature(results, self.choice.model)
         return [
             findings.recommendation(results, self.choice, treatment),
-            *(f"{each.title}, {findings.comparison(results, each)}." for each in self.criteria),
+            *findings.outcomes(results, *self.criteria),
             findings.miscalibration(results),
         ]
 

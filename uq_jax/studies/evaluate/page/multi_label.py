@@ -23,7 +23,7 @@ class MultiLabelPage(ComparisonPage):
         if self.can_decide:
             opening = [
                 findings.recommendation(results, self.choice, treatment),
-                *(f"{each.title}, {findings.comparison(results, each)}." for each in self.criteria),
+                *findings.outcomes(results, *self.criteria),
             ]
         elif len(results.models) == 1:
             advice = f"Use {results.title(model)} {treatment or 'as it is'}."
@@ -82,13 +82,11 @@ class MultiLabelPage(ComparisonPage):
         results, model = self.results, core.ranked(self.results, "ece")[-1]
         mean, floor = (percentage(results.get(model, x)) for x in ("ece", "ece_noise_floor"))
         worst = self._worst_first(model)[0]
-        subject = (
-            f"{results.title(model)} has the largest" if len(results.models) > 1 else "It has a"
+        own = percentage(results.get(model, "ece", label=worst))
+        whose = (
+            f"The largest mean ECE, of {results.title(model)}," if self.rows[1:] else "Its mean ECE"
         )
-        return (
-            f"{subject} mean ECE of {mean} where noise alone gives {floor}, and its worst label is "
-            f"{worst}, at {percentage(results.get(model, 'ece', label=worst))}."
-        )
+        return f"{whose} is {mean} where noise alone gives {floor}, and reaches {own} for {worst}."
 
     def _worst_first(self, model: str) -> list[str]:
         errors = {x: float(self.results.get(model, "ece", label=x)) for x in self.class_names}

@@ -14,7 +14,7 @@ from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Block, Figure, Paper, Sections
 from uq_jax.report.panels import add_legend, method_styles, panels, wrapped_panels
 from uq_jax.report.tables import Table, formatted, table
-from uq_jax.report.wording import Cell, percentage, sentences
+from uq_jax.report.wording import Cell, named, percentage, sentences
 from uq_jax.studies.evaluate.page import classes, findings
 from uq_jax.studies.evaluate.page.layout import MOST_SCORES, ComparisonPage
 
@@ -39,11 +39,10 @@ class ScreeningPage(ComparisonPage):
             return [self.too_few(), *facts]
         after, before = self.criteria
         calibrated, raw = (findings.outcome(results, each.metric) for each in self.criteria)
-        lead = "In expected cost" if self._has_costs else before.title
         if calibrated == raw:
-            outcome = f"{lead} and {_lowered(after.title)}, {raw}."
+            outcome = f"Both {after.in_a_sentence} and {before.in_a_sentence}, {raw}."
         else:
-            outcome = f"{after.title}, {calibrated}; {_lowered(lead)}, {raw}."
+            outcome = f"{after.title}, {calibrated}; {before.in_a_sentence}, {raw}."
         treatment = self._treatment(model)
         return [findings.recommendation(results, self.choice, treatment), outcome, *facts]
 
@@ -54,32 +53,34 @@ class ScreeningPage(ComparisonPage):
 
     def headline_scores(self) -> list[str]:
         after, before = (criterion.metric for criterion in self.criteria)
-        return self.having(["sensitivity", "ppv", "auroc", "auprc", before, after])[:MOST_SCORES]
+        usual = self.having(["sensitivity", "ppv", "auroc", "auprc", before, after, *self.extra])
+        # The scores that the user asked for take the places of these.
+        left_out = ["auprc", "ppv"][: max(len(usual) - MOST_SCORES, 0)]
+        return [name for name in usual if name not in left_out][:MOST_SCORES]
 
     def legend(self) -> str:
-        prevalence = self.results.get(self.choice.model, "prevalence")
-        opening = (
-            f"The positive class is {self._positive}: {percentage(prevalence)} of "
-            f"{prevalence.units.count:,} {prevalence.units.noun}. Sensitivity and PPV are of the "
-            "most probable class."
-        )
         cost = "Cost is per example, when a model decides by its own probabilities."
-        bold = "Bold is the best, or cannot be told apart from it." if self.can_decide else ""
-        return sentences(opening, cost if self._has_costs else "", bold)
+        return sentences(
+            "Bold is the best, or cannot be told apart from it." if self.can_decide else "",
+            "Sensitivity and PPV take the most probable class as the decision.",
+            cost if self._has_costs else "NLL scores a model as it stands.",
+        )
 
     def notes(self) -> list[str]:
-        if len(self.results.models) == 1:
-            return [
-                " ".join(findings.of_one_model(self.results, self.choice.model)[1:]),
-                *super().notes(),
-            ]
-        return [findings.miscalibration(self.results), *super().notes()]
+        results, model = self.results, self.choice.model
+        prevalence, accuracy = (results.get(model, name) for name in ("prevalence", "accuracy"))
+        positive = (
+            f"The positive class is {self.class_names[self._column]}, with "
+            f"{percentage(prevalence)} of the {prevalence.units.count:,} {prevalence.units.noun}. "
+            f"The accuracy of {results.title(model)} is {float(accuracy):.1%}."
+        )
+        return [positive, self._miscalibration(), *super().notes()]
 
     def names(self) -> list[str]:
         return [*super().names(), self._positive]
 
     def paper(self) -> Paper:
-        return Paper(self.rows, self.having([*self.headline_scores(), *self.extra]))
+        return Paper(self.rows, self.having([*self.headline_scores(), "ppv", "auprc", *self.extra]))
 
     def calibration_sections(self) -> Sections:
         results = self.results
@@ -126,6 +127,28 @@ class ScreeningPage(ComparisonPage):
         helps = core.gains_from_calibration(self.results, model, "platt_cll")
         return "with Platt scaling" if helps else ""
 
+    def _miscalibration(self) -> str:
+        """Of the model that gains most from calibration, among those that clearly gain."""
+        results, calibrated = self.results, self.criteria[0].metric
+        gains = {
+            name: float(results.get(name, "nll") + results.get(name, calibrated))
+            for name in results.models
+            if core.gains_from_calibration(results, name, calibrated)
+        }
+        if not gains:
+            return ""
+        worst, *others = sorted(gains, key=gains.__getitem__, reverse=True)
+        slope, intercept = (
+            float(results.get(worst, f"calibration_{part}")) for part in ("slope", "intercept")
+        )
+        text = (
+            f"As it stands, {results.title(worst)} is miscalibrated: its ECE is "
+            f"{percentage(results.get(worst, 'ece'))}, and its risks have a slope of {slope:.2f} "
+            f"and an intercept of {intercept:+.2f}, where 1 and 0 are right."
+        )
+        also = f"Calibration also helps {named(results, others, 3)}." if others else ""
+        return sentences(text, also)
+
     def _advice(self) -> str:
         model = self.choice.model
         return f"Use {self.results.title(model)} {self._treatment(model) or 'as it is'}."
@@ -141,9 +164,10 @@ class ScreeningPage(ComparisonPage):
         """Of the chosen model, and of the one that finds the fewest cases."""
         results, model = self.results, self.choice.model
         found = {name: self._share_found(name) for name in results.models}
-        rule = "At your costs" if self._has_costs else "By its most probable class"
+        rule = "At your costs" if self._has_costs else "By the most probable class"
+        verb = "finds or refers" if self.having(["referral_rate"]) else "finds"
         text = (
-            f"{rule}, {results.title(model)} finds {percentage(found[model])} of the cases of "
+            f"{rule}, {results.title(model)} {verb} {percentage(found[model])} of the cases of "
             f"{self._positive}"
         )
         others = [name for name in found if name != model]
@@ -229,7 +253,3 @@ class ScreeningPage(ComparisonPage):
             "equal counts with 95% intervals. A triangle is a bin where it never was, or always."
         )
         return Figure("positive_class", figure, caption)
-
-
-def _lowered(title: str) -> str:
-    return title[0].lower() + title[1:]
