@@ -13,7 +13,7 @@ from uq_jax.evaluation.results import ANYWHERE, DEES, Pair, Place, ScoreTable, S
 from uq_jax.report.wording import Cell, duration, heading, named, number, number_cell, sentences
 
 # In characters of a cell's text, at a page's width of 1,200 pixels and in a wide font.
-_PAGE_WIDTH, _LONGEST_TITLE, _PADDING, _SMALL_PRINT = 128, 32, 2, 0.85
+_PAGE_WIDTH, _LONGEST_TITLE, _PADDING, _SMALL_PRINT = 138, 32, 2, 0.85
 
 
 @dataclasses.dataclass(frozen=True)
@@ -224,10 +224,12 @@ def formatted(metric: str, title: Cell | str, form: str, at: Place | None = None
     return Column(metric, Cell(title) if isinstance(title, str) else title, at or {}, show)
 
 
-def bare(results: ScoreTable, metric: str, title: Cell | None = None) -> Column:
+def bare(
+    results: ScoreTable, metric: str, title: Cell | None = None, digits: int | None = None
+) -> Column:
     """A column without its bounds."""
     shown = shown_as(results, metric)
-    return Column(metric, title, show=lambda score, _: Cell(number(shown, score)))
+    return Column(metric, title, show=lambda score, _: Cell(number(shown, score, "", digits)))
 
 
 def spread_over_runs(

@@ -115,7 +115,7 @@ def open_workdir(
         if _visible_files(path) and not (path / "config.json").exists():
             raise InputError(f"{path} holds other files. Use a new or empty work directory.")
         with _locked(path):
-            fields = json.loads(json.dumps(flatten(config), default=_as_json))
+            fields = as_stored(config)
             if (path / "config.json").exists():
                 stored = read_record(path)
                 # A run that stored nothing, such as one that diverged at once, binds no later one.
@@ -165,6 +165,11 @@ def binding_config(path: Path, study: str | None = None) -> StoredConfig:
         return {}
     record = read_record(path)
     return record["config"] if study in (None, record["study"]) else {}
+
+
+def as_stored(config: Any) -> dict[str, Any]:
+    """A config as `config.json` holds it."""
+    return json.loads(json.dumps(flatten(config), default=_as_json))
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:

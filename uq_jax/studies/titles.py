@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from uq_jax.errors import InputError
 from uq_jax.store.member_logits import TTA
+from uq_jax.store.workdir import StoredConfig
 
 _METHODS = {
     "deep_ensemble": "Deep ensemble",
@@ -43,6 +44,11 @@ def method_titles(names: Iterable[str]) -> dict[str, str]:
     methods = {name: name.removesuffix(TTA) for name in names}
     known = {method: _METHODS[method] for method in methods.values() if method in _METHODS}
     return with_augmented(known, methods)
+
+
+def trained_titles(config: StoredConfig, names: Iterable[str]) -> dict[str, str]:
+    """For the models of a run of `compare`. A user's method may have a built-in one's name."""
+    return method_titles(x for x in names if not config.get(f"own_method.{x.removesuffix(TTA)}"))
 
 
 def with_augmented(titles: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:

@@ -22,7 +22,7 @@ from uq_jax.predictions.stored import as_predictions
 from uq_jax.settings import default_fields
 from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits
 from uq_jax.store.paths import local_path
-from uq_jax.store.workdir import resumed
+from uq_jax.store.workdir import read_record, resumed
 from uq_jax.studies.compare import estimate, regime
 from uq_jax.studies.compare.config import Config, suitable_defaults
 from uq_jax.studies.evaluate.arrays import compare_arrays
@@ -31,7 +31,7 @@ from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labe
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
-from uq_jax.studies.titles import given_titles, method_titles
+from uq_jax.studies.titles import trained_titles
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Trainer, hosts
 from uq_jax.training.network import MakeModel
@@ -40,7 +40,7 @@ from uq_jax.training.workdir import open_training_workdir
 
 # Nothing stored depends on these, so they may change between runs in one work directory.
 _FREE = ("methods", "num_members", "repeats", "tta", "devices", "report", "data.data_dir")
-_FREE += ("repeat_chains",)
+_FREE += ("repeat_chains", "own_method")
 
 
 def run(
@@ -110,6 +110,11 @@ def run(
 
     fields = {name: value for name, value in vars(config).items() if not replaced.get(name)}
     fields["methods"] = [method.name for method in methods]
+    fields["own_method"] = {
+        method.name: type(method) is not type(getattr(config.method, method.name))
+        for method in methods
+        if method.name in vars(config.method)
+    }
     settings = {job.method.name: job.method for job in jobs}
     with open_training_workdir(workdir, "compare", trainer, settings, fields, _FREE, redo):
         save_labels(workdir, data)
@@ -139,20 +144,9 @@ def _score_and_publish(
         *regime.last_members(comparison, workdir),
         *regime.passes(results, stored, config.tta_draws),
     ]
-    titles = _titles(config, results.models)
+    titles = trained_titles(read_record(workdir)["config"], results.models) | dict(results.titles)
     results = dataclasses.replace(results, entries=entries, titles=titles, study="compare")
     return publish(results, workdir, question)
-
-
-def _titles(config: Config, names: list[str]) -> dict[str, str]:
-    """A user's method may have a built-in one's name, and must not get its title."""
-    own = [
-        method.name
-        for method in _find_methods(config)
-        if type(method) is not type(getattr(config.method, method.name, None))
-    ]
-    built_in = (name for name in names if name.removesuffix(TTA) not in own)
-    return method_titles(built_in) | given_titles(config.report.titles, names)
 
 
 def _check_question(

@@ -1,5 +1,6 @@
 """`uq.evaluate`: from arrays in memory to a verdict."""
 
+import dataclasses
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from uq_jax.evaluation.examples import make_examples, to_fit_on
 from uq_jax.evaluation.metric import Metric
 from uq_jax.predictions.read import Inputs, as_inputs, check_partners, read
 from uq_jax.sampling import Sampling
+from uq_jax.store.workdir import as_stored
 from uq_jax.studies.evaluate.comparison import Comparison, check_among
 from uq_jax.studies.options import Options
 from uq_jax.studies.results import Results
@@ -102,6 +104,8 @@ def evaluate(
     results = comparison.run(
         about=describe(comparison, test, validation or None), warnings=warnings
     )
+    chosen = {"reference": reference, "focus": focus, "seed": seed}
+    results = dataclasses.replace(results, settings=as_stored(vars(options) | chosen))
     return results if focus is None else results.with_focus(focus)
 
 

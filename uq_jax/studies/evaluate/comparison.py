@@ -33,7 +33,7 @@ from uq_jax.studies.evaluate.screening import cost_matrix, positive_class
 from uq_jax.studies.options import Options
 from uq_jax.studies.question import Question
 from uq_jax.studies.results import Results
-from uq_jax.studies.titles import given_titles, method_titles
+from uq_jax.studies.titles import given_titles
 
 TITLE = "Can these predictions be trusted?"
 _MAX_SUBGROUPS = 50
@@ -176,10 +176,7 @@ class Comparison:
 
     @functools.cached_property
     def _titles(self) -> dict[str, str]:
-        """Only what `compare` has trained comes with costs, and so can be a built-in method."""
-        models = _with_single_network(self.models)
-        trained = (name for name, model in models.items() if model.costs)
-        return method_titles(trained) | given_titles(self.options.titles, models)
+        return given_titles(self.options.titles, _with_single_network(self.models))
 
     @functools.cached_property
     def _subgroups(self) -> dict[str, np.ndarray]:

@@ -1,6 +1,8 @@
 """Scores saved predictions, whatever made them."""
 
+import dataclasses
 import os
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,13 +10,14 @@ from uq_jax.errors import InputError, error_context
 from uq_jax.predictions.flags import paired_with, sources_from_flags
 from uq_jax.predictions.labels import open_values
 from uq_jax.predictions.read import Inputs, read
-from uq_jax.predictions.source import StoredModel
+from uq_jax.predictions.source import Source, StoredModel
 from uq_jax.store.member_logits import REFERENCE
-from uq_jax.store.workdir import open_workdir
+from uq_jax.store.workdir import open_workdir, read_record
 from uq_jax.studies.evaluate.arrays import compare_arrays, describe
 from uq_jax.studies.evaluate.config import Config
 from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
+from uq_jax.studies.titles import trained_titles
 
 
 def run(
@@ -59,7 +62,21 @@ def run(
     # Only scores are stored, and they are made anew, so every field may change.
     record = vars(config) | {"reference": reference}
     with open_workdir(workdir, "evaluate", record, free=record) as path:
-        return publish(comparison.run(path, about=about, warnings=warnings), path, question)
+        results = comparison.run(path, about=about, warnings=warnings)
+        titles = _stored_titles(sources) | dict(results.titles)
+        return publish(dataclasses.replace(results, titles=titles), path, question)
+
+
+def _stored_titles(sources: Mapping[str, Source]) -> dict[str, str]:
+    """Of the models that come from a run of `compare` under their own names."""
+    titles = {}
+    for name, source in sources.items():
+        if isinstance(source.data, StoredModel) and source.data.name == name:
+            # The deep ensemble brings the single network with it.
+            adds_single = name == REFERENCE and "single" not in sources
+            config = read_record(source.data.workdir)["config"]
+            titles |= trained_titles(config, [name, "single"] if adds_single else [name])
+    return titles
 
 
 def _read_validation(config: Config, test: Inputs) -> Inputs | None:

@@ -10,6 +10,7 @@ from uq_jax.evaluation.results import sizes_of
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import StoredConfig, open_workdir, read_record
 from uq_jax.studies.results import Results, publish
+from uq_jax.studies.titles import trained_titles
 
 
 def run(directories: Sequence[str | os.PathLike[str]], workdir: str | os.PathLike[str]) -> Results:
@@ -29,9 +30,22 @@ def run(directories: Sequence[str | os.PathLike[str]], workdir: str | os.PathLik
         "about": {name: path.name for name, path in runs.items()},
         "reference_sizes": sizes,
     }
-    results = dataclasses.replace(Results.concatenate(parts), study="report", context=context)
+    titles = _shared_titles(list(parts.values()), paths)
+    results = Results.concatenate(parts)
+    results = dataclasses.replace(results, study="report", context=context, titles=titles)
     with open_workdir(workdir, "report", {"runs": paths}, free=("runs",)) as path:
         return publish(results, path)
+
+
+def _shared_titles(parts: Sequence[Results], paths: Sequence[Path]) -> dict[str, str]:
+    """Models of one name share a row, which has a title only if all their runs agree on it."""
+    found: dict[str, set[str]] = {}
+    for part, record in zip(parts, map(read_record, paths), strict=True):
+        trained = part.models if record["study"] == "compare" else []
+        titles = trained_titles(record["config"], trained) | dict(part.titles)
+        for name in part.models:
+            found.setdefault(name, set()).add(titles.get(name, name))
+    return {name: titles.pop() for name, titles in found.items() if len(titles) == 1}
 
 
 def _read_config(path: Path) -> StoredConfig:

@@ -47,12 +47,12 @@ def frame(results: ScoreTable, class_names: Sequence[str]) -> pd.DataFrame:
 def of_all_classes(
     results: ScoreTable, rows: Sequence[Row], model: str, class_names: Sequence[str]
 ) -> list[Block]:
-    """The likely predictions of each row, and those of `model` for its worst classes."""
+    """The likely predictions of a few rows, and those of `model` for its worst classes."""
 
     def pooled(name: str) -> Bins:
         return map_sums(lambda sums: sums.sum(0), _bins(results, name, _LIKELY))
 
-    by_model = [[row.title, *_cells(pooled(row.model))] for row in rows]
+    by_model = [[row.title, *_cells(pooled(row.model))] for row in _few(rows, model)]
     tenths, bins = _bins(results, model, TENTHS), _bins(results, model, _LIKELY)
     worst = np.argsort(-np.abs(tenths.hits - tenths.probability).sum(1))[:_MOST_CLASSES]
     by_class = [[Cell(class_names[c]), *_cells(map_sums(itemgetter(c), bins))] for c in worst]
@@ -76,6 +76,11 @@ def when_ruled_out(results: ScoreTable, model: str, column: int) -> tuple[float,
         return None
     lower, upper = accuracy_bounds(bins)
     return 1 - float(bins.accuracy), 1 - float(upper), 1 - float(lower)
+
+
+def _few(rows: Sequence[Row], model: str) -> list[Row]:
+    """That model's row, and then the first of the others."""
+    return sorted(rows, key=lambda row: row.model != model)[:_MOST_MODELS]
 
 
 def _bins(results: ScoreTable, model: str, edges: np.ndarray) -> Bins:

@@ -316,7 +316,7 @@ class ComparisonPage(Page):
             Column("miscalibration_p_value", Cell("Miscalibrated?", "p-value"), show=p_value),
             bare(results, "ece"),
             bare(results, "ece_noise_floor"),
-            formatted("temperature", "Temperature", "{:.2f}"),
+            bare(results, "temperature", digits=2),
             bare(results, "calibrated_ece"),
         ]
 

@@ -6,7 +6,7 @@ from uq_jax.evaluation import results as core
 from uq_jax.plots.style import colour_of
 from uq_jax.report import drawings
 from uq_jax.report.page import Figure, Sections
-from uq_jax.report.tables import Column, Row, bare, formatted, table
+from uq_jax.report.tables import Column, Row, bare, table
 from uq_jax.report.wording import Cell, method_of, percentage, sentences
 from uq_jax.studies.evaluate.page import findings
 from uq_jax.studies.evaluate.page.layout import MOST_SCORES, ComparisonPage
@@ -65,7 +65,7 @@ class MultiLabelPage(ComparisonPage):
             "cll",
             bare(results, "ece"),
             bare(results, "ece_noise_floor"),
-            formatted("temperature", "Temperature", "{:.2f}"),
+            bare(results, "temperature", digits=2),
         ]
         labels = self._worst_first(model)[:_MOST_LABELS]
         rows = [Row(Cell(name), model, {"label": name}) for name in labels]

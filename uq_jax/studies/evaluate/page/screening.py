@@ -14,7 +14,7 @@ from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Block, Figure, Paper, Sections
 from uq_jax.report.panels import add_legend, method_styles, panels, wrapped_panels
 from uq_jax.report.tables import Table, formatted, table
-from uq_jax.report.wording import Cell, named, percentage, sentences
+from uq_jax.report.wording import Cell, named, number, percentage, sentences
 from uq_jax.studies.evaluate.page import classes, findings
 from uq_jax.studies.evaluate.page.layout import MOST_SCORES, ComparisonPage
 
@@ -139,12 +139,13 @@ class ScreeningPage(ComparisonPage):
             return ""
         worst, *others = sorted(gains, key=gains.__getitem__, reverse=True)
         slope, intercept = (
-            float(results.get(worst, f"calibration_{part}")) for part in ("slope", "intercept")
+            number(core.metric_of(results, name), results.get(worst, name), digits=2)
+            for name in ("calibration_slope", "calibration_intercept")
         )
         text = (
             f"As it stands, {results.title(worst)} is miscalibrated: its ECE is "
-            f"{percentage(results.get(worst, 'ece'))}, and its risks have a slope of {slope:.2f} "
-            f"and an intercept of {intercept:+.2f}, where 1 and 0 are right."
+            f"{percentage(results.get(worst, 'ece'))}, and its risks have a slope of {slope} "
+            f"and an intercept of {intercept}, where 1 and 0 are right."
         )
         also = f"Calibration also helps {named(results, others, 3)}." if others else ""
         return sentences(text, also)
