@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.timing import median_seconds, peak_megabytes, seconds
 from uq_jax.distillation import Distillation, Teacher, Teaching, silhouette
-from uq_jax.training import Batch
+from uq_jax.training.objective import Batch
 
 TEACHING = Teaching(gamma=0.1)
 STEPS = 10

@@ -34,7 +34,8 @@ from uq_jax.methods import Ensemble
 from uq_jax.models import ModelConfig
 from uq_jax.store.atomic import atomic_path
 from uq_jax.store.cache import digest
-from uq_jax.training import Batch, Recipe
+from uq_jax.training import Recipe
+from uq_jax.training.objective import Batch
 
 SHAPE, CLASSES = (32, 32, 3), 100
 NORMALISE = Standardise((129.31, 124.11, 112.40), (68.21, 65.41, 70.41))

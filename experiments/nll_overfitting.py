@@ -22,7 +22,8 @@ import pandas as pd
 import uq_jax as uq
 from experiments.regime import AUGMENTED, PLAIN, SGD
 from uq_jax.data import Dataset, Split, load
-from uq_jax.training import Network, Trainer
+from uq_jax.training import Trainer
+from uq_jax.training.network import Network
 
 EPOCHS, NUM_SEEDS = (2, 4, 6, 8, 10, 15, 20, 30, 40, 50, 60), 5
 METRICS = ("nll", "accuracy", "cll", "overconfidence")

@@ -9,7 +9,7 @@ from flax import nnx
 import uq_jax as uq
 from uq_jax.distillation import Teacher, Teaching, reinforce
 from uq_jax.distillation.superclasses import known_superclasses
-from uq_jax.training import Batch
+from uq_jax.training.objective import Batch
 
 RNG = np.random.default_rng(0)
 MATRIX, INPUTS = RNG.standard_normal((4, 3), np.float32), RNG.standard_normal((12, 4), np.float32)

@@ -16,7 +16,9 @@ from uq_jax.distillation.quality import QualityConfig, measure, observe
 from uq_jax.distillation.students import PairedInputs, student_loss
 from uq_jax.models import ModelConfig, build
 from uq_jax.models.pretrained import Pretrained
-from uq_jax.training import Batch, DeviceConfig, Network, Recipe, Trainer, Weights
+from uq_jax.training import DeviceConfig, Recipe, Trainer, Weights
+from uq_jax.training.network import Network
+from uq_jax.training.objective import Batch
 from uq_jax.training.step import GroupStep, initial_state
 
 KEY, RECIPE = jax.random.key(0), Recipe(epochs=3, batch_size=16, learning_rate=0.05)

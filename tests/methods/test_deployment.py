@@ -14,6 +14,7 @@ import uq_jax as uq
 from tests.training import toy
 from uq_jax.methods import Ensemble, Laplace, train_ensemble
 from uq_jax.training import DeviceConfig, Recipe
+from uq_jax.training.network import Network
 
 DATA = toy.vectors(toy.jitter)
 INPUTS = DATA.test.inputs[:16]
@@ -90,7 +91,7 @@ def exported(predict, params, like):
 @pytest.mark.parametrize("name", ["small_cnn", "lenet", "resnet8", "vit_xs4", "mixer_xs4"])
 def test_built_in_networks_take_any_batch_size(name):
     config = uq.models.ModelConfig(name)
-    network = uq.training.Network(functools.partial(uq.models.build, config, (16, 16, 1), 3))
+    network = Network(functools.partial(uq.models.build, config, (16, 16, 1), 3))
     predict = lambda weights, x: network.logits(weights, x, jax.random.key(0))  # noqa: E731
     (batch,) = jax.export.symbolic_shape("batch")
     inputs = jax.ShapeDtypeStruct((batch, 16, 16, 1), np.float32)

@@ -155,6 +155,22 @@ def test_another_study_reads_the_runs_without_the_users_optimiser(tmp_path):
     assert recorded.peak_rate(100) == 0.1 and want.all()
 
 
+def test_a_schedule_free_optimisers_member_is_its_average():
+    optimizer = optax.contrib.schedule_free_sgd(0.5)
+    recipe = Recipe(3, 100, optimizer=optimizer)
+
+    ensemble = train_ensemble(from_zero, DATA, num_members=1, recipe=recipe, loss=weighted)
+
+    params = jnp.zeros((5, 3))
+    state = optimizer.init(params)
+    for _ in range(3):
+        updates, state = optimizer.update(weighted_gradient(np.asarray(params)), state, params)
+        params = params + updates
+    average = optax.contrib.schedule_free_eval_params(state, params)
+    assert np.abs(average - params).max() > 1e-3
+    np.testing.assert_allclose(matrix(ensemble), average, atol=1e-5)
+
+
 def test_trained_networks_take_augmentation_and_teach():
     trained = [toy.linear(nnx.Rngs(seed)) for seed in range(2)]
     inputs = DATA.train.inputs

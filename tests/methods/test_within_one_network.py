@@ -16,8 +16,9 @@ from uq_jax.methods import MIMO, SNGP, BatchEnsemble, mimo
 from uq_jax.store import member_logits as predictions
 from uq_jax.studies import compare
 from uq_jax.studies.member_logits import MethodJob, predict_and_store
-from uq_jax.training import Batch, Network, Recipe, Trainer, Weights, loop
-from uq_jax.training.objective import Objective
+from uq_jax.training import Recipe, Trainer, Weights, loop
+from uq_jax.training.network import Network
+from uq_jax.training.objective import Batch, Objective
 
 METHODS = {"batch_ensemble": BatchEnsemble(), "mimo": MIMO(), "sngp": SNGP(num_features=64)}
 RECIPE = Recipe(epochs=8, batch_size=20, learning_rate=0.05)

@@ -9,7 +9,8 @@ from safetensors.numpy import load_file, save_file
 from tests.models import numpy_networks
 from uq_jax.errors import InputError
 from uq_jax.models import ModelConfig, build, load_weights
-from uq_jax.training import Network, Weights
+from uq_jax.training import Weights
+from uq_jax.training.network import Network
 
 KEY = jax.random.key(0)
 TINY = ["small_cnn", "vgg16", "resnet8", "resnet50", "preresnet11", "wrn10x2"]

@@ -44,7 +44,7 @@ def save(folder, config, processor=PROCESSOR, tensors=None):
 
 @pytest.mark.parametrize("family", ["resnet", "mixer", "vit"])
 def test_a_folder_gives_the_logits_of_a_plain_forward_pass(tmp_path, monkeypatch, family):
-    monkeypatch.setitem(mixer.SIZES, "s", mixer.Size(12, 2))
+    monkeypatch.setitem(mixer.SIZES, "s", mixer.MixerSize(12, 2))
     # 32 / 0.85 = 37.6 and 73 * 37 / 50 = 54.02 round down, and the margin of 2.5 to even.
     pixels = np.asarray(PHOTO.resize((54, 37), BICUBIC))[2:34, 11:43]
     if family == "vit":

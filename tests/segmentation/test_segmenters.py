@@ -11,7 +11,8 @@ from tests.models import numpy_networks
 from uq_jax import InputError
 from uq_jax.models import SegmenterConfig, build_segmenter, load_segformer
 from uq_jax.segmentation.training import pixel_cross_entropy
-from uq_jax.training import Batch, Network
+from uq_jax.training.network import Network
+from uq_jax.training.objective import Batch
 
 
 def abstract(name, classes=5, **fields):

@@ -28,7 +28,8 @@ from uq_jax.store.csv_files import load_results
 from uq_jax.studies import segment
 from uq_jax.studies.segment import scores
 from uq_jax.studies.segment.networks import Networks
-from uq_jax.training import Network, loop
+from uq_jax.training import loop
+from uq_jax.training.network import Network
 
 FEW = "--config.calibrators=temperature,selective"
 

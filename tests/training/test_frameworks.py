@@ -10,8 +10,8 @@ from flax import linen, nnx
 from tests.training import toy
 from uq_jax.errors import InputError
 from uq_jax.methods import SWAG, Ensemble, Laplace, Variational, train_ensemble
-from uq_jax.training import Network, Recipe, Trainer
-from uq_jax.training.network import random_weights
+from uq_jax.training import Recipe, Trainer
+from uq_jax.training.network import Network, random_weights
 
 DATA, KEY = toy.vectors(), jax.random.key(0)
 INPUTS = DATA.test.inputs[:16]

@@ -17,7 +17,8 @@ from uq_jax.errors import InputError
 from uq_jax.methods import Laplace, Single
 from uq_jax.store.workdir import read_record
 from uq_jax.training import Recipe, Trainer
-from uq_jax.training.workdir import is_same_data, open_training_workdir
+from uq_jax.training.fingerprints import is_same_data
+from uq_jax.training.workdir import open_training_workdir
 
 
 def shift(amount, key, batch):

@@ -24,7 +24,7 @@ _TWO_TONES = "For masks of black and white, give --config.data.class_values=0,25
 
 
 @dataclasses.dataclass(frozen=True)
-class Pair:
+class SceneFiles:
     """An image and its mask, and what one reading of them showed."""
 
     image: Path | None
@@ -35,7 +35,7 @@ class Pair:
 
 
 # For each split, its pairs by name.
-Inventory = dict[str, dict[str, Pair]]
+Inventory = dict[str, dict[str, SceneFiles]]
 
 
 def inspect_folder(root: Path, *, trains: bool = True) -> Inventory:
@@ -92,7 +92,7 @@ def label_scenes(
     )
 
 
-def _thinned(train: Mapping[str, Pair], count: int) -> dict[str, Pair]:
+def _thinned(train: Mapping[str, SceneFiles], count: int) -> dict[str, SceneFiles]:
     if not 0 < count <= len(train):
         raise InputError(
             f"data.num_train={count}, but this run has {len(train)} images to train on. "
@@ -129,7 +129,9 @@ def _find_pairs(folder: Path, with_images: bool) -> dict[str, tuple[Path | None,
     return {name: (images.get(name), mask) for name, mask in masks.items()}
 
 
-def _inspect_all(split: str, paths: Mapping[str, tuple[Path | None, Path]]) -> dict[str, Pair]:
+def _inspect_all(
+    split: str, paths: Mapping[str, tuple[Path | None, Path]]
+) -> dict[str, SceneFiles]:
     with ThreadPoolExecutor() as threads:
         pairs = threads.map(lambda pair: _inspect(*pair), paths.values())
         label = f"Checking {split}"
@@ -137,7 +139,7 @@ def _inspect_all(split: str, paths: Mapping[str, tuple[Path | None, Path]]) -> d
         return dict(zip(paths, shown, strict=True))
 
 
-def _inspect(image: Path | None, mask: Path) -> Pair:
+def _inspect(image: Path | None, mask: Path) -> SceneFiles:
     values = files.read_mask(mask)
     digest = hashlib.sha256(values.tobytes())
     if image is not None:
@@ -149,11 +151,11 @@ def _inspect(image: Path | None, mask: Path) -> Pair:
             )
         digest.update(image.read_bytes())
     present = tuple(np.flatnonzero(np.bincount(values.ravel())).tolist())
-    return Pair(image, mask, values.shape, present, digest.digest())
+    return SceneFiles(image, mask, values.shape, present, digest.digest())
 
 
 def _class_values(
-    config: SceneConfig, num_classes: int | None, train: Sequence[Pair], root: Path
+    config: SceneConfig, num_classes: int | None, train: Sequence[SceneFiles], root: Path
 ) -> Sequence[int]:
     stated = len(config.class_values or config.class_names)
     if stated and num_classes not in (None, stated):
@@ -172,7 +174,7 @@ def _class_values(
     return config.class_values or range(count)
 
 
-def _count_classes(train: Sequence[Pair], void: Sequence[int]) -> int:
+def _count_classes(train: Sequence[SceneFiles], void: Sequence[int]) -> int:
     """The length of the unbroken run of values from 0. What lies past a gap may be a mistake."""
     present = {value for pair in train for value in pair.values} - set(void)
     count = min(set(range(len(present) + 1)) - present)
@@ -187,7 +189,7 @@ def _count_classes(train: Sequence[Pair], void: Sequence[int]) -> int:
 
 
 def _check_values(
-    pairs: Sequence[Pair], values: Sequence[int], void: Sequence[int], folder: Path
+    pairs: Sequence[SceneFiles], values: Sequence[int], void: Sequence[int], folder: Path
 ) -> None:
     known = {*values, *void}
     for pair in pairs:
@@ -201,7 +203,9 @@ def _check_values(
         raise InputError(f"{folder} has no mask with a pixel that is not void. Add some.")
 
 
-def _scenes(split: str, names: list[str], pairs: Sequence[Pair], classes: np.ndarray) -> Scenes:
+def _scenes(
+    split: str, names: list[str], pairs: Sequence[SceneFiles], classes: np.ndarray
+) -> Scenes:
     def read(index: int) -> Scene:
         path, mask = pairs[index].image, classes[files.read_mask(pairs[index].mask)]
         if path is None:
@@ -213,6 +217,6 @@ def _scenes(split: str, names: list[str], pairs: Sequence[Pair], classes: np.nda
     return Scenes(tuple(names), sizes, functools.cache(read) if cached else read)
 
 
-def _digest(pairs: Sequence[Pair], values: Sequence[int]) -> str:
+def _digest(pairs: Sequence[SceneFiles], values: Sequence[int]) -> str:
     content = b"".join(pair.digest for pair in pairs) + repr(list(values)).encode()
     return hashlib.sha256(content).hexdigest()[:16]

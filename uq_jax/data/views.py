@@ -11,7 +11,7 @@ from uq_jax.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class View:
+class SplitView:
     """Rows of `whole`, whose images pass through `change(images, their rows in whole)`."""
 
     whole: Split
@@ -35,7 +35,7 @@ class View:
 def head(split: Split, size: int) -> Split:
     """The first examples of a split."""
     rows = np.arange(min(size, len(split)))
-    return View(split, rows, split.labels[rows])
+    return SplitView(split, rows, split.labels[rows])
 
 
 def renumber(labels: np.ndarray, held_out: Sequence[int], num_classes: int) -> np.ndarray:
@@ -54,10 +54,10 @@ def without_classes(data: Dataset, held_out: Sequence[int]) -> Dataset:
     if not held_out:
         return data
 
-    def remaining(split: Split) -> View:
+    def remaining(split: Split) -> SplitView:
         labels = renumber(split.labels, held_out, data.num_classes)
         rows = np.flatnonzero(labels >= 0)
-        return View(split, rows, labels[rows])
+        return SplitView(split, rows, labels[rows])
 
     return dataclasses.replace(
         data,

@@ -20,9 +20,10 @@ from uq_jax.distillation.teaching import Teaching
 from uq_jax.errors import InputError, require_counts
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.settings import Settings
-from uq_jax.training import Batch, Trainer
+from uq_jax.training import Trainer
 from uq_jax.training.layer_hooks import hook_output
-from uq_jax.training.network import Arrays
+from uq_jax.training.objective import Batch
+from uq_jax.training.weights import Arrays
 
 _PERPLEXITY = 30
 _FEWEST_EMBEDDED = 10

@@ -19,11 +19,12 @@ from uq_jax.distillation.teaching import Teaching
 from uq_jax.errors import InputError, explaining
 from uq_jax.methods import Members, Method
 from uq_jax.sampling import Sampling
-from uq_jax.training import Batch, Network, Plan, Recipe, Trainer, Weights
+from uq_jax.training import Plan, Recipe, Trainer, Weights
 from uq_jax.training.checks import check_recipe
 from uq_jax.training.examples import abstract_batch
-from uq_jax.training.network import Arrays, random_weights
-from uq_jax.training.objective import Objective, mean_cross_entropy
+from uq_jax.training.network import Network, random_weights
+from uq_jax.training.objective import Batch, Objective, mean_cross_entropy
+from uq_jax.training.weights import Arrays
 
 _RANDOMNESS = "student"
 _CROSS_ENTROPY = Objective()

@@ -19,9 +19,11 @@ from uq_jax.methods import Ensemble
 from uq_jax.methods.ensemble import plain_network
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.models.pretrained import Pretrained
-from uq_jax.training import Batch, Network, Weights
-from uq_jax.training.network import MakeModel, weights_of
-from uq_jax.training.workdir import weights_fingerprint
+from uq_jax.training import Weights
+from uq_jax.training.fingerprints import weights_fingerprint
+from uq_jax.training.frameworks.flax_nnx import weights_of
+from uq_jax.training.network import MakeModel, Network
+from uq_jax.training.objective import Batch
 
 _COMPARED_EXAMPLES = 8
 

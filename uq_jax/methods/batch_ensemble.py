@@ -14,10 +14,12 @@ from uq_jax.methods.joint import Init, WithinOneNetwork, cost_of
 from uq_jax.methods.linear_layers import check_plain, features_of, linear_layers
 from uq_jax.methods.method import Members
 from uq_jax.methods.posteriors import normal_like
-from uq_jax.training import Batch, Network, Plan, Run, Trainer, Weights
+from uq_jax.training import Plan, Trainer, Weights
 from uq_jax.training.layer_hooks import LayerCall, array_name, hook_call
-from uq_jax.training.network import Arrays
-from uq_jax.training.objective import Objective
+from uq_jax.training.network import Network
+from uq_jax.training.objective import Batch, Objective
+from uq_jax.training.runs import Run
+from uq_jax.training.weights import Arrays
 
 # A factor is its first value, in `stats`, plus a trained offset of the same name, in `params`. So
 # whatever weight decay an optimiser has cannot shrink it towards 0.
@@ -30,6 +32,9 @@ class BatchEnsemble(WithinOneNetwork):
 
     It also has its own biases there, and its own batch norm statistics. All else is shared. Every
     member sees every batch, so an epoch costs as many passes as there are members.
+
+    The authors pool all members' batch norm statistics, and their weight decay pulls r and s
+    towards 0. Here it pulls them towards their first values.
 
     Attributes:
         deviation: The factors r and s start from a normal distribution around 1, of this width.

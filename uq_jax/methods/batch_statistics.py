@@ -7,9 +7,10 @@ import numpy as np
 
 from uq_jax.data.dataset import Inputs
 from uq_jax.errors import InputError
-from uq_jax.training import Network, Trainer, Weights
+from uq_jax.training import Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
-from uq_jax.training.network import Arrays, jit_for_network
+from uq_jax.training.network import Network, jit_for_network
+from uq_jax.training.weights import Arrays
 
 
 def batch_statistics(

@@ -19,6 +19,7 @@ from uq_jax.methods.sngp import SNGP
 from uq_jax.methods.stochastic_bn import StochasticBatchNorm
 from uq_jax.methods.swag import SWAG
 from uq_jax.methods.variational import Variational
+from uq_jax.sampling import Sampling
 from uq_jax.settings import Settings
 
 
@@ -73,4 +74,9 @@ class Catalogue(Settings):
             )
         if name in known and type(method) is not type(known[name]):
             raise InputError(f"{kind}.name is {name!r}, a built-in method's. Choose another.")
+        if not isinstance(method.sampling, Sampling):
+            raise InputError(
+                f"{kind}.sampling is {method.sampling!r}. Give one such as uq.Sampling('chain'), "
+                "or call that setting by another name."
+            )
         return method

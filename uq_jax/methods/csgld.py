@@ -22,7 +22,8 @@ _RATE_AFTER_ADAM = 0.1
 class CyclicalSGLD(Method):
     """Cosine cycles of plain SGD, whose last epochs add noise and each leave a member.
 
-    The noise of a step at rate `lr` has variance `2 * lr * temperature / N`.
+    The noise of a step at rate `lr` has variance `2 * lr * temperature / N`. The authors' code
+    divides it by the 782 batches of a CIFAR epoch, which is a temperature of 0.08 for any N.
 
     Attributes:
         cycle_epochs: The length of a cycle.

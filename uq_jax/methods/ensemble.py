@@ -19,12 +19,13 @@ from uq_jax.errors import InputError, require_counts
 from uq_jax.methods import deployment
 from uq_jax.methods.method import Members
 from uq_jax.metrics.probabilities import ensemble_logits
-from uq_jax.training import Cost, Network, Recipe, Trainer
+from uq_jax.training import Cost, Recipe, Trainer
 from uq_jax.training.checks import check_behaviour, logits_shape
 from uq_jax.training.devices import balanced_group_size
-from uq_jax.training.network import Arrays, MakeModel
+from uq_jax.training.network import MakeModel, Network
 from uq_jax.training.prediction import batch_logits
 from uq_jax.training.randomness import as_key
+from uq_jax.training.weights import Arrays
 
 _PREDICTED_AT_ONCE = 8
 

@@ -15,7 +15,8 @@ from uq_jax.training import Plan, Trainer
 class FGE(FromTrained):
     """The rate falls and rises in straight lines, and the weights at each minimum are a member.
 
-    The optimiser and the weight decay are the recipe's.
+    The optimiser and the weight decay are the recipe's. Ashukha et al. (2020) start from a network
+    of its own, trained for 160 epochs, as `pretrain` does.
 
     Attributes:
         cycle_epochs: The length of a cycle. It is even, so that the minimum ends an epoch.
@@ -35,7 +36,7 @@ class FGE(FromTrained):
 
     def check(self, trainer: Trainer) -> None:
         prefix = f"{self.name}."
-        self.start_recipe(trainer).require_free_rate(self.name)
+        self._start_recipe(trainer).require_free_rate(self.name)
         require_counts(prefix, cycle_epochs=self.cycle_epochs)
         require_from_zero(
             prefix, learning_rate=self.learning_rate, min_learning_rate=self.min_learning_rate
@@ -50,7 +51,7 @@ class FGE(FromTrained):
             raise InputError(f"{prefix}min_learning_rate={low} is above the rate {high}. Lower it.")
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
-        start, recipe = self.start(trainer, repeat), self.start_recipe(trainer)
+        start, recipe = self.start(trainer, repeat), self._start_recipe(trainer)
         batch_size = min(recipe.batch_size, len(trainer.data.train))
         cycle_steps = self.cycle_epochs * trainer.steps_per_epoch(batch_size)
         optimizer = recipe.make_optimizer(_triangle(*self._rates(trainer), cycle_steps))
@@ -61,7 +62,7 @@ class FGE(FromTrained):
 
     def _rates(self, trainer: Trainer) -> tuple[float, float]:
         high = (
-            self.learning_rate or self.start_recipe(trainer).peak_rate(len(trainer.data.train)) / 2
+            self.learning_rate or self._start_recipe(trainer).peak_rate(len(trainer.data.train)) / 2
         )
         return high, self.min_learning_rate or high / 100
 

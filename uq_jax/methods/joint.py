@@ -10,8 +10,10 @@ import jax
 from uq_jax.errors import InputError, explaining, require_counts
 from uq_jax.methods.method import Members, Method
 from uq_jax.sampling import Sampling
-from uq_jax.training import Batch, Cost, Plan, Run, Trainer, Weights
+from uq_jax.training import Cost, Plan, Trainer, Weights
 from uq_jax.training.network import random_weights
+from uq_jax.training.objective import Batch
+from uq_jax.training.runs import Run
 
 # An ordinary network's random weights, from a key.
 Init = Callable[[jax.Array], Weights]

@@ -15,9 +15,11 @@ from uq_jax.data.dataset import IGNORED, Inputs
 from uq_jax.errors import InputError, require_from_zero
 from uq_jax.methods.method import FromTrained, Members
 from uq_jax.methods.posteriors import proper_precision, validation_cll
-from uq_jax.training import Batch, Network, Trainer, Weights
+from uq_jax.training import Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
-from uq_jax.training.network import Arrays, jit_for_network
+from uq_jax.training.network import Network, jit_for_network
+from uq_jax.training.objective import Batch
+from uq_jax.training.weights import Arrays
 
 _SCALES = np.geomspace(0.01, 10, 25)
 _TUNING_MEMBERS = 16
@@ -54,13 +56,13 @@ class Laplace(FromTrained):
 
     def check(self, trainer: Trainer) -> None:
         require_from_zero(f"{self.name}.", scale=self.scale)
-        proper_precision(trainer, self.start_recipe(trainer), self.prior_precision)
+        proper_precision(trainer, self._start_recipe(trainer), self.prior_precision)
         _last_layer(trainer)
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
         run, path = self.start(trainer, repeat), _last_layer(trainer)
         weights = run.weights()
-        precision = proper_precision(trainer, self.start_recipe(trainer), self.prior_precision)
+        precision = proper_precision(trainer, self._start_recipe(trainer), self.prior_precision)
 
         def fit_and_tune() -> Arrays:
             roots = _covariance_roots(trainer, weights, path, precision)

@@ -9,8 +9,9 @@ from flax import nnx
 
 from uq_jax.data.dataset import Inputs
 from uq_jax.errors import InputError
-from uq_jax.training import Network, Trainer, Weights
+from uq_jax.training import Trainer, Weights
 from uq_jax.training.layer_hooks import LayerCall, array_name, hook_call
+from uq_jax.training.network import Network
 
 _KINDS: Any = (nnx.Linear, nnx.LinearGeneral, nnx.Conv, nnx.ConvTranspose, nnx.Einsum)
 

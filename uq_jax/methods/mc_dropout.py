@@ -7,7 +7,8 @@ import jax
 from uq_jax.data.dataset import Inputs
 from uq_jax.errors import InputError
 from uq_jax.methods.method import FromTrained, Members
-from uq_jax.training import Network, Trainer, Weights
+from uq_jax.training import Trainer, Weights
+from uq_jax.training.network import Network
 
 
 @dataclasses.dataclass

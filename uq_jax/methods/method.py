@@ -10,8 +10,10 @@ import jax
 from uq_jax.sampling import Sampling
 from uq_jax.settings import Settings
 from uq_jax.store.member_logits import REFERENCE
-from uq_jax.training import Cost, Network, Recipe, Run, Trainer
+from uq_jax.training import Cost, Recipe, Trainer
+from uq_jax.training.network import Network
 from uq_jax.training.prediction import Forward
+from uq_jax.training.runs import Run
 
 
 class SharedPass(NamedTuple):
@@ -141,7 +143,7 @@ class FromTrained(Method):
     def starts_from(self) -> str | None:
         return REFERENCE if self.pretrain is None else None
 
-    def start_recipe(self, trainer: Trainer) -> Recipe:
+    def _start_recipe(self, trainer: Trainer) -> Recipe:
         """How the network that it starts from is trained."""
         return self.pretrain or trainer.recipe
 

@@ -14,11 +14,13 @@ from uq_jax.errors import InputError, require_counts
 from uq_jax.methods.joint import Init, WithinOneNetwork, cost_of
 from uq_jax.methods.linear_layers import classifier_call, is_only, linear_layers, trace_calls
 from uq_jax.methods.method import Members, SharedPass
-from uq_jax.training import Batch, Network, Plan, Run, Trainer, Weights
+from uq_jax.training import Plan, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name, hook_call, inputs_of
-from uq_jax.training.network import Arrays
-from uq_jax.training.objective import Objective
+from uq_jax.training.network import Network
+from uq_jax.training.objective import Batch, Objective
+from uq_jax.training.runs import Run
 from uq_jax.training.trial import reads_first_argument
+from uq_jax.training.weights import Arrays
 
 
 @dataclasses.dataclass
@@ -27,7 +29,7 @@ class MIMO(WithinOneNetwork):
 
     In training the examples differ, so each head learns to ignore the others' inputs. To predict,
     all get the same one, and a single pass gives every member. The network must have room for M
-    subnetworks.
+    subnetworks: the authors use 3 in a WRN-28-10, with 4 repetitions of each batch.
 
     Attributes:
         input_repetition: The share of a step's rows in which all members get the same example.

@@ -11,7 +11,7 @@ from uq_jax.calibrators import fit_temperature
 from uq_jax.data.dataset import IGNORED
 from uq_jax.errors import InputError, require_from_zero
 from uq_jax.training import Recipe, Trainer
-from uq_jax.training.network import Arrays
+from uq_jax.training.weights import Arrays
 
 
 @jax.jit

@@ -16,10 +16,12 @@ from uq_jax.methods.linear_layers import check_plain, classifier_call, linear_la
 from uq_jax.methods.method import Members, SharedPass
 from uq_jax.methods.posteriors import validation_cll
 from uq_jax.methods.spectral_norm import bounded, first_directions
-from uq_jax.training import Batch, Network, Plan, Run, Trainer, Weights
+from uq_jax.training import Plan, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name, inputs_of
-from uq_jax.training.network import Arrays, jit_for_network
-from uq_jax.training.objective import Objective
+from uq_jax.training.network import Network, jit_for_network
+from uq_jax.training.objective import Batch, Objective
+from uq_jax.training.runs import Run
+from uq_jax.training.weights import Arrays
 
 _product = functools.partial(jnp.matmul, precision="highest")
 _SCALES = np.geomspace(0.1, 100, 25)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from uq_jax.methods.linear_layers import Call, features_of, linear_layers, window_rank
 from uq_jax.methods.posteriors import normal_like
-from uq_jax.training import Network, Weights
+from uq_jax.training import Weights
 from uq_jax.training.layer_hooks import array_name
-from uq_jax.training.network import Arrays
+from uq_jax.training.network import Network
+from uq_jax.training.weights import Arrays
 
 # In `Weights.stats`: the input that a layer stretches most, as far as that is known.
 _DIRECTION = "_direction"

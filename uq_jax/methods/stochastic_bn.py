@@ -11,7 +11,7 @@ from uq_jax.methods.method import FromTrained, Members
 from uq_jax.methods.posteriors import normal_like
 from uq_jax.training import Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
-from uq_jax.training.network import Arrays
+from uq_jax.training.weights import Arrays
 
 
 @dataclasses.dataclass
@@ -73,7 +73,7 @@ class StochasticBatchNorm(FromTrained):
         return Members(draw, lambda count: cost)
 
     def _batch_size(self, trainer: Trainer) -> int:
-        return min(self.start_recipe(trainer).batch_size, len(trainer.data.train))
+        return min(self._start_recipe(trainer).batch_size, len(trainer.data.train))
 
 
 def _fit_normals(

@@ -14,8 +14,10 @@ from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.batch_statistics import refresh_batch_norm, require_known_statistics
 from uq_jax.methods.method import FromTrained, Members
 from uq_jax.methods.posteriors import normal_like, validation_cll
-from uq_jax.training import Cost, Network, Plan, Run, Summary, Trainer, Weights
-from uq_jax.training.network import Arrays
+from uq_jax.training import Cost, Plan, Summary, Trainer, Weights
+from uq_jax.training.network import Network
+from uq_jax.training.runs import Run
+from uq_jax.training.weights import Arrays
 
 _SHARES_OF_RECIPE_RATE = (0.1, 0.3, 1.0)
 _TUNING_MEMBERS = 4
@@ -36,6 +38,9 @@ class SWAG(FromTrained):
 
     Each member's batch norm statistics are gathered afresh over a training epoch. The optimiser
     and the weight decay are the recipe's.
+
+    Ashukha et al. (2020) fix the rate, and let the schedule fall to it. Here it is tuned, and is
+    raised again after a finished run.
 
     Attributes:
         epochs: How many iterates to collect.
@@ -58,7 +63,7 @@ class SWAG(FromTrained):
 
     def check(self, trainer: Trainer) -> None:
         prefix = f"{self.name}."
-        self.start_recipe(trainer).require_free_rate(self.name)
+        self._start_recipe(trainer).require_free_rate(self.name)
         require_known_statistics(trainer)
         for field, count in {"epochs": self.epochs, "rank": self.rank}.items():
             require_counts(prefix, **{field: count})
@@ -78,7 +83,7 @@ class SWAG(FromTrained):
         return Members(lambda index, key: sample(key), lambda count: cost)
 
     def _collect(self, trainer: Trainer, rate: float, repeat: int) -> Run:
-        recipe = self.start_recipe(trainer)
+        recipe = self._start_recipe(trainer)
         no_moments = functools.partial(_no_moments, min(self.rank, self.epochs))
         plan = Plan(
             self.epochs,
@@ -93,7 +98,7 @@ class SWAG(FromTrained):
 
     def _tune(self, trainer: Trainer) -> tuple[float, Cost]:
         """The best rate in the first repeat, which serves all, and what the search added."""
-        peak = self.start_recipe(trainer).peak_rate(len(trainer.data.train))
+        peak = self._start_recipe(trainer).peak_rate(len(trainer.data.train))
         rates = list(self.learning_rates) or [share * peak for share in _SHARES_OF_RECIPE_RATE]
         if len(rates) == 1:
             return rates[0], Cost()

@@ -15,11 +15,12 @@ import optax
 from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.methods.method import FromTrained, Members
 from uq_jax.methods.posteriors import normal_like, prior_decay, proper_precision
-from uq_jax.training import Batch, Network, Plan, Recipe, Trainer, Weights
+from uq_jax.training import Plan, Recipe, Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
-from uq_jax.training.network import Arrays
-from uq_jax.training.objective import Objective
+from uq_jax.training.network import Network
+from uq_jax.training.objective import Batch, Objective
 from uq_jax.training.recipe import linear_decay
+from uq_jax.training.weights import Arrays
 
 _LOG_SIGMA = "_log_sigma"
 
@@ -30,7 +31,10 @@ class Variational(FromTrained):
 
     The prior is N(0, s²) with `s² = 1 / prior_precision`. The loss is the usual one plus
     `kl_weight / N * Σ (σ²/s² - 1 - log(σ²/s²)) / 2`. The KL's term for the means is the weight
-    decay, which `kl_weight` does not scale.
+    decay, which `kl_weight` does not scale. Biases and batch norm stay deterministic.
+
+    In training, convolutions draw one kernel for each batch, and dense layers draw each example's
+    outputs. A member is one draw of all weights, so it is the same network for every example.
 
     Attributes:
         epochs: Passes over the training set, after those of the trained network.
@@ -64,14 +68,14 @@ class Variational(FromTrained):
             learning_rate=self.learning_rate,
             sigma_learning_rate=self.sigma_learning_rate,
         )
-        if not self.learning_rate and self.start_recipe(trainer).has_fixed_rate:
+        if not self.learning_rate and self._start_recipe(trainer).has_fixed_rate:
             raise InputError(
                 f"{self.name} has its own optimiser, and cannot read the rate of the recipe's. "
                 f"Give {prefix}learning_rate."
             )
         if not math.isfinite(self.initial_log_sigma):
             raise InputError(f"{prefix}initial_log_sigma must be finite, such as -5.")
-        proper_precision(trainer, self.start_recipe(trainer), self.prior_precision)
+        proper_precision(trainer, self._start_recipe(trainer), self.prior_precision)
         if not _kernel_names(trainer.network):
             raise InputError(
                 f"{self.name} needs an nnx.Linear or an nnx.Conv, or Linen's Dense or Conv, and "
@@ -99,7 +103,7 @@ class Variational(FromTrained):
         return Members(draw, lambda count: cost)
 
     def _plan(self, trainer: Trainer) -> Plan:
-        recipe = self.start_recipe(trainer)
+        recipe = self._start_recipe(trainer)
         batch_size = min(recipe.batch_size, len(trainer.data.train))
         rate = self.learning_rate or recipe.peak_rate(len(trainer.data.train)) / 100
         half = math.ceil(self.epochs * trainer.steps_per_epoch(batch_size) / 2)

@@ -9,22 +9,22 @@ from uq_jax.models.layers import Layers
 from uq_jax.models.patches import MLP, Patches, layer_norm
 
 
-class Size(NamedTuple):
+class MixerSize(NamedTuple):
     width: int
     depth: int
 
 
 SIZES = {
-    "xxs": Size(32, 2),
-    "xs": Size(64, 4),
-    "s": Size(512, 8),
-    "b": Size(768, 12),
-    "l": Size(1024, 24),
-    "h": Size(1280, 32),
+    "xxs": MixerSize(32, 2),
+    "xs": MixerSize(64, 4),
+    "s": MixerSize(512, 8),
+    "b": MixerSize(768, 12),
+    "l": MixerSize(1024, 24),
+    "h": MixerSize(1280, 32),
 }
 
 
-class Block(nnx.Module):
+class MixerBlock(nnx.Module):
     """An MLP across patches, then one across channels, each after layer norm, with a shortcut."""
 
     def __init__(self, layers: Layers, patches: int, width: int) -> None:
@@ -42,11 +42,18 @@ class Mixer(nnx.Module):
     """Patches, blocks, layer norm, average pooling and the classifier."""
 
     def __init__(
-        self, layers: Layers, input_shape: tuple[int, ...], num_classes: int, size: Size, patch: int
+        self,
+        layers: Layers,
+        input_shape: tuple[int, ...],
+        num_classes: int,
+        size: MixerSize,
+        patch: int,
     ) -> None:
         width = layers.scaled(size.width)
         self.stem = Patches(layers, input_shape, patch, width)
-        self.blocks = nnx.List(Block(layers, self.stem.count, width) for _ in range(size.depth))
+        self.blocks = nnx.List(
+            MixerBlock(layers, self.stem.count, width) for _ in range(size.depth)
+        )
         self.norm = layer_norm(layers, width)
         self.head = layers.classifier(width, num_classes)
 

@@ -44,7 +44,7 @@ class Resize:
 
 
 @dataclasses.dataclass(frozen=True)
-class Standardise:
+class PixelScaling:
     """Maps pixels `[..., 3]` from 0 to 255 to the float32 `(pixels * scale - mean) / deviation`."""
 
     mean: tuple[float, ...]

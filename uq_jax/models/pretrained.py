@@ -95,7 +95,7 @@ def _description(source: sources.SavedNetwork) -> Description:
 
 
 def _read(name: str | os.PathLike[str]) -> sources.SavedNetwork:
-    def read(filename: str) -> sources.Settings:
+    def read(filename: str) -> sources.JsonConfig:
         return hub.read_json(hub.fetch(name, filename))
 
     config = read("config.json")

@@ -20,7 +20,7 @@ _SMALL_NORMAL = nnx.initializers.normal(0.02)
 
 
 @dataclasses.dataclass(frozen=True)
-class Size:
+class SegformerSize:
     """The channels, blocks and heads of the four stages, and the decoder's channels."""
 
     widths: tuple[int, ...]
@@ -31,13 +31,13 @@ class Size:
 
 _WIDE = (64, 128, 320, 512)
 SIZES = {
-    "tiny": Size((16, 32, 48, 64), (1, 1, 1, 1), 32, heads=(1, 2, 3, 4)),
-    "b0": Size((32, 64, 160, 256), (2, 2, 2, 2), 256),
-    "b1": Size(_WIDE, (2, 2, 2, 2), 256),
-    "b2": Size(_WIDE, (3, 4, 6, 3), 768),
-    "b3": Size(_WIDE, (3, 4, 18, 3), 768),
-    "b4": Size(_WIDE, (3, 8, 27, 3), 768),
-    "b5": Size(_WIDE, (3, 6, 40, 3), 768),
+    "tiny": SegformerSize((16, 32, 48, 64), (1, 1, 1, 1), 32, heads=(1, 2, 3, 4)),
+    "b0": SegformerSize((32, 64, 160, 256), (2, 2, 2, 2), 256),
+    "b1": SegformerSize(_WIDE, (2, 2, 2, 2), 256),
+    "b2": SegformerSize(_WIDE, (3, 4, 6, 3), 768),
+    "b3": SegformerSize(_WIDE, (3, 4, 18, 3), 768),
+    "b4": SegformerSize(_WIDE, (3, 8, 27, 3), 768),
+    "b5": SegformerSize(_WIDE, (3, 6, 40, 3), 768),
 }
 
 
@@ -125,7 +125,7 @@ class _Embedding(nnx.Module):
 class Encoder(nnx.Module):
     """The Mix Transformer: feature maps at 1/4, 1/8, 1/16 and 1/32 of the image's side."""
 
-    def __init__(self, layers: Layers, size: Size) -> None:
+    def __init__(self, layers: Layers, size: SegformerSize) -> None:
         steps = zip(itertools.pairwise((3, *size.widths)), (4, 2, 2, 2), strict=True)
         self.patch_embeddings = nnx.List([_Embedding(layers, *io, stride) for io, stride in steps])
         drops = (_DROP_PATH * block / (sum(size.depths) - 1) for block in itertools.count())
@@ -151,7 +151,7 @@ class Encoder(nnx.Module):
 
 
 class _Decoder(nnx.Module):
-    def __init__(self, layers: Layers, size: Size, num_classes: int) -> None:
+    def __init__(self, layers: Layers, size: SegformerSize, num_classes: int) -> None:
         self.linear_c = nnx.List([_dense(layers, width, size.decoder) for width in size.widths])
         self.linear_fuse = layers.conv(4 * size.decoder, size.decoder, 1)
         self.batch_norm = layers.batch_norm(size.decoder)
@@ -177,7 +177,7 @@ class SegFormer(nnx.Module):
         Xie et al. (2021), arXiv:2105.15203.
     """
 
-    def __init__(self, layers: Layers, size: Size, num_classes: int) -> None:
+    def __init__(self, layers: Layers, size: SegformerSize, num_classes: int) -> None:
         self.encoder = Encoder(layers, size)
         self.decode_head = _Decoder(layers, size, num_classes)
 

@@ -14,9 +14,9 @@ from PIL import Image
 
 from uq_jax.models import mixer, resnet, vit
 from uq_jax.models.layers import Layers
-from uq_jax.models.preprocessing import Resize, Standardise
+from uq_jax.models.preprocessing import PixelScaling, Resize
 
-Settings = dict[str, Any]
+JsonConfig = dict[str, Any]
 
 _TIMM_RESNETS = {
     "resnet18": (resnet.BasicBlock, (2, 2, 2, 2)),
@@ -48,12 +48,12 @@ class SavedNetwork(NamedTuple):
     family: str
     num_classes: int
     resize: Resize
-    standardise: Standardise
+    standardise: PixelScaling
     make_model: Callable[[Layers, tuple[int, ...], int], nnx.Module]
     rename: Callable[[str], str] = str
 
 
-def from_timm(config: Settings) -> SavedNetwork:
+def from_timm(config: JsonConfig) -> SavedNetwork:
     # Early versions of timm wrote everything at the top level.
     name, data = config["architecture"], config.get("pretrained_cfg", config)
     if name in _TIMM_RESNETS:
@@ -83,12 +83,12 @@ def from_timm(config: Settings) -> SavedNetwork:
         family,
         num_classes,
         Resize(side, math.floor(side / share), keep_shape, resample),
-        Standardise(_per_channel(data["mean"]), _per_channel(data["std"])),
+        PixelScaling(_per_channel(data["mean"]), _per_channel(data["std"])),
         make_model,
     )
 
 
-def from_transformers(config: Settings, read_processor: Callable[[], Settings]) -> SavedNetwork:
+def from_transformers(config: JsonConfig, read_processor: Callable[[], JsonConfig]) -> SavedNetwork:
     if config["model_type"] != "vit":
         raise UnsupportedError(f"model_type={config['model_type']!r}")
     _choice(config, "architectures", ["ViTForImageClassification"])
@@ -96,7 +96,7 @@ def from_transformers(config: Settings, read_processor: Callable[[], Settings]) 
     _choice(config, "qkv_bias", True)
     _choice(config, "num_channels", 3)
     names = "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"
-    size = vit.Size(*(int(config[name]) for name in names))
+    size = vit.ViTSize(*(int(config[name]) for name in names))
     side, patch = int(config["image_size"]), int(config["patch_size"])
     if side % patch:
         raise UnsupportedError(f"patch_size={patch} with image_size={side}")
@@ -118,13 +118,13 @@ def from_transformers(config: Settings, read_processor: Callable[[], Settings]) 
         # transformers leaves the labels out when they are its default two.
         len(config["id2label"]) if "id2label" in config else int(config.get("num_labels", 2)),
         Resize(side, side, False, Image.Resampling(_choice(processor, "resample", 2, 3))),
-        Standardise(_per_channel(mean), _per_channel(deviation), float(scale)),
+        PixelScaling(_per_channel(mean), _per_channel(deviation), float(scale)),
         functools.partial(vit.ViT, size=size, patch=patch, epsilon=epsilon),
         _name_in_transformers,
     )
 
 
-def _choice(settings: Settings, name: str, default: Any, *others: Any) -> Any:
+def _choice(settings: JsonConfig, name: str, default: Any, *others: Any) -> Any:
     value = default if settings.get(name) is None else settings[name]
     if value not in (default, *others):
         raise UnsupportedError(f"{name}={value!r}")

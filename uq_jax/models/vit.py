@@ -10,7 +10,7 @@ from uq_jax.models.layers import Layers
 from uq_jax.models.patches import MLP, Patches, layer_norm
 
 
-class Size(NamedTuple):
+class ViTSize(NamedTuple):
     width: int
     depth: int
     heads: int
@@ -19,17 +19,17 @@ class Size(NamedTuple):
 
 # The paper's B, L and H, and Ti and S from Touvron et al. (2021), arXiv:2012.12877.
 SIZES = {
-    "xxs": Size(32, 2, 2, 128),
-    "xs": Size(64, 4, 4, 256),
-    "ti": Size(192, 12, 3, 768),
-    "s": Size(384, 12, 6, 1536),
-    "b": Size(768, 12, 12, 3072),
-    "l": Size(1024, 24, 16, 4096),
-    "h": Size(1280, 32, 16, 5120),
+    "xxs": ViTSize(32, 2, 2, 128),
+    "xs": ViTSize(64, 4, 4, 256),
+    "ti": ViTSize(192, 12, 3, 768),
+    "s": ViTSize(384, 12, 6, 1536),
+    "b": ViTSize(768, 12, 12, 3072),
+    "l": ViTSize(1024, 24, 16, 4096),
+    "h": ViTSize(1280, 32, 16, 5120),
 }
 
 
-class Block(nnx.Module):
+class ViTBlock(nnx.Module):
     """Self-attention, then an MLP, each after layer norm and beside a shortcut."""
 
     def __init__(self, layers: Layers, width: int, heads: int, hidden: int, epsilon: float) -> None:
@@ -63,7 +63,7 @@ class ViT(nnx.Module):
         layers: Layers,
         input_shape: tuple[int, ...],
         num_classes: int,
-        size: Size,
+        size: ViTSize,
         patch: int,
         epsilon: float = 1e-6,
     ) -> None:
@@ -73,7 +73,7 @@ class ViT(nnx.Module):
         noise = jax.random.normal(layers.rngs.params(), (1, 1 + self.stem.count, width))
         self.position_embeddings = nnx.Param(noise * width**-0.5)
         self.blocks = nnx.List(
-            Block(layers, width, size.heads, layers.scaled(hidden), epsilon)
+            ViTBlock(layers, width, size.heads, layers.scaled(hidden), epsilon)
             for _ in range(size.depth)
         )
         self.norm = layer_norm(layers, width, epsilon)

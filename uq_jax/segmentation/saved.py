@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from uq_jax.data import scene_files as files
-from uq_jax.data.scene_folders import Inventory, Pair
+from uq_jax.data.scene_folders import Inventory, SceneFiles
 from uq_jax.errors import InputError, error_context
 from uq_jax.models.resizing import resize_on_host
 from uq_jax.predictions.arrays import ARRAY_SUFFIXES, StoredArray, open_arrays
@@ -93,7 +93,7 @@ def _find(root: Path, inventory: Inventory, kind: str) -> dict[str, list[Path]]:
     return paths
 
 
-def _settle_layout(masks: Mapping[Path, Pair], config: SavedConfig) -> tuple[str, int]:
+def _settle_layout(masks: Mapping[Path, SceneFiles], config: SavedConfig) -> tuple[str, int]:
     """The one layout in which all files have as many channels, and fit their masks."""
     shapes = {path: _open(path).shape for path in masks}
     first = next(iter(shapes))

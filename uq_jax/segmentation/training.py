@@ -10,9 +10,10 @@ from uq_jax.data.crops import Augmentation, Crops
 from uq_jax.data.dataset import IGNORED
 from uq_jax.data.scenes import STANDARDISE, VOID, SceneSet
 from uq_jax.models.resizing import resize
-from uq_jax.training import Batch, Network, Weights
-from uq_jax.training.network import Arrays
-from uq_jax.training.objective import Objective
+from uq_jax.training import Weights
+from uq_jax.training.network import Network
+from uq_jax.training.objective import Batch, Objective
+from uq_jax.training.weights import Arrays
 
 
 def pixel_cross_entropy(

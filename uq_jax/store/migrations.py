@@ -37,13 +37,19 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
             implied[f"{match[1]}.batch_norm"] = True
         if (match := _PRETRAIN.fullmatch(name)) and value is None:
             implied[f"starts_from.{match[1]}"] = "deep_ensemble"
+    # shift records a pretrained network's preprocessing by its repr, whose class had another name.
+    renamed = {
+        name: value.replace(" Standardise(", " PixelScaling(")
+        for name, value in config.items()
+        if name.startswith("model.") and name.endswith(".input")
+    }
     if "fingerprint.model" in config:
         implied["fingerprint.loss"] = "cross-entropy"
         implied["fingerprint.augment_batch"] = "none"
         implied["fingerprint.members"] = "trained here"
     if record["study"] == "compare":
         implied["repeat_chains"] = False
-    return record | {"config": implied | config}
+    return record | {"config": implied | config | renamed}
 
 
 def unrecorded_priors(config: Mapping[str, Any], num_examples: int) -> dict[str, float]:

@@ -7,9 +7,9 @@ from typing import TypeVar
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError
 from uq_jax.store.workdir import StoredConfig, read_record
-from uq_jax.training import Network
+from uq_jax.training.fingerprints import has_same_outputs, is_same_data, model_fingerprint
+from uq_jax.training.network import Network
 from uq_jax.training.trial import Trial
-from uq_jax.training.workdir import has_same_outputs, is_same_data, model_fingerprint
 
 T = TypeVar("T")
 

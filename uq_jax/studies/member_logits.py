@@ -26,8 +26,9 @@ from uq_jax.store.member_logits import REFERENCE, StoredLogits
 from uq_jax.store.workdir import binding_config
 from uq_jax.studies.training_fit import TRAIN, training_sample
 from uq_jax.training import Trainer, hosts
+from uq_jax.training.fingerprints import has_same_outputs
 from uq_jax.training.progress import progress_bar
-from uq_jax.training.workdir import has_same_outputs, redo_advice
+from uq_jax.training.workdir import redo_advice
 
 # Drawing a member is paid once, however many examples it then predicts.
 _TIMES = ("draw_seconds", "predict_seconds")

@@ -7,7 +7,7 @@ import numpy as np
 
 from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import IGNORED
-from uq_jax.data.views import View
+from uq_jax.data.views import SplitView
 from uq_jax.evaluation.estimate import constant
 from uq_jax.evaluation.results import Entry
 from uq_jax.store.member_logits import load_if_whole
@@ -20,7 +20,7 @@ def training_sample(data: Dataset) -> Split:
     """Evenly spaced, since a training set may be sorted by class."""
     count = min(len(data.train), _SAMPLE)
     rows = np.arange(count) * len(data.train) // count
-    return View(data.train, rows, data.train.labels[rows])
+    return SplitView(data.train, rows, data.train.labels[rows])
 
 
 def training_accuracies(

@@ -16,7 +16,6 @@ from uq_jax.training import hosts
 from uq_jax.training.code_digest import code_digest
 from uq_jax.training.devices import jit_once
 from uq_jax.training.examples import read_examples
-from uq_jax.training.network import Arrays, Weights
 from uq_jax.training.objective import Batch
 from uq_jax.training.plan import Plan, cross_entropy
 from uq_jax.training.randomness import derive_key
@@ -24,6 +23,7 @@ from uq_jax.training.runs import Cost, Run
 from uq_jax.training.sketches import LOOSE_TOLERANCE, Sketch, sketch_optimizer, sketch_values
 from uq_jax.training.trainer import Trainer
 from uq_jax.training.trial import made_up
+from uq_jax.training.weights import Arrays, Weights
 from uq_jax.training.workdir import fingerprints_path, redo_advice
 
 Start = Callable[[int], Weights] | None

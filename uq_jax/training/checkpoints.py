@@ -13,7 +13,7 @@ import numpy as np
 from uq_jax.errors import InputError
 from uq_jax.store.damage import set_aside
 from uq_jax.training import hosts
-from uq_jax.training.network import Arrays
+from uq_jax.training.weights import Arrays
 
 # Orbax keeps none of the arrays' own bytes, so a flipped bit would load as another weight.
 _CHECKSUM = "_crc32"

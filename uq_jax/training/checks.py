@@ -12,13 +12,13 @@ from uq_jax.data.dataset import IGNORED, Dataset, Inputs, describe_shapes
 from uq_jax.errors import InputError, explaining
 from uq_jax.training.devices import jit_once
 from uq_jax.training.examples import abstract_batch
-from uq_jax.training.network import Arrays, Weights
+from uq_jax.training.fingerprints import weights_fingerprint
 from uq_jax.training.objective import Batch
 from uq_jax.training.optimizers import descend
 from uq_jax.training.randomness import as_key, key_data
 from uq_jax.training.recipe import Recipe
 from uq_jax.training.trainer import Trainer
-from uq_jax.training.workdir import weights_fingerprint
+from uq_jax.training.weights import Arrays, Weights
 
 
 def check_network(trainer: Trainer) -> None:

@@ -13,12 +13,13 @@ from uq_jax.data import Split
 from uq_jax.data.views import head
 from uq_jax.training.checkpoints import MemoryStore
 from uq_jax.training.devices import memory_needed
-from uq_jax.training.network import Weights
-from uq_jax.training.plan import Batch, Plan
+from uq_jax.training.objective import Batch
+from uq_jax.training.plan import Plan
 from uq_jax.training.prediction import Forward
 from uq_jax.training.runs import Run, State
 from uq_jax.training.step import GroupStep
 from uq_jax.training.trainer import Trainer
+from uq_jax.training.weights import Weights
 
 # Each job runs this many batches to warm up, and as many again against the clock.
 _BATCHES = 8

@@ -17,11 +17,12 @@ from uq_jax.errors import InputError
 from uq_jax.training import devices, hosts, randomness
 from uq_jax.training.curves import Curves
 from uq_jax.training.examples import Request, read_examples
-from uq_jax.training.network import Arrays
+from uq_jax.training.optimizers import params_for_evaluation
 from uq_jax.training.plan import Plan
 from uq_jax.training.running_statistics import find_momenta, settled
 from uq_jax.training.runs import Run, State
 from uq_jax.training.step import GroupStep
+from uq_jax.training.weights import Arrays
 
 CHECKPOINT_SECONDS = 120.0
 # The host waits for the devices about this often, to check the loss, log it and look at the clock.
@@ -86,6 +87,11 @@ class Loop:
                 if self.plan.summary and epoch in self.plan.summary.epochs:
                     state = self.step.summarise(state)
                 overdue = hosts.agree(time.monotonic() - last_save >= CHECKPOINT_SECONDS)
+                # A chain may grow, and must then continue from the weights that it trains.
+                if epoch == self.plan.epochs and not self.plan.snapshots:
+                    state = state._replace(
+                        params=params_for_evaluation(state.params, state.optimizer)
+                    )
                 is_kept = epoch == self.plan.epochs or epoch in self.plan.snapshots
                 if is_kept and state.stats and step < self.recompute_before:
                     began = time.monotonic()

@@ -14,13 +14,9 @@ from uq_jax.training.devices import jit_once
 from uq_jax.training.frameworks.base import Framework, Kind, Mode, Part
 from uq_jax.training.frameworks.flax_linen import Linen
 from uq_jax.training.frameworks.flax_nnx import Layer, Nnx, layers_of
-from uq_jax.training.frameworks.flax_nnx import weights_of as weights_of
 from uq_jax.training.frameworks.functions import Apply, Functions, Init
 from uq_jax.training.layer_hooks import Hook
-from uq_jax.training.weights import Arrays as Arrays
-from uq_jax.training.weights import Weights as Weights
-from uq_jax.training.weights import fill_leaves as fill_leaves
-from uq_jax.training.weights import named_leaves as named_leaves
+from uq_jax.training.weights import Arrays, Weights
 
 MakeModel = Callable[[nnx.Rngs], nnx.Module] | linen.Module | tuple[Init, Apply]
 

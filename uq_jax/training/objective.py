@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import optax
 
 from uq_jax.data.dataset import Inputs
-from uq_jax.training.network import Arrays, Network, Weights
+from uq_jax.training.network import Network
+from uq_jax.training.weights import Arrays, Weights
 
 
 class Batch(NamedTuple):

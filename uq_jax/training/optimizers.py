@@ -1,7 +1,7 @@
 """A user's Optax transformation, made fit for the loop."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +58,17 @@ def descend(
         # A line search refuses any argument that it does not know, such as the key.
         extra = {"value": loss, "grad": grads, "value_fn": loss_of}
     return optax.with_extra_args_support(optimizer).update(grads, state, params, **extra)
+
+
+def params_for_evaluation(params: Arrays, state: Any) -> Arrays:
+    """A group's `params`, or the averages that a schedule-free optimiser keeps for evaluation."""
+
+    def is_schedule_free(node: Any) -> bool:
+        return isinstance(node, optax.contrib.ScheduleFreeState)
+
+    for node in filter(is_schedule_free, jax.tree.leaves(state, is_leaf=is_schedule_free)):
+        return cast(Arrays, jax.vmap(optax.contrib.schedule_free_eval_params)(node, params))
+    return params
 
 
 def _is_key(leaf: Any) -> bool:

@@ -8,9 +8,9 @@ import jax
 import optax
 
 from uq_jax.data.dataset import Preprocess
-from uq_jax.training.network import Arrays, Network, Weights
-from uq_jax.training.objective import Batch as Batch
-from uq_jax.training.objective import Objective
+from uq_jax.training.network import Network
+from uq_jax.training.objective import Batch, Objective
+from uq_jax.training.weights import Arrays, Weights
 
 # Returns the loss, the new `Weights.stats`, and further scalars to log by name.
 Loss = Callable[[Network, Weights, Batch, jax.Array], tuple[jax.Array, tuple[Arrays, Arrays]]]

@@ -9,8 +9,8 @@ from absl import logging
 
 from uq_jax.errors import InputError
 from uq_jax.training.checkpoints import MemoryStore, Store
-from uq_jax.training.network import Arrays, Weights, fill_leaves, named_leaves
 from uq_jax.training.plan import Plan
+from uq_jax.training.weights import Arrays, Weights, fill_leaves, named_leaves
 
 
 class State(NamedTuple):

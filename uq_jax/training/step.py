@@ -16,11 +16,13 @@ from uq_jax.data import Dataset
 from uq_jax.data.dataset import Inputs
 from uq_jax.training.devices import DeviceLayout, compiler_options, put
 from uq_jax.training.examples import read_examples
-from uq_jax.training.network import Arrays, Network, Weights
+from uq_jax.training.network import Network
+from uq_jax.training.objective import Batch
 from uq_jax.training.optimizers import descend
-from uq_jax.training.plan import Batch, Plan
+from uq_jax.training.plan import Plan
 from uq_jax.training.randomness import as_key
 from uq_jax.training.runs import State
+from uq_jax.training.weights import Arrays, Weights
 
 
 def initial_state(plan: Plan, weights: Weights) -> State:

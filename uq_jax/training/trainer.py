@@ -26,7 +26,7 @@ from uq_jax.training.checkpoints import DiskStore, MemoryStore, Store
 from uq_jax.training.devices import DeviceConfig
 from uq_jax.training.examples import abstract_batch
 from uq_jax.training.loop import Loop
-from uq_jax.training.network import Arrays, MakeModel, Network, Weights, random_weights
+from uq_jax.training.network import MakeModel, Network, random_weights
 from uq_jax.training.objective import AugmentBatch, Batch, LogitLoss, Objective
 from uq_jax.training.plan import Plan, cross_entropy
 from uq_jax.training.prediction import Forward, Predictor
@@ -35,6 +35,7 @@ from uq_jax.training.recipe import Recipe
 from uq_jax.training.runs import Cost, Run, State
 from uq_jax.training.step import GroupStep, initial_state
 from uq_jax.training.trial import Trial
+from uq_jax.training.weights import Arrays, Weights
 
 # The rest of a device's memory is left for batches in flight and for fragmentation.
 _MEMORY_SHARE = 0.7
@@ -49,7 +50,7 @@ class Trainer:
         make_model: The network, as `train_ensemble` takes it.
         data: The data set.
         recipe: Epochs, batch size, optimiser and schedule.
-        seed: Of all its randomness.
+        seed: The seed of all its randomness.
         devices: How runs are spread over devices.
         workdir: Where to keep checkpoints. The default is in memory.
         progress: Whether to show a progress bar, in a terminal or a notebook.
@@ -101,7 +102,7 @@ class Trainer:
         """The same trainer, at work for another method.
 
         Args:
-            name: That method's.
+            name: That method's name.
             repeats: How many independent runs of it will be asked for, one after another.
 
         Returns:
@@ -351,14 +352,16 @@ class Trainer:
         limit = None if self.devices.group_size else placement.memory_limit()
         while True:
             step = compile_for(placement.balanced_group_size(members, most))
-            excess = placement.memory_needed(step.compiled) / _MEMORY_SHARE / limit if limit else 0
-            if excess <= 1 or step.members == 1:
+            if limit is None or step.members == 1:
+                return step
+            excess = placement.memory_needed(step.compiled) / (_MEMORY_SHARE * limit)
+            if excess <= 1:
                 return step
             most = int(step.members / excess)
 
 
 def _network_and_data(make_model: MakeModel, data: Dataset) -> tuple[Network, Dataset]:
-    """An array of integers is measurements to a model that takes floats, and else token ids."""
+    """Integer inputs become floats, unless the model refuses floats, as an embedding does."""
     if isinstance(data.preprocess, Integers):
         with contextlib.suppress(InputError), explaining("The model refuses floats"):
             network = Network(make_model, inputs := abstract_batch(data, 2).inputs)

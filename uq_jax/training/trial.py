@@ -14,9 +14,10 @@ from uq_jax.data import Dataset
 from uq_jax.data.dataset import Inputs
 from uq_jax.training.devices import jit_once
 from uq_jax.training.examples import read_examples
-from uq_jax.training.network import Arrays, Network, Weights
+from uq_jax.training.network import Network
 from uq_jax.training.randomness import as_key, key_data
 from uq_jax.training.sketches import LOOSE_TOLERANCE, NETWORK_TOLERANCE, Sketch, sketch_values
+from uq_jax.training.weights import Arrays, Weights
 
 _BATCH_SIZE = 4
 _DROPOUT_DRAWS = 8

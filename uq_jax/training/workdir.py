@@ -2,19 +2,12 @@
 
 import contextlib
 import dataclasses
-import hashlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 import optax
 
-from uq_jax.data import Dataset, Split
-from uq_jax.data.dataset import ArraySplit
-from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.store import migrations
 from uq_jax.store.member_logits import TTA, files_of
 from uq_jax.store.workdir import (
@@ -27,27 +20,17 @@ from uq_jax.store.workdir import (
 )
 from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
-from uq_jax.training.examples import abstract_batch
-from uq_jax.training.network import Network, Weights, named_leaves
-from uq_jax.training.objective import Batch
-from uq_jax.training.randomness import derive_key
-from uq_jax.training.recipe import Recipe
-from uq_jax.training.sketches import (
-    Sketch,
-    sketch,
-    sketch_objective,
-    sketch_optimizer,
-    sketch_schedule,
+from uq_jax.training.fingerprints import (
+    MODEL_OUTPUTS,
+    data_record,
+    model_fingerprint,
+    objective_record,
+    outputs_record,
+    recipe_sketches,
+    with_stored_sketches,
 )
+from uq_jax.training.recipe import Recipe
 from uq_jax.training.trainer import Trainer
-from uq_jax.training.trial import Trial
-
-_SAMPLED_INPUTS = 256
-# Of large images, fewer go through the preprocessing and the augmentation.
-_SKETCHED_VALUES = 2**22
-_OUTPUTS = "fingerprint.model_outputs"
-_HASHED_BYTES_AT_ONCE = 2**26
-_USUAL = {"loss": "cross-entropy", "augment_batch": "none", "members": "trained here"}
 
 
 @contextlib.contextmanager
@@ -85,8 +68,8 @@ def open_training_workdir(
         "fingerprint": {
             "model": model_fingerprint(trainer.network),
             **data_record(trainer.data),
-            **_recipe_sketches(trainer, trainer.recipe),
-            **_own_training(trainer),
+            **recipe_sketches(trainer, trainer.recipe),
+            **objective_record(trainer),
         },
     }
     held = stored_methods(path)
@@ -96,7 +79,7 @@ def open_training_workdir(
     starts_over = bool(discarded) and discarded == held
     # Stored predictions that no sketch vouches for are checked against the model instead.
     has_predictions = bool(stored) and (path / "predictions").exists() and not starts_over
-    if _OUTPUTS in stored or not has_predictions:
+    if MODEL_OUTPUTS in stored or not has_predictions:
         fields["fingerprint"] |= outputs_record(trainer)
     unbound = [f"method.{name}" for name in methods if name not in held - discarded]
     with contextlib.ExitStack() as stack:
@@ -126,7 +109,7 @@ def open_shared_workdir(
 
         def enter() -> None:
             stored = read_record(path)["config"] if (path / "config.json").exists() else {}
-            own = _as_stored(flatten(fields), stored)
+            own = with_stored_sketches(flatten(fields), stored)
             stack.enter_context(
                 open_workdir(path, study, own, free=free, device=describe_devices(), **options)
             )
@@ -150,20 +133,9 @@ def fingerprints_path(workdir: Path, method: str) -> Path:
     return workdir / "fingerprints" / f"{method}.json"
 
 
-def outputs_record(trainer: Trainer) -> dict[str, Sketch]:
-    """What notices a change in the code of a user's network, under `fingerprint`."""
-    is_ours = trainer.network.framework.is_built_in
-    return {} if is_ours else {"model_outputs": trainer.trial.sketch()}
-
-
-def has_same_outputs(stored: Mapping[str, Any], trial: Trial) -> bool | None:
-    """Whether a work directory's network computes as this one does. None if it does not say."""
-    return trial.sketch().matches(stored[_OUTPUTS]) if _OUTPUTS in stored else None
-
-
 def _cure(changed: Collection[str], can_be_redone: Collection[str]) -> str:
     cause = ""
-    if _OUTPUTS in changed and len(changed) == 1:
+    if MODEL_OUTPUTS in changed and len(changed) == 1:
         cause = "The model's code has changed: it gives other outputs for the same weights. "
     if can_be_redone and all(name.startswith("method.") for name in changed):
         return redo_advice({name.split(".")[1] for name in changed})
@@ -181,42 +153,6 @@ def _files_of(path: Path, method: str) -> list[Path]:
     predictions = [*files_of(path, method), *files_of(path, method + TTA)]
     folders = [path / "checkpoints" / method, path / "tensorboard" / method]
     return [*predictions, *folders, fingerprints_path(path, method)]
-
-
-def _as_stored(fields: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """`fields`, with the stored sketches in place of those that differ only by rounding."""
-    same = (
-        name
-        for name, value in fields.items()
-        if isinstance(value, Sketch) and value.matches(stored.get(name))
-    )
-    return {**fields, **{name: stored[name] for name in same}}
-
-
-def _own_training(trainer: Trainer) -> dict[str, Any]:
-    """The user's loss and trained networks, of which more may be added later."""
-    record: dict[str, Any] = dict(_USUAL)
-    data, objective = trainer.data, trainer.objective
-    if objective.loss or objective.augment_batch:
-        rows = np.arange(trainer.batch_size) * len(data.train) // trainer.batch_size
-        raw, labels = next(data.train.batches([rows])), jnp.asarray(data.train.labels[rows])
-        batch = Batch(data.preprocess(raw), labels)
-        record |= sketch_objective(objective, batch, data.num_classes)
-    if trainer.trained:
-        digests = {run.index: weights_fingerprint(run.weights()) for run in trainer.trained}
-        record |= {"members": "given", "trained": digests}
-    return record
-
-
-def _recipe_sketches(trainer: Trainer, recipe: Recipe) -> dict[str, Sketch]:
-    plan, sketches = trainer.ordinary_plan(recipe), {}
-    steps = plan.epochs * trainer.steps_per_epoch(plan.batch_size)
-    if not isinstance(recipe.schedule, str):
-        sketches["schedule"] = sketch_schedule(recipe.schedule, steps)
-    if not isinstance(recipe.optimizer, str):
-        params = trainer.network.shapes.params
-        sketches["optimizer"] = sketch_optimizer(plan.optimizer, params, steps)
-    return sketches
 
 
 def _as_recorded(trainer: Trainer, recipe: Recipe) -> Recipe:
@@ -241,85 +177,9 @@ def _settings(trainer: Trainer, method: Any) -> dict[str, Any]:
     settings = {name: value for name, value in vars(method).items() if not name.startswith("_")}
     recipes = {name: value for name, value in settings.items() if isinstance(value, Recipe)}
     settings |= {name: _as_recorded(trainer, recipe) for name, recipe in recipes.items()}
-    sketches = {name: _recipe_sketches(trainer, recipe) for name, recipe in recipes.items()}
+    sketches = {name: recipe_sketches(trainer, recipe) for name, recipe in recipes.items()}
     # A nested dataclass stays one value, so that replacing it with None counts as a change.
     return flatten(sketches, "fingerprint") | {
         name: [value] if flatten(value, name).keys() != {name} else value
         for name, value in settings.items()
     }
-
-
-def model_fingerprint(network: Network) -> str:
-    """Covers the arrays' names and shapes, and the dropout rates."""
-    shapes = sorted((name, leaf.shape) for name, leaf in named_leaves(network.shapes).items())
-    rates = sorted((path, float(part.rate)) for path, part in network.parts("dropout").items())
-    return _digest([repr((shapes, rates)).encode()])
-
-
-def weights_fingerprint(weights: Weights) -> str:
-    return _digest(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(weights))
-
-
-def data_record(data: Dataset) -> dict[str, Any]:
-    """What a work directory holds fixed of the data, under `fingerprint`."""
-    size = sum(leaf.size for leaf in jax.tree.leaves(abstract_batch(data, 1).inputs))
-    count = min(max(_SKETCHED_VALUES // size, 8), _SAMPLED_INPUTS)
-    raw = next(data.train.batches([np.arange(count) * len(data.train) // count]))
-    augmented = data.augment and sketch(data.augment, derive_key(0, "sketch"), raw)
-    return {
-        "data": _data_digest(data),
-        "inputs": {
-            role: digest
-            for role in ("train", "validation", "test")
-            if (digest := _whole_digest(getattr(data, role)))
-        },
-        "preprocess": sketch(data.preprocess, raw),
-        "augment": augmented or "none",
-    }
-
-
-def is_same_data(stored: Mapping[str, Any], data: Dataset) -> bool:
-    """Whether a work directory's config was made with this data, as far as it records that."""
-    own = _as_stored(flatten(data_record(data), "fingerprint"), stored)
-    return all(stored.get(name, value) == value for name, value in own.items())
-
-
-def _data_digest(data: Dataset) -> str:
-    """Covers every label, evenly spaced inputs and the augmentation's plain settings."""
-    parts = [part for split in (data.train, data.validation, data.test) for part in _sample(split)]
-    settings = flatten(data.augment, "augment").values()
-    plain = [value if isinstance(value, int | float | None) else "" for value in settings]
-    return _digest([*(part.tobytes() for part in parts), repr(plain).encode()])
-
-
-def _whole_digest(split: Split) -> str | None:
-    """Covers every input, unless the split is so large that it is streamed."""
-    if len(split) == 0:
-        return None
-    example = jax.tree.leaves(next(split.batches([np.arange(1)])))
-    size = len(split) * sum(leaf.nbytes for leaf in example)
-    if size > MAX_BYTES_IN_MEMORY and not isinstance(split, ArraySplit):
-        return None
-    parts = np.array_split(
-        np.arange(len(split)), min(size // _HASHED_BYTES_AT_ONCE + 1, len(split))
-    )
-    arrays = (leaf for inputs in split.batches(parts) for leaf in jax.tree.leaves(inputs))
-    return _digest(np.asarray(array).tobytes() for array in arrays)
-
-
-def split_fingerprint(split: Split) -> str:
-    return _digest(part.tobytes() for part in _sample(split))
-
-
-def _sample(split: Split) -> list[np.ndarray]:
-    if len(split) == 0:
-        return []
-    rows = np.unique(np.arange(_SAMPLED_INPUTS) * len(split) // _SAMPLED_INPUTS)
-    return list(map(np.asarray, jax.tree.leaves([split.labels, *split.batches([rows])])))
-
-
-def _digest(parts: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()[:16]

@@ -20,7 +20,8 @@ from uq_jax.studies import compare, shift
 from uq_jax.studies.shift import prediction, study
 from uq_jax.studies.shift.images import Images
 from uq_jax.studies.shift.networks import find_candidates
-from uq_jax.training import Network, Recipe, loop
+from uq_jax.training import Recipe, loop
+from uq_jax.training.network import Network
 from uq_jax.training.randomness import derive_key
 
 RECIPE = Recipe(epochs=2, batch_size=20)

@@ -40,13 +40,13 @@ class Config(StudySettings):
         num_members: The largest size of each ensemble.
         repeats: Independent runs of each method, unless its members are independent runs already.
             A method that starts from the deep ensemble has at most one for each of its members.
+        repeat_chains: Whether chains that start from nothing, as snapshots and cSGLD do, are
+            repeated too.
         tta: Whether to score each method, and a single network, with test-time augmentation too.
         tta_draws: How many augmentations of each example a member then averages over.
         seed: The same seed gives the same results.
         devices: How the work is spread over devices and hosts.
         report: How predictions are scored and shown.
-        repeat_chains: Whether chains that start from nothing, as snapshots and cSGLD do, are
-            repeated too.
     """
 
     data: DataConfig = field(default_factory=lambda: DataConfig(train_split="train[:1024]"))
@@ -62,12 +62,12 @@ class Config(StudySettings):
     )
     num_members: int = 8
     repeats: int = 3
+    repeat_chains: bool = True
     tta: bool = True
     tta_draws: int = 1
     seed: int = 0
     devices: DeviceConfig = field(default_factory=DeviceConfig)
     report: Options = field(default_factory=Options)
-    repeat_chains: bool = True
 
     def check(self) -> None:
         """Refuses a setting that cannot be used."""

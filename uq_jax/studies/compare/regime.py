@@ -26,9 +26,13 @@ def last_members(comparison: Comparison, workdir: Path) -> Iterator[Entry]:
 
 def passes(results: ScoreTable, models: Iterable[StoredLogits], tta_draws: int) -> Iterator[Entry]:
     """How often an example goes through the network. Unlike seconds, that holds on any machine."""
-    # A member that came with another's pass took no time at all.
-    paid = {m.name: np.cumsum(np.diff(m.costs["predict_seconds"], prepend=0) > 0) for m in models}
+    passes_by_size = {}
+    for model in models:
+        # A member that came with another's pass took no time at all.
+        has_own_pass = np.diff(model.costs["predict_seconds"], prepend=0) > 0
+        passes_by_size[model.name] = np.cumsum(has_own_pass)
     for name in results.models:
-        sizes, draws = sizes_of(results, name), tta_draws if name.endswith(TTA) else 1
-        totals = draws * paid.get(name, np.array(sizes))[-len(sizes) :]
-        yield Entry(name, "predict_passes", constant(totals), {"size": sizes})
+        sizes = sizes_of(results, name)
+        totals = passes_by_size.get(name, np.array(sizes))[-len(sizes) :]
+        draws = tta_draws if name.endswith(TTA) else 1
+        yield Entry(name, "predict_passes", constant(draws * totals), {"size": sizes})

@@ -80,7 +80,8 @@ def run(
     config = resumed(config, workdir, "compare", defaults)
     config.check()
     methods = _find_methods(config)
-    replaced = {"method": True, "model": make_model is not None, "data": data is not None}
+    # The settings of each method that runs are recorded apart, and the user's objects by sketches.
+    unrecorded = {"method": True, "model": make_model is not None, "data": data is not None}
     data = data_of(config.data, data)
     make_model, network = network_of(config.model, data, make_model)
     store = None if dry_run else workdir
@@ -96,6 +97,7 @@ def run(
         trained=trained,
     )
     if trained is not None:
+        # This refuses too few of them.
         trainer.reference(range(config.num_members))
     jobs = _jobs(config, methods, data)
     check_methods(trainer, [job.method for job in jobs])
@@ -108,7 +110,7 @@ def run(
         hosts.on_first(lambda: print(estimate.as_text(needs, workdir)))
         return None
 
-    fields = {name: value for name, value in vars(config).items() if not replaced.get(name)}
+    fields = {name: value for name, value in vars(config).items() if not unrecorded.get(name)}
     fields["methods"] = [method.name for method in methods]
     fields["own_method"] = {
         method.name: type(method) is not type(getattr(config.method, method.name))

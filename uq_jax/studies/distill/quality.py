@@ -16,8 +16,9 @@ from uq_jax.studies.distill.page.figures import Embedding
 from uq_jax.studies.distill.page.findings import SCRATCH, TARGETS
 from uq_jax.studies.distill.scores import columns_of
 from uq_jax.training import Trainer, Weights
-from uq_jax.training.network import Arrays, MakeModel
+from uq_jax.training.network import MakeModel
 from uq_jax.training.progress import progress_bar
+from uq_jax.training.weights import Arrays
 
 
 class Examiner:

@@ -32,8 +32,9 @@ from uq_jax.studies.results import Results, publish
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Trainer, Weights, hosts
 from uq_jax.training.checks import check_network
+from uq_jax.training.fingerprints import outputs_record
 from uq_jax.training.network import MakeModel
-from uq_jax.training.workdir import open_training_workdir, outputs_record
+from uq_jax.training.workdir import open_training_workdir
 
 # These may change between runs. What is stored of an arm or a teacher has its own record.
 _FREE = ("arms", "ways", "teacher", "num_seeds", "quality", "num_bins", "devices", "data.data_dir")

@@ -22,10 +22,13 @@ from uq_jax.studies.finished_comparison import (
     section,
 )
 from uq_jax.studies.preparation import network_of
-from uq_jax.training import Cost, Network, Recipe, Trainer, Weights
+from uq_jax.training import Cost, Recipe, Trainer, Weights
 from uq_jax.training.checkpoints import DiskStore
-from uq_jax.training.network import MakeModel, fill_leaves, random_weights, weights_of
-from uq_jax.training.workdir import for_reading, model_fingerprint, weights_fingerprint
+from uq_jax.training.fingerprints import model_fingerprint, weights_fingerprint
+from uq_jax.training.frameworks.flax_nnx import weights_of
+from uq_jax.training.network import MakeModel, Network, random_weights
+from uq_jax.training.weights import fill_leaves
+from uq_jax.training.workdir import for_reading
 
 # The studies whose work directory holds a deep ensemble.
 TEACHING_STUDIES = ("compare", "train_ensemble")

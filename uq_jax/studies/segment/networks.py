@@ -19,9 +19,11 @@ from uq_jax.store.cache import digest
 from uq_jax.store.paths import local_path
 from uq_jax.studies.segment.config import Config
 from uq_jax.studies.segment.models import Lineup, SceneModel
-from uq_jax.training import Network, Run, Trainer, Weights
+from uq_jax.training import Trainer, Weights
 from uq_jax.training.devices import compiler_options
-from uq_jax.training.network import random_weights, weights_of
+from uq_jax.training.frameworks.flax_nnx import weights_of
+from uq_jax.training.network import Network, random_weights
+from uq_jax.training.runs import Run
 
 
 class Networks:

@@ -31,8 +31,9 @@ from uq_jax.studies.finished_comparison import (
 from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.model import Predict, StudyModel
 from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
-from uq_jax.training.network import Arrays, MakeModel
+from uq_jax.training.network import MakeModel
 from uq_jax.training.sketches import LOOSE_TOLERANCE, sketch_values
+from uq_jax.training.weights import Arrays
 from uq_jax.training.workdir import for_reading
 
 

@@ -12,13 +12,13 @@ from uq_jax.data.ood import FitTo, load_ood
 from uq_jax.data.published_corruptions import check_published, open_published
 from uq_jax.data.sources import load_test
 from uq_jax.data.streaming import Resize
-from uq_jax.data.views import View, renumber
+from uq_jax.data.views import SplitView, renumber
 from uq_jax.errors import InputError
 from uq_jax.store.paths import local_path
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, calibration_rows, set_name
+from uq_jax.training.fingerprints import split_fingerprint
 from uq_jax.training.randomness import derive_key
-from uq_jax.training.workdir import split_fingerprint
 
 _HELD_OUT = "held_out_classes"
 # Files are fingerprinted at one size, whatever the models make of them.
@@ -72,19 +72,19 @@ class Images:
         """A set by its name in the layout. A corrupted one has the rows of the clean one."""
         if name == OOD + _HELD_OUT:
             rows = np.flatnonzero(self._labels < 0)
-            return View(self.test, rows, self._labels[rows])
+            return SplitView(self.test, rows, self._labels[rows])
         if name.startswith(OOD):
             return self._ood(name.removeprefix(OOD), self.resize or FitTo(self.test.input_shape))
         known = np.flatnonzero(self._labels >= 0)
         scored, fitted = calibration_rows(len(known), self.config.calibration_share)
         rows = known[fitted if name == CALIBRATION else scored]
-        clean = View(self.test, rows, self._labels[rows])
+        clean = SplitView(self.test, rows, self._labels[rows])
         if name in (CALIBRATION, CLEAN):
             return clean
         corruption, severity = next(pair for pair in self.layout.pairs if set_name(*pair) == name)
         return self._corrupted(clean, corruption, severity)
 
-    def _corrupted(self, clean: View, name: str, severity: int) -> View:
+    def _corrupted(self, clean: SplitView, name: str, severity: int) -> SplitView:
         if self.config.published:
             source, data_dir = self.config.published, self.data.data_dir
             whole = open_published(source, name, severity, self.test, data_dir)

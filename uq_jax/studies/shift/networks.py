@@ -11,10 +11,10 @@ from uq_jax.models import ModelConfig
 from uq_jax.settings import Settings
 from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.model import Predict, StudyModel, family_of
-from uq_jax.training import DeviceConfig, Network, Recipe, Trainer
+from uq_jax.training import DeviceConfig, Recipe, Trainer
 from uq_jax.training.checks import check_network
-from uq_jax.training.network import MakeModel
-from uq_jax.training.workdir import model_fingerprint, outputs_record
+from uq_jax.training.fingerprints import model_fingerprint, outputs_record
+from uq_jax.training.network import MakeModel, Network
 
 
 @dataclasses.dataclass

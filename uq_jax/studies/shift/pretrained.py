@@ -11,10 +11,10 @@ from uq_jax.errors import InputError
 from uq_jax.models.pretrained import describe
 from uq_jax.store.paths import local_path
 from uq_jax.studies.shift.model import Predict, StudyModel
-from uq_jax.training import Network
-from uq_jax.training.network import weights_of
+from uq_jax.training.fingerprints import weights_fingerprint
+from uq_jax.training.frameworks.flax_nnx import weights_of
+from uq_jax.training.network import Network
 from uq_jax.training.prediction import Predictor
-from uq_jax.training.workdir import weights_fingerprint
 
 _BATCH_SIZE = 32
 

@@ -32,8 +32,9 @@ from uq_jax.studies.shift.prediction import contact_sheet, predict_all, read_set
 from uq_jax.studies.shift.pretrained import pretrained_model
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import hosts
+from uq_jax.training.fingerprints import data_record
 from uq_jax.training.network import MakeModel
-from uq_jax.training.workdir import data_record, open_shared_workdir
+from uq_jax.training.workdir import open_shared_workdir
 
 # These may change between runs. What is stored of a model or a foreign set has its own record.
 _FREE = (
