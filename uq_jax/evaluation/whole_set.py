@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax import Array, lax
 
 from uq_jax.evaluation import miscalibration
@@ -51,16 +50,19 @@ def resample_binned_error(
 ) -> Resampled:
     """ECE in each resample, with the bins held as they are, and its noise floor."""
     outcomes, bins = _binned_outcomes(metric, view, view.settings.binning)
-    gaps, sizes = _resampled_bins(outcomes, bins, view.settings.num_bins, examples)
+    errors = [
+        np.abs(_totals_by_bin(gaps, index, examples)).sum(0)
+        for gaps, index in zip(outcomes.correct - outcomes.confidence, bins, strict=True)
+    ]
     with np.errstate(invalid="ignore"):
-        draws = (np.abs(gaps).sum(1) / sizes.sum(1)).mean(0)
+        draws = np.mean(errors, 0) / examples.resamples.totals(examples.scored[None])[0]
     # The splits have nearly the same confidences, so the first one's noise stands for all.
     kept, rng = np.flatnonzero(examples.scored), np.random.default_rng(seed)
     confidence, index = outcomes.confidence[0, kept].astype(np.float64), bins[0, kept]
     weights = examples.scored[kept].astype(np.float64)
     noise = sum(
         np.abs(miscalibration.draw_gap(confidence[index == b], weights[index == b], rng))
-        for b in np.unique(index)
+        for b in np.flatnonzero(np.bincount(index))
     )
     # Resampling adds noise to every bin and so inflates ECE. Its spread lies about the value.
     return Resampled(draws - draws.mean(), noise=noise / weights.sum())
@@ -76,9 +78,13 @@ def resample_squared_error(
     """
     num_bins, kept = view.settings.num_bins, np.flatnonzero(examples.scored)
     outcomes, bins = _binned_outcomes(metric, view, "mass")
-    gaps, sizes = _resampled_bins(outcomes, bins, num_bins, examples)
-    with np.errstate(invalid="ignore"):
-        draws = ((gaps**2 / np.where(sizes > 0, sizes, 1)).sum(1) / sizes.sum(1)).mean(0)
+
+    def resampled(gaps: np.ndarray, index: np.ndarray) -> np.ndarray:
+        sums, sizes = (_totals_by_bin(x, index, examples) for x in (gaps, np.ones_like(gaps)))
+        with np.errstate(invalid="ignore"):
+            return (sums**2 / np.where(sizes > 0, sizes, 1)).sum(0) / sizes.sum(0)
+
+    draws = np.mean(list(map(resampled, outcomes.correct - outcomes.confidence, bins)), 0)
     units = examples.resamples.units(examples.scored)
     if num_bins > miscalibration.MAX_INTERVAL_BINS or not units.are_enough:
         return Resampled(draws - draws.mean())
@@ -125,18 +131,9 @@ def _bins(confidence: Array, log_odds: Array, where: Array, num_bins: int, binni
     return jnp.asarray(assign_bins(confidence, where, num_bins, binning, log_odds)[0])
 
 
-def _resampled_bins(
-    outcomes: Outcomes, bins: np.ndarray, num_bins: int, examples: Examples
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each bin's summed gap and its size in every resample, `[V, bins, B]`."""
-    size, weights = len(examples), examples.scored
-
-    def totals(values: np.ndarray, index: np.ndarray) -> np.ndarray:
-        by_bin = scipy.sparse.csc_array((values, index, np.arange(size + 1)), (num_bins, size))
-        return examples.resamples.totals(by_bin)
-
-    gaps = (outcomes.correct - outcomes.confidence)[:, :size] * weights
-    return (
-        np.stack([totals(own, index) for own, index in zip(gaps, bins[:, :size], strict=True)]),
-        np.stack([totals(weights, index) for index in bins[:, :size]]),
-    )
+def _totals_by_bin(values: np.ndarray, bins: np.ndarray, examples: Examples) -> np.ndarray:
+    """`[bins, B]`: the weighted sum of `values` `[N]` over each bin, in every resample."""
+    size, counts = len(examples), examples.resamples.counts
+    places = bins[:size] * len(counts) + examples.resamples.cells
+    sums = np.bincount(places, values[:size] * examples.scored, (bins.max() + 1) * len(counts))
+    return sums.reshape(-1, len(counts)).astype(np.float32) @ counts
