@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -14,8 +13,10 @@ from uq_jax.metrics.outcomes import unless_spoiled
 from uq_jax.metrics.weights import is_kept, restrict
 
 _STEPS = 30
-# Far from the optimum a Newton step overshoots, so the longest share of it that goes down is taken.
-_SHARES = np.float32(0.5 ** np.arange(12))
+# The search ends once a step moves the fitted log-odds by less than this, on average.
+_TOLERANCE = 1e-5
+# Far from the optimum a Newton step overshoots, so it is halved until it goes down.
+_LONGEST_STEP, _LEAST_SHARE = 30, 0.5**11
 
 
 class Line(NamedTuple):
@@ -135,22 +136,33 @@ def newton(odds: Array, targets: Array, where: Array, *, free_slope: bool) -> tu
         )
         return Line(slope, errors / total - slope * centre)
 
-    def improve(_: int, line: Line) -> Line:
+    def improve(search: tuple[Line, Array, Array]) -> tuple[Line, Array, Array]:
+        line, _, steps = search
         step = Line._make(average(pull, where) for pull in pulls(line))
-        longest = jnp.minimum(1, 30 / (jnp.abs(step.intercept) + jnp.abs(step.slope)))
+        length = jnp.abs(step.intercept) + jnp.abs(step.slope)
+        direction = step.intercept + step.slope * (odds - mean)
 
         def moved(share: Array) -> Line:
+            longest = jnp.minimum(1, _LONGEST_STEP / length)
             return jax.tree.map(lambda own, way: own + longest * share * way, line, step)
 
-        def is_downhill(share: Array) -> Array:
-            direction = step.intercept + step.slope * (odds - mean)
-            return average(residuals(moved(share))[0] * direction, where) >= 0
+        def overshoots(share: Array) -> Array:
+            is_downhill = average(residuals(moved(share))[0] * direction, where) >= 0
+            return (share >= _LEAST_SHARE) & ~is_downhill
 
-        return moved((_SHARES * lax.map(is_downhill, _SHARES)).max())
+        share = lax.while_loop(overshoots, lambda share: share / 2, jnp.ones_like(length))
+        share = jnp.where(share >= _LEAST_SHARE, share, 0)
+        change = average(jnp.abs(direction), where) * (share > 0)
+        return lax.stop_gradient((moved(share), change, steps + 1))
+
+    def goes_on(search: tuple[Line, Array, Array]) -> Array:
+        _, change, steps = search
+        return (change > _TOLERANCE) & (steps < _STEPS)
 
     share = jnp.clip(average(targets, where), 1e-6, 1 - 1e-6)
     start = Line(jnp.float32(not free_slope), jax.scipy.special.logit(share))
-    line = lax.stop_gradient(lax.fori_loop(0, _STEPS, improve, start))
+    search = lax.stop_gradient((start, jnp.full_like(share, jnp.inf), jnp.int32(0)))
+    line = lax.stop_gradient(lax.while_loop(goes_on, improve, search)[0])
     # The mean pull is one more step, which also carries the optimum's gradient.
     moves = pulls(line)
     return (

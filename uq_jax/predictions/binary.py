@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from uq_jax.evaluation.compilation import quick_jit
 from uq_jax.evaluation.held_out import HeldOut, Task
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.metrics.outcomes import Outcomes, row_outcomes, split_at_prediction
@@ -55,7 +56,7 @@ class BinaryOutcomes(Predictions):
     ) -> tuple[Outcomes, HeldOut, Array | None]:
         rows = np.stack([self.read(run, member) for member in range(self.shape.members)])
         is_member = np.isin(np.arange(self.shape.members), members)
-        return _outcomes(rows[..., 0], is_member, rows[0, :, 1], task)
+        return quick_jit(_outcomes)(rows[..., 0], is_member, rows[0, :, 1], task)
 
 
 def mean_log_odds(log_odds: Array, is_member: ArrayLike = True) -> Array:
@@ -69,7 +70,6 @@ def mean_log_odds(log_odds: Array, is_member: ArrayLike = True) -> Array:
     return true - false
 
 
-@jax.jit
 def _outcomes(
     member_odds: Array, is_member: Array, came_true: Array, task: Task
 ) -> tuple[Outcomes, HeldOut, Array]:
