@@ -1,6 +1,11 @@
 """Smooth ECE beside its authors' `relplot`.
 
 python -m benchmarks.smooth_agreement
+
+`relplot` 1.0.3 departs from the paper in three ways. It rounds the bandwidth up to a multiple of
+1/1024. It cuts the kernel off at a distance of 0.5. And it does not reflect the ends of its grid,
+so a confidence of 1 counts half: with 36% of the confidences above 0.999 it gave 0.280 for our
+0.251. With none above 0.999, and at the same bandwidth, the two agree within 2e-4.
 """
 
 import numpy as np

@@ -28,7 +28,6 @@ from .evaluation.miscalibration import calibration_test as calibration_test
 from .evaluation.miscalibration import (
     squared_calibration_error_interval as squared_calibration_error_interval,
 )
-from .evaluation.scoring import score as score
 from .evaluation.splits import make_orders as make_orders
 from .evaluation.splits import make_splits as make_splits
 from .methods import train_ensemble as train_ensemble
@@ -46,3 +45,4 @@ from .store.calibrators import save_calibrator as save_calibrator
 from .store.csv_files import load_results as load_results
 from .studies.evaluate.arrays import evaluate as evaluate
 from .studies.results import Results as Results
+from .studies.scoring import score as score

@@ -121,6 +121,12 @@ def make_plan(
     )
 
 
+def check_available(metrics: Iterable[Metric], predictions: Predictions) -> None:
+    for metric in metrics:
+        if reason := predictions.why_not(metric):
+            raise InputError(f"{metric.name} cannot be scored: {reason}")
+
+
 def comparison_plan(
     like: Predictions,
     extra: Iterable[str | Metric] = (),
@@ -139,9 +145,7 @@ def comparison_plan(
         final += ["expected_cost", _DECISIONS]
         if len(costs[0]) > len(costs):
             final.append("referral_rate")
-    for metric in find_metrics([*extra, *final]):
-        if reason := like.why_not(metric):
-            raise InputError(f"{metric.name} cannot be scored: {reason}")
+    check_available(find_metrics([*extra, *final]), like)
     curve = [x for x in like.curve_metrics if not like.why_not(BUILT_IN[x])]
     unbounded = {"calibrated_au_arc", "predictive_entropy"} - {metric.name for metric in extra}
     plan = make_plan([*curve, *extra], final, num_bins, "width", unbounded, positive, costs)

@@ -8,12 +8,14 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation.catalogue import DEFAULT_METRICS
+from uq_jax.evaluation.compilation import quick_jit
 from uq_jax.evaluation.design import Design
 from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.held_out import HeldOut, Task
@@ -22,7 +24,7 @@ from uq_jax.evaluation.metric import Metric, kernel_of
 from uq_jax.evaluation.subset_loop import score_subsets
 from uq_jax.evaluation.subsets import CurveScores
 from uq_jax.metrics.layouts import both_classes, padded
-from uq_jax.metrics.outcomes import Outcomes
+from uq_jax.metrics.outcomes import Outcomes, row_outcomes, split_at_prediction
 from uq_jax.sampling import Sampling
 
 # A run and a member to that member's rows, one for each example.
@@ -225,10 +227,28 @@ class Predictions:
     ) -> tuple[Outcomes, HeldOut, Array | None]:
         """How the ensemble of `members` fares on each example.
 
+        Args:
+            run: The run, from 0.
+            members: Some of its members, which `read` gives.
+            task: The labels, and the examples that temperatures are fitted on.
+
         Returns:
             Its outcomes as it stands, those at held-out temperatures, and any logits `[N, C]`.
         """
         raise NotImplementedError(f"{type(self).__name__} must define outcomes.")
+
+    @staticmethod
+    def outcomes_of_logits(logits: ArrayLike, task: Task) -> tuple[Outcomes, HeldOut, Array]:
+        """What `outcomes` returns, for a kind whose ensemble comes down to logits.
+
+        Args:
+            logits: `[N, C]`.
+            task: As `outcomes` got it.
+
+        Returns:
+            The same as `outcomes`.
+        """
+        return quick_jit(_outcomes_of_logits)(np.asarray(logits, np.float32), task)
 
     def curve(self, run: int, design: Design, task: Task, request: Request) -> CurveScores:
         """One run's scores at each size. A kind with a faster way than `outcomes` replaces this."""
@@ -413,6 +433,11 @@ def stack_runs(runs: Sequence[Predictions]) -> Predictions:
 def stack_members(members: Sequence[Predictions]) -> Predictions:
     """Predictions of one member each and of one shape, as one ensemble."""
     return stack_runs(members).runs_as_members().with_sampling(members[0].sampling)
+
+
+def _outcomes_of_logits(logits: Array, task: Task) -> tuple[Outcomes, HeldOut, Array]:
+    rows = split_at_prediction(logits, task.labels)
+    return row_outcomes(rows), task.protocol(rows, task.fitted, jnp.float32(1), True), logits
 
 
 def _sampling_of(

@@ -35,7 +35,7 @@ class Options(Settings):
     num_splits: int = 5
     num_orders: int | None = None
     num_bins: int = 15
-    metrics: "tuple[str | Metric, ...]" = ()
+    metrics: "tuple[str | Metric, ...] | Sequence[str | Metric]" = ()
     positive: str | int | None = None
     costs: "tuple[float, ...] | ArrayLike | None" = None
     titles: Sequence[str] | Mapping[str, str] = ()

@@ -84,7 +84,7 @@ def evaluate(
         >>> results.verdict("ours", "deep", "cll")  # doctest: +SKIP
         'worse'
     """
-    options = Options(num_splits, num_orders, num_bins, metrics, positive, costs, titles or ())  # pyright: ignore[reportArgumentType]
+    options = Options(num_splits, num_orders, num_bins, metrics, positive, costs, titles or ())
     settings = {"where": where, "weights": weights, "groups": groups, "by": by}
     test = as_inputs(models, labels, **settings, class_names=class_names, trust=trust or None)
     if validation and not isinstance(validation, Inputs):
@@ -153,8 +153,9 @@ def compare_arrays(
         seed=seed,
         class_names=names,
     )
+    are_tokens = len(test.example_shape) == 2 and test.labels.ndim == 1
     comparison = Comparison(
-        models, examples, options, reference, names, test.by, seed, test.label_names
+        models, examples, options, reference, names, test.by, seed, test.label_names, are_tokens
     )
     others = (
         [f"On the validation set, {text}" for text in validation.warnings] if validation else []

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from uq_jax.evaluation.metric import ranks
 from uq_jax.evaluation.plan import ScoringPlan, comparison_plan
 from uq_jax.evaluation.results import (
     Pair,
+    ScoreTable,
     all_pairs,
     dee_entries,
     merged,
@@ -23,9 +25,7 @@ from uq_jax.evaluation.results import (
     with_subgroups,
 )
 from uq_jax.evaluation.scoring import score
-from uq_jax.predictions import (
-    Predictions,
-)
+from uq_jax.predictions import Predictions
 from uq_jax.progress import is_watched
 from uq_jax.report.wording import counted
 from uq_jax.store.member_logits import REFERENCE
@@ -37,7 +37,8 @@ from uq_jax.studies.titles import given_titles
 
 TITLE = "Can these predictions be trusted?"
 _MAX_SUBGROUPS = 50
-_FEW_ROWS = 60_000
+# Up to here, optimising the compiled code takes longer than it saves.
+_FEW_ROWS, _FEW_LOGITS = 60_000, 10_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Comparison:
         models: Each has any validation examples after its own.
         by: `[N]`, each example's subgroup.
         label_values: Each class's label as the user wrote it. The default is its column.
+        are_tokens: Whether the examples came in sequences, and so have a perplexity.
     """
 
     models: Mapping[str, Predictions]
@@ -58,6 +60,7 @@ class Comparison:
     by: np.ndarray | None = None
     seed: int = 0
     label_values: Sequence[object] | None = None
+    are_tokens: bool = False
 
     def __post_init__(self) -> None:
         check_among(self.models, reference=[self.reference])
@@ -88,63 +91,26 @@ class Comparison:
         warnings: Sequence[str] = (),
         task: tuple[str, str] = ("", ""),
     ) -> Results:
-        models, options = _with_single_network(self.models), self.options
-        extra = find_metrics(options.metrics)
-        plan = self._plan
-        rows = sum(model.shape.runs * model.shape.examples for model in models.values())
-        is_small = rows * (1 + len(self._subgroups)) <= _FEW_ROWS
-        plan = dataclasses.replace(
-            plan, num_orders=options.num_orders, seed=self.seed, is_small=is_small
-        )
-        within = plan.for_subgroups()
-        with tqdm(
-            desc="Scoring", total=len(models), leave=False, disable=not (workdir and is_watched())
-        ) as bar:
-            results = score(models, self.examples, plan, workdir, on_model=bar.update)
-        parts = [
-            score(models, self.examples.within(rows), within, workdir, {"subgroup": name})
-            for name, rows in self._subgroups.items()
-        ]
-        dees = (
-            dee_entries(results.entries, results.curve(self.reference, "cll"))
-            if self.reference
-            else ()
-        )
-        results = with_subgroups(merged(results, entries=dees), parts)
-
-        usual = self.like.verdict_metrics
-        unavailable = {
-            x: why for x, metric in BUILT_IN.items() if (why := self.like.why_not(metric))
-        }
-        metrics = list(dict.fromkeys([*usual, *(m.name for m in extra if ranks(m))]))
-        metrics += [
-            m.name
-            for m in plan.final.by_example
-            if ranks(m) and not m.calibrated and m.name not in metrics
-        ]
-        gaps = [
-            Pair(name, name, metric, {"subgroup": later}, {"subgroup": first})
-            for name in models
-            for first, later in itertools.combinations(self._subgroups, 2)
-            for metric in (*metrics, "overconfidence")
-        ]
+        table = self._scores(workdir)
+        extra = find_metrics(self.options.metrics)
         context = {
             "kind": self.like.noun,
             "title": title,
-            "about": {**(about or {}), **self._describe(models)},
+            "about": {**(about or {}), **self._describe()},
             "warnings": list(warnings),
             "task": task,
             "class_names": list(map(str, self.class_names or range(self.classes))),
-            "positive": plan.final.settings.positive,
+            "positive": self._plan.final.settings.positive,
             "extra": [metric.name for metric in extra],
             "subgroups": list(self._subgroups),
         }
+        reasons = {name: self.like.why_not(metric) for name, metric in BUILT_IN.items()}
         return dataclasses.replace(
-            Results.of(results),
-            comparisons=all_pairs(ranked(results, metrics[0]), metrics) + gaps,
+            Results.of(table),
+            comparisons=self._pairs(table),
             reference=self.reference,
             titles=self._titles,
-            unavailable=unavailable,
+            unavailable={name: reason for name, reason in reasons.items() if reason},
             study="evaluate",
             context=context,
         )
@@ -160,6 +126,36 @@ class Comparison:
     def classes(self) -> int:
         return self.like.shape.classes
 
+    def _scores(self, workdir: Path | None) -> ScoreTable:
+        models, plan = _with_single_network(self.models), self._plan
+        with tqdm(
+            desc="Scoring", total=len(models), leave=False, disable=not (workdir and is_watched())
+        ) as bar:
+            table = score(models, self.examples, plan, workdir, on_model=bar.update)
+        if self.reference is not None:
+            dees = dee_entries(table.entries, table.curve(self.reference, "cll"))
+            table = merged(table, entries=dees)
+        within = plan.for_subgroups()
+        parts = [
+            score(models, self.examples.within(rows), within, workdir, {"subgroup": name})
+            for name, rows in self._subgroups.items()
+        ]
+        return with_subgroups(table, parts)
+
+    def _pairs(self, table: ScoreTable) -> list[Pair]:
+        """The differences to report: between models, and between each model's subgroups."""
+        asked = [m for m in find_metrics(self.options.metrics) if ranks(m)]
+        screening = [m for m in self._plan.final.by_example if ranks(m) and not m.calibrated]
+        names = [*self.like.verdict_metrics, *(metric.name for metric in (*asked, *screening))]
+        metrics = list(dict.fromkeys(names))
+        gaps = [
+            Pair(model, model, metric, {"subgroup": later}, {"subgroup": first})
+            for model in table.models
+            for first, later in itertools.combinations(self._subgroups, 2)
+            for metric in (*metrics, "overconfidence")
+        ]
+        return all_pairs(ranked(table, metrics[0]), metrics) + gaps
+
     @functools.cached_property
     def _plan(self) -> ScoringPlan:
         options, labels, positive = self.options, self.examples.labels, None
@@ -172,7 +168,16 @@ class Comparison:
             )
         classes = self.classes if labels.ndim == 1 else 2
         costs = None if options.costs is None else cost_matrix(options.costs, classes)
-        return comparison_plan(self.like, options.metrics, options.num_bins, positive, costs)
+        extra = find_metrics(options.metrics)
+        if self.are_tokens:
+            extra += find_metrics(["perplexity", "calibrated_perplexity"])
+        plan = comparison_plan(self.like, extra, options.num_bins, positive, costs)
+        shapes = [model.shape for model in self.models.values()]
+        rows = sum(shape.runs * shape.examples for shape in shapes) * (1 + len(self._subgroups))
+        is_small = rows <= _FEW_ROWS and sum(map(math.prod, shapes)) <= _FEW_LOGITS
+        return dataclasses.replace(
+            plan, num_orders=options.num_orders, seed=self.seed, is_small=is_small
+        )
 
     @functools.cached_property
     def _titles(self) -> dict[str, str]:
@@ -193,7 +198,7 @@ class Comparison:
         names = [f"{v:.15g}" if isinstance(v, float) else str(v) for v in values.tolist()]
         return {names[i]: numbers == i for i in order}
 
-    def _describe(self, models: Mapping[str, Predictions]) -> dict[str, str]:
+    def _describe(self) -> dict[str, str]:
         examples, about = self.examples, {}
         if examples.validation is not None:
             about["Temperature"] = (
@@ -207,7 +212,7 @@ class Comparison:
         if (positive := self._plan.final.settings.positive) is not None:
             about["Positive class"] = str((self.class_names or range(self.classes))[positive])
         orders = self.options.num_orders
-        if any(model.shape.members > 1 for model in models.values()):
+        if any(model.shape.members > 1 for model in self.models.values()):
             described = {None: "the mean over balanced subsets of members", 1: "in stored order"}
             about["Curves"] = described.get(orders, f"the mean over up to {orders} member orders")
         return about
@@ -217,8 +222,10 @@ def check_among(
     models: Mapping[str, object] | Sequence[str], **given: Sequence[str | None]
 ) -> None:
     for setting, names in given.items():
-        for name in (name for name in names if name is not None and name not in models):
-            raise InputError(f"{setting}={name} is not among the models: {', '.join(models)}.")
+        if unknown := [name for name in names if name is not None and name not in models]:
+            raise InputError(
+                f"{setting}={unknown[0]} is not among the models: {', '.join(models)}."
+            )
 
 
 def _with_single_network(models: Mapping[str, Predictions]) -> dict[str, Predictions]:
