@@ -6,7 +6,7 @@ It is the demo with every method, and needs no network.
 `fashion_mnist_tuning.py` chose the settings on validation data.
 
 Run in full: yes. `experiments/ensembles.md` has the result, and `results/fashion_mnist` every
-score.
+score. Laplace and SNGP were recorded with their scales tuned by raw likelihood, and not by CLL.
 """
 
 import dataclasses
@@ -20,7 +20,7 @@ METHODS += ("stochastic_bn", "batch_ensemble", "mimo", "sngp")
 
 
 def config() -> compare.Config:
-    demo = compare.preset("converged")
+    demo = compare.Config()
     method = dataclasses.replace(
         demo.method,
         csgld=CyclicalSGLD(cycle_epochs=20, learning_rate=1.5),

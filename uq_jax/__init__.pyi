@@ -40,6 +40,7 @@ from .predictions.read import Inputs as Inputs
 from .predictions.read import read as read
 from .predictions.source import Source as Source
 from .report.frames import as_table as as_table
+from .sampling import Sampling as Sampling
 from .store.calibrators import load_calibrator as load_calibrator
 from .store.calibrators import save_calibrator as save_calibrator
 from .store.csv_files import load_results as load_results

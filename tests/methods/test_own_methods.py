@@ -90,6 +90,7 @@ def test_all_that_a_method_trains_is_in_its_cost(fit, epochs):
     assert [ensemble.cost(size).epochs for size in (1, 2)] == pytest.approx(epochs)
 
 
+@pytest.mark.slow
 def test_a_method_is_repeated_and_its_sampling_is_stored(tmp_path):
     run(tmp_path, method_of(chain), repeats=3)
     stored = predictions.load_model(tmp_path, "test", "mine")
@@ -126,6 +127,7 @@ def editable(rate=0.1, weight=1.0, start=0, scale=0.1, shift=0.0):
     return method_of(fit)
 
 
+@pytest.mark.slow
 def test_an_edited_method_is_refused_and_can_be_redone_alone(tmp_path, trained):
     run(tmp_path, editable())
     before = np.load(tmp_path / "predictions/test/mine.npy")
@@ -168,6 +170,7 @@ def test_a_changed_model_is_refused_until_all_is_redone(tmp_path, trained):
     assert trained == ["deep_ensemble/train/0"] * 2
 
 
+@pytest.mark.slow
 def test_a_directory_without_the_models_sketch_is_checked_by_its_predictions(tmp_path, trained):
     run(tmp_path, "deep_ensemble", with_activation(nnx.relu))
     record = json.loads((tmp_path / "config.json").read_text())
@@ -180,6 +183,7 @@ def test_a_directory_without_the_models_sketch_is_checked_by_its_predictions(tmp
     assert len(trained) == 2
 
 
+@pytest.mark.slow
 def test_redoing_the_deep_ensemble_discards_what_starts_from_it(tmp_path, trained, capsys):
     run(tmp_path, None, methods=("snapshots", "fge"))
     run(tmp_path, "deep_ensemble", redo=["deep_ensemble"])

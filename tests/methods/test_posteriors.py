@@ -18,6 +18,7 @@ from uq_jax.methods.csgld import CyclicalSGLD
 from uq_jax.methods.fge import FGE
 from uq_jax.methods.fitting import fit_ensemble
 from uq_jax.methods.laplace import Laplace
+from uq_jax.methods.posteriors import validation_cll
 from uq_jax.methods.stochastic_bn import StochasticBatchNorm
 from uq_jax.methods.swag import SWAG
 from uq_jax.methods.variational import Variational
@@ -201,6 +202,20 @@ def test_laplace_takes_its_scale_from_the_validation_set():
     # Noise only harms a network that is right, and only helps one that is mostly wrong.
     assert (spread(Y, Laplace()) < unit).all()
     assert (spread(1 - Y, Laplace()) > 2 * unit).all()
+
+
+def test_tuning_gives_no_reward_for_doing_a_temperatures_work():
+    trainer = trainer_for(Logistic, validation=(X, Y))
+    logits = np.eye(2)[Y] + np.random.default_rng(0).normal(size=(len(Y), 2))
+
+    def nll(factor):
+        return -special.log_softmax(factor * logits, axis=-1)[np.arange(len(Y)), Y].mean()
+
+    best = -optimize.minimize_scalar(nll, bounds=(0.01, 10)).fun
+    for factor in (0.5, 5):
+        assert validation_cll(trainer, [np.float32(factor * logits)]) == pytest.approx(
+            best, abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("rank", [3, 20])

@@ -1,4 +1,8 @@
-"""The dry run: what a comparison would take, from a few steps of each of its jobs."""
+"""The dry run: what a comparison would take, from a few steps of each of its jobs.
+
+The time leaves out saving and scoring. The disk leaves out compression, and allows for a spare
+checkpoint of each network.
+"""
 
 import dataclasses
 import shutil
