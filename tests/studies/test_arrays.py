@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import uq_jax as uq
 from tests import reference
@@ -132,7 +133,7 @@ def test_a_wrong_question_gets_no_answer(results, ask, message):
 
 
 def test_the_latex_table_is_bold_for_the_best_and_its_ties_and_gives_ece_no_interval(results):
-    lines = results.to_latex(["nll", "ece"], digits={"nll": 2}).splitlines()
+    lines = results.to_latex(["nll", "ece"], digits={"nll": 2}, width=6).splitlines()
     rows = {line.split(" & ")[0]: line.split(" & ")[1:] for line in lines if " & " in line}
     value, lower, upper = results.get("deep", "nll")
 
@@ -144,13 +145,11 @@ def test_the_latex_table_is_bold_for_the_best_and_its_ties_and_gives_ece_no_inte
     )
 
 
-def test_the_finding_answers_the_question(results):
-    finding, page = page_of(results).finding(), results._repr_html_()
-    assert re.search(r"400 examples.*not detectably miscal.*temperature of.*nats \(95%", finding)
-    assert re.search("seeds and weak are overconfident", finding)
-    assert (
-        finding.count("calibrated log-likelihood") == 1 and "<table" in page and "<html" not in page
-    )
+def test_the_answer_says_what_to_use_and_who_is_overconfident(results):
+    answer, page = page_of(results).answer(), results._repr_html_()
+    assert re.match("Use (deep|twin|joint)", answer[0]) and len(answer) <= 4
+    assert "2 of the models are overconfident, weak the most" in answer[-1]
+    assert "<table" in page and "<html" not in page
 
 
 def test_copies_of_one_network_do_not_pass_for_training_runs():
@@ -218,7 +217,7 @@ def test_subgroups_get_their_scores_and_their_gap():
     assert got.get("model", "ece", subgroup="few").value == pytest.approx(want, rel=1e-4)
     parts = [got.get("model", "cll", subgroup=name).value for name in hits]
     assert np.dot(parts, [0.25, 0.75]) == pytest.approx(got.get("model", "cll").value)
-    assert "few − many" in str(page_of(got)._subgroups())
+    assert "few − many" in str(page_of(got).sections()["Subgroups"])
 
 
 def test_a_subgroup_too_small_to_hold_a_mistake_is_not_called_better():
@@ -254,7 +253,7 @@ def test_no_name_of_a_score_changes_what_it_is(tmp_path):
     want = uq.evaluate(DEEP[:3], LABELS).get("model", "squared_calibration_error")
     assert tuple(squared[-1]) == pytest.approx(tuple(want), abs=1e-6)
     assert tuple(want.of_these_networks()) == tuple(want) and np.isnan(squared[0].lower)
-    table = page_of(got).tables()[0]
+    table = page_of(got).table()
     assert not any(
         x.detail for top, x in zip(table.header, table.rows[0], strict=True) if top.text == "ECE"
     )
@@ -367,18 +366,20 @@ def test_tiny_and_perfect_predictions_get_a_page_that_claims_no_temperature(
     )
     got.save(tmp_path)
 
-    finding = page_of(got).finding()
-    assert "temperature of 0.00" not in finding and ("too few" in finding) == (examples < 5)
-    assert not perfect or "No temperature is best" in finding
+    text = " ".join(repr(got).split())
+    assert "temperature of 0.00" not in text and ("too few" in text) == (examples < 5)
+    assert not perfect or "For a, the data do not determine a temperature" in text.replace(
+        " and b", ""
+    )
 
 
 @pytest.mark.slow
-def test_figures_for_a_paper_have_its_width_and_text_that_can_be_read(
+def test_figures_for_a_paper_fit_a_column_and_have_text_that_can_be_read(
     results, tmp_path, monkeypatch
 ):
     figures = []
     monkeypatch.setattr(
-        "uq_jax.report.publish._save_pdf", lambda figure, _: figures.append(figure.figure)
+        Figure, "savefig", lambda self, path, **_: figures.append(self) or path.touch()
     )
     results.save_figures(tmp_path, width=3.25)
 
@@ -386,6 +387,7 @@ def test_figures_for_a_paper_have_its_width_and_text_that_can_be_read(
         text for figure in figures for text in figure.findobj(lambda x: hasattr(x, "get_fontsize"))
     ]
     assert {figure.get_figwidth() for figure in figures} == {3.25}
+    assert max(figure.get_figheight() for figure in figures) < 9
     assert min(text.get_fontsize() for text in texts if text.get_text()) >= 7
 
 

@@ -20,7 +20,7 @@ from uq_jax.methods.snapshots import Snapshots
 from uq_jax.store import member_logits as predictions
 from uq_jax.studies import compare
 from uq_jax.studies.compare import estimate
-from uq_jax.studies.evaluate.page import costs, regime
+from uq_jax.studies.compare.page import costs, published, regime
 from uq_jax.studies.options import Options
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Recipe, Trainer, loop
@@ -233,14 +233,17 @@ def test_the_report_says_when_a_chain_gains_from_training_alone(tmp_path, monkey
     runs = predictions.load_model(tmp_path, "test", "snapshots").runs
     last = np.mean([uq.ensemble_curve(run[-1:], data.test.labels)["cll"] for run in runs])
     assert float(results.get("snapshots", "last_member_cll")) == pytest.approx(last, abs=1e-4)
-    assert re.search(rf"{accuracy:.2%}.*undertrained", repr(results))
-    assert "the last member of Snapshots, alone, beats" in repr(results)
+    assert re.search(rf"{accuracy:.2%}.*undertrained", summary := " ".join(repr(results).split()))
+    assert "the last member of Snapshots, alone, beats" in summary
     # Three epochs buy one and a half networks of two epochs, and three passes all three.
     chain_cll, sizes = results.get("snapshots", "cll"), results.curve("deep_ensemble", "cll").value
     gaps = [float(each.difference) for each in costs.at_equal_cost(results)]
     np.testing.assert_allclose(gaps, float(chain_cll) - np.array([sizes[:2].mean(), sizes[2]]))
     # On data of that name, the paper's figures follow ours.
-    assert re.search(rf"Snapshots +3 .* 81.52 +−{-float(chain_cll):.4f} +−0.662 ", repr(results))
+    (beside,) = published.beside_the_paper(results, results.context["task"])
+    assert re.search(
+        rf"Snapshots +3 .* 81.52 +−{-float(chain_cll):.4f} .* −0.662 ", beside.as_text()
+    )
 
 
 def test_nothing_is_said_of_members_that_fit_or_a_last_one_that_may_be_no_better():

@@ -90,14 +90,14 @@ def test_an_interval_has_the_width_of_the_standard_error(run):
     assert (upper - lower) / 2 == pytest.approx(1.96 * np.sqrt(value * (1 - value) / 400), rel=0.15)
 
 
-def test_the_page_says_which_models_cannot_be_told_apart(run):
+def test_the_page_says_which_model_is_better_and_opens_offline(run):
     page = (run / "report.html").read_text()
     gains = pd.read_csv(run / "differences.csv").query("metric == 'cll' and model == 'deep'")
 
-    assert "(1) deep. (2) &lt;b&gt;$x_1$ and =1+1." in page
+    assert re.search(r"deep beats (=1\+1 and )?&lt;b&gt;\$x_1\$", page)
     assert len(gains) == 2 and (gains["lower"] > 0).all()
     assert not re.search(r"(src|href)=\"(?!data:|#)", page)
-    assert page.count("<img") == len(list((run / "figures").glob("*.pdf"))) == 7
+    assert page.count("<img") == len(list((run / "figures").glob("*.pdf"))) == 5
 
 
 def test_names_stay_text(run):

@@ -122,7 +122,7 @@ def test_pairs_in_a_table_are_answers(flags, no_page, capsys):
     got = run("evaluate", flags)
     assert [got["accuracy"], got["ece"]] == pytest.approx([0.6, 0], abs=1e-6)
     assert not {"nll", "cll", "brier", "sce", "predictive_entropy"} & set(got)
-    assert "left out: they need every class's probability" in capsys.readouterr().out
+    assert "NLL of confidence" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_each_model_is_scored_on_its_own_answers():
     }
     assert {name: float(results.get("poor", name)) for name in want} == pytest.approx(want, 1e-4)
     assert results.verdict("good", "poor", "au_arc") == "better"
-    assert re.search("200 examples.*good is ahead of poor", page_of(results).finding())
+    assert re.search("Use good.*AU-ARC.* good beats poor", " ".join(page_of(results).answer()))
     with pytest.raises(uq.InputError, match="needs every class's probability"):
         results.verdict("good", "poor")
     with pytest.raises(uq.InputError, match="Divide it by the top of its scale"):
@@ -210,7 +210,7 @@ def test_streamed_tokens_score_as_all_their_logits_would(temperature):
     names = ["accuracy", "nll", "brier", "ece", "au_arc", "cll", "calibrated_ece", "temperature"]
     want = reference.scores(logits[labels >= 0], labels[labels >= 0], splits, names)
     assert {name: float(results.get("model", name)) for name in names} == pytest.approx(want, 2e-4)
-    assert "groups" in results.get("model", "cll").covers and "are left out" in repr(results)
+    assert "groups" in results.get("model", "cll").covers and "Perplexity" in repr(results)
 
 
 def test_tokens_that_cannot_be_scored_say_why():

@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Collection, Iterable, Sequence
 
+import numpy as np
 import pandas as pd
 
 from uq_jax.evaluation import results as core
@@ -22,6 +23,7 @@ from uq_jax.studies.evaluate.page.findings import Criterion
 
 MOST_SCORES = 6
 _MOST_NEEDS = 5
+_REJECTED = (0.1, 0.25, 0.5)
 # Of each list, a page takes the first criterion that its models have the score for.
 _AFTER_CALIBRATION = (
     Criterion("platt_cll", "After Platt scaling"),
@@ -37,6 +39,7 @@ _MEANINGS = {
     "nll": "NLL scores a model as it stands, and CLL after temperature scaling.",
     "calibration_loss": "Calibration loss is the part of NLL that scaling removes.",
     "au_arc": "AU-ARC is the mean accuracy as the least confident answers are rejected.",
+    "confidence_nll": "NLL of confidence asks only whether an answer is right: read accuracy too.",
     "dee": "DEE is the number of independent networks that reach the same CLL.",
 }
 _BINNED_NOTE = (
@@ -218,6 +221,9 @@ class ComparisonPage(Page):
             table(results, rows, bounded),
             *tables.spread_over_runs(results, rows, [name for name in metrics if name != "dee"]),
             self.scope(),
+            f"CLL is left out: {results.unavailable['cll']}"
+            if "cll" in results.unavailable
+            else "",
         ]
 
     def _differences(self) -> list[Block]:
@@ -324,7 +330,15 @@ class ComparisonPage(Page):
         results = self.results
         if not core.has_diagram(results, "rejection"):
             return []
-        columns = ["au_arc", bare(results, "predictive_entropy", Cell("Entropy", "nats"))]
+        columns: list[Column | str] = ["au_arc", *map(self._accuracy_without, _REJECTED)]
         if any(sizes_of(results, name)[-1] > 1 for name in results.models):
             columns.append(bare(results, "mutual_information", Cell("Mutual information", "nats")))
-        return [figures.rejection(results), table(results, self.rows, columns)]
+        figure = figures.rejection(results) if len(results.models) > 1 else ""
+        return [figure, table(results, self.rows, columns)]
+
+    def _accuracy_without(self, share: float) -> Column:
+        def show(_: Estimate, row: Row) -> Cell:
+            rejected, accuracy = core.diagram_of(self.results, row.model, "rejection").value
+            return Cell(f"{100 * accuracy[np.abs(rejected - share).argmin()]:.1f}")
+
+        return Column("au_arc", Cell("Accuracy", f"%, {share:.0%} rejected"), show=show)
