@@ -20,7 +20,8 @@ from uq_jax.methods.snapshots import Snapshots
 from uq_jax.store import member_logits as predictions
 from uq_jax.studies import compare
 from uq_jax.studies.compare import estimate
-from uq_jax.studies.compare.page import costs, published, regime
+from uq_jax.studies.compare.page import costs, regime
+from uq_jax.studies.compare.page.published import beside_the_paper
 from uq_jax.studies.options import Options
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Recipe, Trainer, loop
@@ -240,7 +241,7 @@ def test_the_report_says_when_a_chain_gains_from_training_alone(tmp_path, monkey
     gaps = [float(each.difference) for each in costs.at_equal_cost(results)]
     np.testing.assert_allclose(gaps, float(chain_cll) - np.array([sizes[:2].mean(), sizes[2]]))
     # On data of that name, the paper's figures follow ours.
-    (beside,) = published.beside_the_paper(results, results.context["task"])
+    (beside,) = beside_the_paper(results, results.context["task"])
     assert re.search(
         rf"Snapshots +3 .* 81.52 +−{-float(chain_cll):.4f} .* −0.662 ", beside.as_text()
     )

@@ -22,7 +22,7 @@ from uq_jax.report.wording import method_of, sentences
 
 # In inches, the width of a figure that stands beside the table of the first screen.
 FIRST_SCREEN_WIDTH = 5.4
-_LONGEST_NAME = 26
+_LONGEST_NAME, _NEGLIGIBLE = 26, 1e-4
 
 
 def forest(
@@ -59,6 +59,7 @@ def forest(
 
 def _draw_verdicts(ax: Axes, results: ScoreTable, rows: Sequence[Row], column: Column) -> None:
     metric, against = shown_as(results, column.metric), "baseline"
+    unit = 100 if metric.percent else 1
     standings = standings_of(results, rows, column.metric, column.at)
     for place, (row, standing) in enumerate(zip(rows, standings, strict=True)):
         colour = _colour_of_row(row)
@@ -72,13 +73,16 @@ def _draw_verdicts(ax: Axes, results: ScoreTable, rows: Sequence[Row], column: C
             against = "focus" if results.focus else "best"
             ax.plot(0, place, "D", color=colour, markersize=5)
         else:
-            _draw_verdict(ax, place, verdict, 100 if metric.percent else 1, colour)
+            _draw_verdict(ax, place, verdict, unit, colour)
     label = f"{metric.label or metric.name} − {against}{', points' if metric.percent else ''}"
     labelled_axes(ax, as_text(label), "").axvline(0, **GUIDE)
     ax.set_title(as_text(column.title.text) if column.title else "", fontsize="medium")
     ax.spines["left"].set_visible(False)
     ax.tick_params("y", length=0)
     ax.margins(x=0.08)
+    left, right = ax.get_xlim()
+    if right - left < unit * _NEGLIGIBLE:  # Copies of one model differ only by rounding.
+        ax.set_xlim(-unit * _NEGLIGIBLE, unit * _NEGLIGIBLE)
     ax.locator_params("x", nbins=2 if PAPER_WIDTH.get() else 3)
     if not metric.higher_is_better:
         ax.invert_xaxis()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -48,15 +49,15 @@ class _Layout(NamedTuple):
     """How the table is set.
 
     Attributes:
-        points: The size of the type.
         spread: What accompanies each value: "interval", "std" or "none".
         is_stacked: Whether spreads and units stand on a line of their own.
+        points: The size of the type.
         name_width: In points, if the rows' names are wrapped.
     """
 
-    points: int
     spread: str
     is_stacked: bool
+    points: int
     name_width: float | None = None
 
     @property
@@ -155,22 +156,19 @@ class _Grid:
                 return self._source(layout, note)
         if len(halves := self._halves()) > 1:
             return "\\par\\medskip\n".join(half.fitted(spreads, inches) for half in halves)
-        return self._source(_Layout(7, spreads[-1], is_stacked=True), "")
+        return self._source(_Layout(spreads[-1], is_stacked=True, points=7), "")
 
     @property
     def _columns(self) -> list[_Column]:
         return [column for block in self.blocks.values() for column in block]
 
     def _layouts(self, spreads: Sequence[str], room: float) -> Iterator[_Layout]:
-        for spread in spreads:
-            for is_stacked in (False, True):
-                yield from (_Layout(points, spread, is_stacked) for points in (9, 8))
-            smallest = _Layout(7, spread, is_stacked=True)
-            yield smallest
-            left = math.floor(room - self._score_width(smallest))
-            longest_word = max(len(word) for name in self.names for word in _words(name))
-            if left >= max(_NARROWEST_NAMES, 0.65 * smallest.points * longest_word):
-                yield smallest._replace(name_width=left)
+        yield from itertools.starmap(_Layout, itertools.product(spreads, (False, True), (9, 8, 7)))
+        smallest = _Layout(spreads[-1], is_stacked=True, points=7)
+        left = math.floor(room - self._score_width(smallest))
+        longest_word = max(len(word) for name in self.names for word in _words(name))
+        if left >= max(_NARROWEST_NAMES, 0.65 * smallest.points * longest_word):
+            yield smallest._replace(name_width=left)
 
     def _halves(self) -> list["_Grid"]:
         """Two tables to stand one below the other, or this one if it has a single column."""
@@ -226,16 +224,17 @@ class _Grid:
 def _row(name: str, cells: Sequence[Cell], layout: _Layout, is_header: bool) -> list[str]:
     """One line of the table, or two if the details are stacked."""
     first = _escaped(name)
-    if layout.name_width:
+    if layout.name_width and not is_header:
         breakable = first.replace(r"\_", r"\_\allowbreak{}").replace("/", r"/\allowbreak{}")
         first = rf"\parbox[t]{{{layout.name_width:g}pt}}{{\raggedright {breakable}\strut}}"
     values = list(map(_value, cells))
     details = [_escaped(cell.detail) if is_header else _spread(cell) for cell in cells]
     if layout.is_stacked and any(details):
-        lines = [[first, *values], ["", *details]]
-    else:
-        lines = [[first, *map(sentences, values, details)]]
-    return [" & ".join(line) + r" \\" for line in lines]
+        return [
+            " & ".join([first, *values]) + r" \\[-2pt]",
+            " & ".join(["", *details]) + r" \\[1pt]",
+        ]
+    return [" & ".join([first, *map(sentences, values, details)]) + r" \\"]
 
 
 def _value(cell: Cell) -> str:

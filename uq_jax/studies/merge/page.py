@@ -49,12 +49,13 @@ class MergedPage(Page):
             winners.setdefault(results.title(names[0]), []).append(run)
         places = (f"{title} in {listing(where, 2)}" for title, where in winners.items())
         label = core.metric_of(results, self._metric).label
-        return [opening, f"By {label}, the best is {listing(places, 3)}."]
+        return [opening, f"By {label}, the best is {'; '.join(places)}."]
 
     def figure(self) -> Figure | None:
-        if len(self._rows) < 2:
+        ranked = functools.partial(core.ranked, self.results, self._metric)
+        runs = [run for run in self.reference_sizes if len(ranked(run=run)) > 1][:_MOST_PANELS]
+        if not runs:
             return None
-        runs = list(self.reference_sizes)[:_MOST_PANELS]
         columns = [Column(self._metric, Cell(shortened(run)), {"run": run}) for run in runs]
         return forest(self.results, self._rows, columns, caption="Each run has its own best.")
 

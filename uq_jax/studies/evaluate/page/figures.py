@@ -1,5 +1,6 @@
 """The figures of a comparison."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,14 @@ from uq_jax.report import drawings
 from uq_jax.report.drawings import from_size_one, shortened
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure
-from uq_jax.report.panels import add_legend, label_outer, method_styles, panels, wrapped_panels
+from uq_jax.report.panels import (
+    PAPER_WIDTH,
+    add_legend,
+    label_outer,
+    method_styles,
+    panels,
+    wrapped_panels,
+)
 from uq_jax.report.wording import heading, method_of, sentences
 
 
@@ -21,7 +29,11 @@ def log_likelihood(results: ScoreTable, growing: Sequence[str]) -> Figure:
     styles, groups = method_styles(results.models), with_and_without_tta(results)
     preferred = [*(side.model for side in results.focus), results.reference, *growing]
     baseline = next(name for name in preferred if name in growing)
-    figure, axes = panels(len(groups), 3, (3.5, 2.9), sharex=True, sharey="col")
+    if (PAPER_WIDTH.get() or math.inf) < 5:  # In a column, the three panels stand below each other.
+        figure, axes = panels(3, len(groups), (3.4, 2.6), sharex=True, sharey="row")
+        axes = axes.T
+    else:
+        figure, axes = panels(len(groups), 3, (3.5, 2.9), sharex=True, sharey="col")
     for (raw, calibrated, paired), (group, names) in zip(axes, groups.items(), strict=True):
         for name in names:
             curves = {
@@ -37,7 +49,7 @@ def log_likelihood(results: ScoreTable, growing: Sequence[str]) -> Figure:
         paired.set_ylabel("Difference in CLL")
         titles = {raw: "As they stand", calibrated: "After calibration", paired: "Paired"}
         for ax, title in titles.items():
-            ax.set_title(f"{title}, {group}" if group else title, fontsize="medium")
+            ax.set_title(f"{title}\n{group}" if group else title, fontsize="medium")
     add_legend(figure, styles, results.title)
     against = "at the same size" if len(growing) > 1 else "with one member"
     caption = (
@@ -96,7 +108,7 @@ def reliability(results: ScoreTable, models: Sequence[str]) -> Figure:
             results, name, scaled, style["color"]
         )
         for name, style in method_styles(models).items()
-        for scaled, stage in ((False, "as it stands"), (True, "after temperature scaling"))
+        for scaled, stage in ((False, "as it stands"), (True, "after calibration"))
     }
     has_runs = any(results.get(name, "ece").num_runs for name in models)
     caption = "Bars are of the first run, and ECE is the mean over runs." if has_runs else ""

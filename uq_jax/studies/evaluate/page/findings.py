@@ -115,13 +115,14 @@ def outcome(results: ScoreTable, metric: str) -> str:
         return "the two cannot be told apart" if len(rows) == 2 else _no_winner(results, baseline)
     if len(beaten) == len(others) > 2:
         return f"{results.title(baseline)} beats all the others"
-    parts = [f"beats {listing(beaten[::-1], _MOST_NAMES)}"] if beaten else []
-    if winners:
-        parts.append(f"loses to {listing(winners, _MOST_NAMES)}")
+    groups = [("beats", beaten[::-1], "and"), ("loses to", winners, "and")]
     # Among many models, the table's bold says best which are tied.
-    if tied and (results.focus or len(others) <= _MOST_NAMES):
-        parts.append(f"cannot be told apart from {listing(tied, _MOST_NAMES, 'or')}")
-    return f"{results.title(baseline)} {', and '.join(parts)}"
+    if results.focus or len(others) <= _MOST_NAMES:
+        groups.append(("cannot be told apart from", tied, "or"))
+    groups = [group for group in groups if group[1]]
+    most = _MOST_NAMES + 1 - len(groups)
+    *parts, last = (f"{verb} {listing(names, most, word)}" for verb, names, word in groups)
+    return f"{results.title(baseline)} {', '.join([*parts, f'and {last}']) if parts else last}"
 
 
 def _no_winner(results: ScoreTable, baseline: str) -> str:

@@ -18,7 +18,7 @@ from uq_jax.report.wording import Cell, named, number, percentage, sentences
 from uq_jax.studies.evaluate.page import classes, findings
 from uq_jax.studies.evaluate.page.layout import MOST_SCORES, ComparisonPage
 
-_MOST_DIAGRAMS = 4
+_MOST_DIAGRAMS = 3
 _DECISIONS = "Decisions"
 _SLOPE_NOTE = (
     "A slope under 1 means that the probabilities are too extreme, and an intercept under 0 that "
@@ -243,7 +243,7 @@ class ScreeningPage(ComparisonPage):
 
     def _risks(self) -> Figure:
         styles = method_styles(each.model for each in self.rows[:_MOST_DIAGRAMS])
-        size = (2.8, 2.9) if len(styles) > 1 else (4.2, 3.4)
+        size = (3.5, 3.0) if len(styles) > 1 else (4.2, 3.4)
         figure, axes = wrapped_panels(len(styles), len(styles), size, shared=True)
         for ax, (name, style) in zip(axes, styles.items(), strict=True):
             bins = drawings.bins_of(core.diagram_of(self.results, name, "positive"))
