@@ -398,5 +398,5 @@ def test_one_line_says_how_each_input_was_read():
     assert uq.read("net.csv", "truth.csv").describe().splitlines() == [
         "Read net: 400 rows of logits; 3 classes (cat, dog, fox); ids from column 'case'; "
         "ignored note, fold.",
-        "Read labels: column 'species'; cat, dog, fox; rows matched by column 'key'.",
+        "Read the labels: column 'species'; cat, dog, fox; rows matched by column 'key'.",
     ]

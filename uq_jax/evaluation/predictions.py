@@ -191,7 +191,7 @@ class Predictions:
 
     @classmethod
     def on_demand(cls, array: Callable[[], np.ndarray], axes: str | None, *, probs: bool) -> Self:
-        """Predictions that call `array` for each read, so that a file stays mapped no longer."""
+        """Predictions that call `array` again and again, so that no map of a file grows large."""
         new = cls.__new__(cls, None, axes)
         new._lay_out(array, axes, probs)
         return new
@@ -392,8 +392,18 @@ class Predictions:
         runs, members, *examples, columns = _arranged(array(), axes).shape
         is_binary = columns == 1 and _class_axis(axes) == "c"
 
+        view, allowance = None, 0
+
         def read(run: int, member: int, rows: slice) -> np.ndarray:
-            scores = _flat_rows(_arranged(array(), axes)[run, member], rows)
+            # The pages that were read count as memory while their map lives, so it is renewed.
+            nonlocal view, allowance
+            if (whole := view) is None:
+                whole = view = _arranged(array(), axes)
+                allowance = min(whole.nbytes // 64, 2**26)
+            scores = _flat_rows(whole[run, member], rows)
+            allowance -= scores.nbytes
+            if allowance < 0:
+                view = None
             # An array within an npz file may lie at any offset, and any file may be big-endian.
             scores = np.require(scores, scores.dtype.newbyteorder("="), "A")
             return both_classes(scores[:, 0], probs) if is_binary else scores

@@ -16,8 +16,8 @@ from uq_jax.predictions.columns import (
     spellings,
 )
 from uq_jax.predictions.join import Rows, possible_ids
-from uq_jax.predictions.labels import Values
 from uq_jax.predictions.tables import Column, select_columns
+from uq_jax.predictions.values import Values
 
 _WORDS = {"0": 0, "no": 0, "wrong": 0, "incorrect": 0, "1": 1, "yes": 1, "right": 1, "correct": 1}
 _NAME_THEM = "Name both columns, as in PATH:confidence,correct."
@@ -27,7 +27,7 @@ def holds_answers(columns: list[Column], key: str | None, labels: Values | None)
     """Whether a table that was given as probabilities can only mean answers."""
     scores = select_columns(columns, key) if key else fractions(columns)
     if labels is not None:
-        return len(scores) == 1 and any(is_correct_name(c.name) for c in labels.chosen)
+        return len(scores) == 1 and is_correct_name(labels.name)
     scores = [column for column in scores if not is_correct_name(column.name)]
     truth, predicted = label_columns(columns), prediction_column(columns)
     if len(scores) != 1:
@@ -39,7 +39,7 @@ def holds_answers(columns: list[Column], key: str | None, labels: Values | None)
 
 
 def find_answers(
-    columns: list[Column], key: str | None, labels: Values | None, labelled: bool
+    columns: list[Column], key: str | None, labels: Values | None, labelled: bool, are_shared: bool
 ) -> tuple[Answers, list[Column], str]:
     """The answers, the columns that they were read from, and a phrase that says how.
 
@@ -48,6 +48,7 @@ def find_answers(
         key: `CONFIDENCE[,CORRECT]`, if the user named the columns.
         labels: Another input that says what was correct, or what the true answers are.
         labelled: False for new answers, of which nobody knows yet whether they are right.
+        are_shared: Whether the labels serve other models too.
     """
     chosen = select_columns(columns, key) if key else []
     named = [column for column in columns if is_confidence_name(column.name)]
@@ -63,24 +64,25 @@ def find_answers(
     if labels is None:
         correct, used = _correct(chosen[1:], others)
     else:
-        correct, used = _correct_by(labels.for_rows(len(confidence.cells)), others)
+        correct, used = _correct_by(labels, confidence, others, are_shared)
     how += f", correctness from {' = '.join(map(str, used))}"
     return Answers(confidence.numbers, correct), [confidence, *used], how
 
 
-def _correct_by(labels: Values, columns: list[Column]) -> tuple[np.ndarray, list[Column]]:
+def _correct_by(
+    labels: Values, confidence: Column, others: list[Column], are_shared: bool
+) -> tuple[np.ndarray, list[Column]]:
     """The labels either say what was correct, or are the truth beside the predicted answers."""
-    count, predicted = len(columns[0].cells) if columns else None, prediction_column(columns)
-    if len(labels.chosen) != 1:
-        raise InputError("its labels must have one value for each answer.")
-    (given,) = labels.chosen
-    if count is not None:
-        order, _ = Rows("the answers", count, None, possible_ids(columns)).match("", labels.keys)
-        given = given if order is None else given.take(order)
-        if len(given.cells) != count:
-            raise InputError(f"it has {count} answers, but there are {len(given.cells)} labels.")
-    if predicted and not is_correct_name(given.name):
+    count, predicted = len(confidence.cells), prediction_column(others)
+    labels = labels.for_rows(count)
+    order, _ = Rows("the answers", count, None, possible_ids(others)).match("", labels.keys)
+    if labels.array.shape != (count,):
+        raise InputError(f"it has {count} answers, but the labels have shape {labels.array.shape}.")
+    given = labels.as_column() if order is None else labels.as_column().take(order)
+    if predicted and not is_correct_name(labels.name):
         return _are_equal(predicted, given), [predicted, given]
+    if are_shared:
+        raise InputError("each model is right on its own answers. Give each file a column correct.")
     return _correct([given], [])
 
 

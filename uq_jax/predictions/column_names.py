@@ -51,6 +51,11 @@ def is_id_name(name: str | None) -> bool:
     return name is not None and is_id and not is_label_name(name)
 
 
+def is_example_id_name(name: str | None) -> bool:
+    """Whether it names one example, unlike patient_id, which several may share."""
+    return plain(name) in ("id", "uid", "uuid", "example_id", "sample_id")
+
+
 def is_by_product_name(name: str | None) -> bool:
     """Whether it names something that is often saved beside the scores, such as their argmax."""
     return bool(_BY_PRODUCT.fullmatch(plain(name)))
@@ -75,14 +80,25 @@ def split_prefix(name: str) -> tuple[str, str] | None:
     return (plain(match[1]), match[2]) if match else None
 
 
+def words(name: str) -> list[str]:
+    """Its words and numbers in lower case, and the signs that tell A+ from A-."""
+    return re.findall(r"\d+|[^\W\d_]+|[^\w\s.:()\[\]]", name.casefold())
+
+
+def listed(names: Sequence[str]) -> str:
+    """On one line, and no more than eight."""
+    shown = [" ".join(str(name).split())[:40] for name in names[:8]]
+    return ", ".join(shown) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")
+
+
 def stems(names: Sequence[str]) -> list[str]:
     """The names without the words that all of them start or end with: cat for p_cat and cat_p."""
-    words = [re.findall(r"\d+|[^\W\d_]+|[^\w\s.:()\[\]]", name.casefold()) for name in names]
+    parts = [words(name) for name in names]
     for end in (0, -1):
-        while min(map(len, words)) > 1 and len({own[end] for own in words}) == 1:
-            for own in words:
+        while min(map(len, parts)) > 1 and len({own[end] for own in parts}) == 1:
+            for own in parts:
                 del own[end]
-    return ["_".join(own) for own in words]
+    return ["_".join(own) for own in parts]
 
 
 def series_of(labels: Sequence[str], names: Sequence[str]) -> Iterator[dict[str, int]]:

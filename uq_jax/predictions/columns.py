@@ -15,12 +15,11 @@ import scipy.special
 from uq_jax.errors import InputError
 from uq_jax.metrics.distributions import are_distributions
 from uq_jax.predictions import column_names as names
+from uq_jax.predictions.fit import ENOUGH_ROWS
 from uq_jax.predictions.source import Source
 from uq_jax.predictions.tables import Column, select_columns
 
 _NAME_THEM = "Name the classes' columns, as in PATH:cat,dog or PATH:logit_* or PATH:2,3,4."
-# In fewer rows than this, scores may all be whole numbers, or differ in spread, by chance.
-_ENOUGH_ROWS = 20
 
 
 class Scores(NamedTuple):
@@ -103,7 +102,9 @@ def refuse_words(column: Column) -> None:
 
 
 def _is_named_id(column: Column) -> bool:
-    return names.is_id_name(column.name) and (column.is_discrete or column.cells.dtype == "O")
+    is_index = column.name == "" and column.position == 1
+    is_like_one = is_index or column.is_discrete or column.cells.dtype == "O"
+    return names.is_id_name(column.name) and is_like_one
 
 
 def _shared(numeric: list[Column], known: Sequence[Column]) -> list[Column]:
@@ -206,7 +207,7 @@ def _settle(
     doubtful = fractions(extras) + [
         column
         for column in whole
-        if len(column.cells) < _ENOUGH_ROWS or (column.distinct == 1 and column.numbers[0] <= 0)
+        if len(column.cells) < ENOUGH_ROWS or (column.distinct == 1 and column.numbers[0] <= 0)
     ]
     if doubtful:
         raise InputError(f"it is unclear whether {doubtful[0]} is a class. {_NAME_THEM}")
@@ -228,7 +229,7 @@ def _refuse_other_scales(columns: list[Column], source: Source) -> None:
         return
     rows = _stacked(columns, -np.inf)
     rows = rows[np.isfinite(rows).all(axis=1)]
-    if len(rows) < _ENOUGH_ROWS or _sum_to_one(columns):
+    if len(rows) < ENOUGH_ROWS or _sum_to_one(columns):
         return
     if np.allclose(scipy.special.logsumexp(rows, axis=1), 0, atol=0.05):  # Log-probabilities.
         return

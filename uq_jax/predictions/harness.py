@@ -60,8 +60,10 @@ def _true_choices(samples: list[Record], logits: list[list[float]]) -> list[int]
 
     def agrees(label: int, row: int) -> bool:
         is_right = label == predicted[row]
-        accuracy = float(samples[row].get("acc", is_right))
-        return 0 <= label < len(logits[row]) and accuracy == is_right
+        accuracy = samples[row].get("acc")
+        # Scores that are no numbers are refused later, with their row.
+        can_tell = accuracy in (0, 1) and np.isfinite(logits[row]).all()
+        return 0 <= label < len(logits[row]) and (accuracy == is_right or not can_tell)
 
     readings: list[Callable[[Record, int], int]] = [
         lambda sample, _: int(sample["target"]),

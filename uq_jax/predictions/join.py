@@ -44,6 +44,11 @@ class _Link(NamedTuple):
         """Whether the two are one id, so that a row on one side alone is a mistake."""
         if self.share_a_name and is_id_name(self.ours.name):
             return True
+        is_as_long = len(self.our_ids) == len(self.their_ids)
+        for column in (self.ours, self.theirs):
+            # A DataFrame's index has gaps where rows were dropped, and a new one has none.
+            if column.counts_rows and is_nameless(column.name) and is_as_long:
+                return self.is_one_to_one
         shares = [column.distinct / len(column.cells) for column in (self.ours, self.theirs)]
         if max(shares) < 0.9 or min(shares) < 0.5:
             return False
@@ -112,14 +117,18 @@ class Rows:
             self.reordered.append(name)
         if link is None:
             return None, "rows matched by position"
-        self.joined.append(link.ours)
+        self.joined += [link.ours, link.theirs]
         return order, f"rows matched by {link.theirs}"
 
-    def check_positions(self) -> None:
+    def copy(self) -> "Rows":
+        """To match one more input to, and leave these as they are."""
+        return Rows(self.first, self.count, None, [*self.keys], reordered=[*self.reordered])
+
+    def check_positions(self, others: Sequence[str] = ()) -> None:
         """Refuses an input without ids, if it is unclear whose order of rows it follows."""
-        if self.reordered and self.by_position:
+        if self.reordered and (without_ids := [*self.by_position, *others]):
             raise InputError(
-                f"{self.by_position[0]} has no ids, and {self.first} and {self.reordered[0]} have "
+                f"{without_ids[0]} has no ids, and {self.first} and {self.reordered[0]} have "
                 "their rows in different orders, so it is unclear which order it follows. Give it "
                 "the ids too, or save all in one order."
             )
@@ -185,6 +194,12 @@ def canonical_order(ids: Column) -> np.ndarray:
         return np.argsort(ids.cells, kind="stable")
     cells = ids.cells.tolist()
     return np.array(sorted(range(len(cells)), key=lambda row: (len(cells[row]), cells[row])))
+
+
+def refuse_repeats(ids: Column, cure: str) -> None:
+    counts = collections.Counter(ids.cells.tolist())
+    if repeated := [value for value, count in counts.items() if count > 1]:
+        raise InputError(f"{ids} repeats {_listed(repeated)}. Save every example once. {cure}")
 
 
 def possible_ids(columns: Sequence[Column]) -> list[Column]:

@@ -55,6 +55,7 @@ def prediction_files(folder: Path) -> list[Path]:
         if path.suffix.lower() in (*ARRAY_SUFFIXES, *TABLE_SUFFIXES, *_PICKLE_LOADERS)
         and not path.name.startswith(".")
         and not is_label_file(path)
+        and path.suffix.lower() != ".json"  # In a folder, these are settings and summaries.
     ]
     # Beside other formats, text and JSON Lines are logs, and pickles were converted to those.
     for minor in ((".txt",), JSON_SUFFIXES, tuple(_PICKLE_LOADERS)):

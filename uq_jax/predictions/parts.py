@@ -11,17 +11,18 @@ import numpy as np
 from uq_jax.errors import InputError, error_context
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.metrics.distributions import are_distributions
-from uq_jax.metrics.layouts import detached, fitting_axes, kind_of_labels, padded
+from uq_jax.metrics.layouts import IGNORED_TOKEN, detached, fitting_axes, kind_of_labels, padded
 from uq_jax.predictions.answer_tables import find_answers, holds_answers
 from uq_jax.predictions.arrays import StoredArray, choose_array, in_memory, open_arrays
 from uq_jax.predictions.column_names import is_label_name, plain
 from uq_jax.predictions.columns import find_scores, label_columns, prediction_column
 from uq_jax.predictions.join import possible_ids
-from uq_jax.predictions.labels import Values, columns_among, of_array, own_labels
+from uq_jax.predictions.labels import own_labels
 from uq_jax.predictions.locations import is_table, locate, member_files
 from uq_jax.predictions.source import Source, StoredModel
 from uq_jax.predictions.stored import as_predictions
-from uq_jax.predictions.tables import Column, Table, frame_table, is_frame, read_table
+from uq_jax.predictions.tables import Column, Table, array_column, frame_table, is_frame, read_table
+from uq_jax.predictions.values import Values, columns_among, of_array
 from uq_jax.store import member_logits
 
 
@@ -30,15 +31,29 @@ class Hints(NamedTuple):
 
     Attributes:
         labels: The labels, if they come from elsewhere.
-        known: Columns of text that may name the classes.
+        class_names: The names of the classes.
         reserved: The names, in lower case, of columns and arrays such as the groups.
         labelled: Whether labels are wanted at all.
+        has_other_models: Whether the labels serve several models.
     """
 
     labels: Values | None = None
-    known: Sequence[Column] = ()
+    class_names: Sequence[str] | None = None
     reserved: Collection[str] = ()
     labelled: bool = True
+    has_other_models: bool = False
+
+    @property
+    def known(self) -> list[Column]:
+        """The columns that may name the classes, or hold the examples' ids."""
+        columns = list(self.labels.columns) if self.labels else []
+        # The first row of a table of text without a header may turn out to be one.
+        columns += [column.take(slice(1, None)) for column in columns if column.name is None]
+        if self.labels and not self.labels.chosen and self.labels.array.ndim == 1:
+            columns.append(self.labels.as_column())
+        if self.class_names:
+            columns.append(array_column(None, 0, np.array(self.class_names, str)))
+        return columns
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,6 +61,7 @@ class Part:
     """One file, array or table of a model.
 
     Attributes:
+        source: Its model.
         predictions: Its members, which are neither checked nor aligned yet.
         how: What was taken from it, for the line that says how it was read.
         class_names: The heading of each class, if it has them.
@@ -59,6 +75,7 @@ class Part:
         run: The run of its model that it belongs to.
     """
 
+    source: Source
     predictions: Predictions
     how: str = ""
     class_names: tuple[str, ...] | None = None
@@ -72,6 +89,11 @@ class Part:
     run: int = 0
 
     @property
+    def context(self) -> str:
+        """Its title, with the flag that gave it."""
+        return f"{self.source.flag}={self.title}" if self.source.flag else self.title
+
+    @property
     def keys(self) -> list[Column]:
         """Its columns that may be ids."""
         if len(self.predictions.example_shape) > 1:
@@ -79,6 +101,11 @@ class Part:
         taken = [*label_columns(self.others), prediction_column(self.others)]
         taken += self.labels.chosen if self.labels else []
         return possible_ids([column for column in self.others if column not in taken])
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """Of some of its rows, if its kind holds scores."""
+        assert self.predictions.to_probabilities is not None
+        return self.predictions.to_probabilities(logits)
 
     def predicted_classes(self) -> np.ndarray:
         return self.predictions.read().astype(np.float32).argmax(axis=1)
@@ -105,7 +132,7 @@ def open_parts(source: Source, hints: Hints) -> list[Part]:
         for path in paths:
             with error_context(f"{prefix}{path}"):
                 part = _open_file(path, location.key, source, hints)
-            parts.append(dataclasses.replace(part, title=f"{prefix}{path}", run=run))
+            parts.append(dataclasses.replace(part, title=str(path), run=run))
     return parts
 
 
@@ -130,9 +157,9 @@ def _open_file(path: Path, key: str | None, source: Source, hints: Hints) -> Par
 
 def _open_data(data: Any, source: Source, hints: Hints) -> Part:
     if isinstance(data, Predictions):
-        return Part(data)
+        return Part(source, data)
     if isinstance(data, StoredModel):
-        return _from_workdir(data)
+        return _from_workdir(data, source)
     if is_frame(data):
         table = frame_table(data)
         key = str(table.columns[-1].name) if data.ndim == 1 and data.dtype.kind == "f" else None
@@ -150,20 +177,24 @@ def _open_data(data: Any, source: Source, hints: Hints) -> Part:
     return _from_arrays({name: in_memory(x) for name, x in arrays.items()}, None, source, hints)
 
 
-def _from_workdir(stored: StoredModel) -> Part:
+def _from_workdir(stored: StoredModel, source: Source) -> Part:
     model = as_predictions(member_logits.load_model(stored.workdir, stored.split, stored.name))
     labels = member_logits.load_labels(stored.workdir, stored.split)
     # A data set marks the tokens or pixels that take no part with any negative label.
-    return Part(model, labels=Values(np.where(labels.astype(np.int64) < 0, -100, labels)))
+    return Part(
+        source, model, labels=Values(np.where(labels.astype(np.int64) < 0, IGNORED_TOKEN, labels))
+    )
 
 
 def _from_table(table: Table, key: str | None, source: Source, hints: Hints) -> Part:
     reserved = [c for c in table.columns if str(c.name).casefold() in hints.reserved]
     columns = [column for column in table.columns if key or column not in reserved] or reserved
     if source.holds == "answers" or (source.probs and holds_answers(columns, key, hints.labels)):
-        answers, used, how = find_answers(columns, key, hints.labels, hints.labelled)
+        answers, used, how = find_answers(
+            columns, key, hints.labels, hints.labelled, hints.has_other_models
+        )
         others = [column for column in table.columns if column not in used]
-        return Part(answers, how, others=others, has_gaps=table.has_gaps)
+        return Part(source, answers, how, others=others, has_gaps=table.has_gaps)
 
     if source.axes is None and _are_multi_label(hints.labels):
         source = dataclasses.replace(source, axes="nl")
@@ -171,8 +202,9 @@ def _from_table(table: Table, key: str | None, source: Source, hints: Hints) -> 
     axes = _axes_of(scores.values, hints.labels, source)
     predictions = Predictions.on_demand(lambda: scores.values, axes, probs=source.probs)
     part = Part(
+        source,
         predictions,
-        f"from {scores.columns[0]} {scores.how}" if scores.how else "",
+        f"{scores.columns[0]} is that {scores.how}" if scores.how else "",
         scores.class_names,
         others=[column for column in table.columns if column not in scores.columns],
         is_binary=scores.values.shape[1] == 1,
@@ -205,7 +237,10 @@ def _from_arrays(
     if len(label_names) > 1:  # Such as val_labels and test_labels.
         words = set(plain(name).split("_"))
         label_names = [each for each in label_names if words & set(plain(each).split("_"))]
-    own = of_array(arrays, label_names[0], guess=True) if len(label_names) == 1 else None
+    own = None
+    if len(label_names) == 1:
+        # Hugging Face's name leaves no doubt that these are the true labels.
+        own = of_array(arrays, label_names[0], guess=label_names[0] != "label_ids")
 
     array = arrays[name].read()
     if array.dtype.kind in "SU":
@@ -217,8 +252,9 @@ def _from_arrays(
     has_names = names is not None and names.shape == (classes,) and names.kind != "O"
     rest = {each: arrays[each] for each in arrays if each not in (name, "class_names")}
     return Part(
+        source,
         predictions,
-        f"from array {name!r}" if name else "",
+        f"array {name!r}" if name else "",
         tuple(names.read().astype(str).tolist()) if names and has_names else None,
         own,
         columns_among(rest, predictions.example_shape[0]),

@@ -1,6 +1,8 @@
-"""`uq.read`: the one way in, from files, arrays, DataFrames and tensors to checked predictions."""
+"""`uq.read`: the one way in, from files, arrays, DataFrames and tensors to checked predictions.
 
-import copy
+It opens each model's parts, lines them up, finds the labels, and checks every member.
+"""
+
 import dataclasses
 import logging
 import math
@@ -11,17 +13,20 @@ from typing import Any
 import numpy as np
 
 from uq_jax.errors import InputError, error_context
-from uq_jax.evaluation.predictions import Predictions, stack_members, stack_runs
+from uq_jax.evaluation.predictions import Predictions
 from uq_jax.metrics.inputs import check_mask, check_weights
 from uq_jax.metrics.layouts import detached
-from uq_jax.predictions import checks, matching
-from uq_jax.predictions.join import Rows, canonical_order
-from uq_jax.predictions.labels import Values
+from uq_jax.predictions import fit
+from uq_jax.predictions.alignment import Aligned, Alignment, align, class_order, combine
+from uq_jax.predictions.checks import check_scores
+from uq_jax.predictions.column_names import is_example_id_name, listed
+from uq_jax.predictions.example_columns import read_column, refuse_missing
+from uq_jax.predictions.ground_truth import Labels, check_own_labels, find_labels
+from uq_jax.predictions.join import Rows, canonical_order, refuse_repeats
 from uq_jax.predictions.locations import locate
-from uq_jax.predictions.matching import Aligned, Labels
-from uq_jax.predictions.parts import Hints, Part, holds_arrays, open_parts
+from uq_jax.predictions.parts import Hints, holds_arrays, open_parts
 from uq_jax.predictions.source import Source
-from uq_jax.predictions.tables import array_column
+from uq_jax.predictions.values import column_name, open_setting
 
 # The labels are checked against about this many of a member's scores, and at least this many rows.
 _SAMPLE_SCORES, _SAMPLE_ROWS = 2**17, 400
@@ -70,9 +75,9 @@ class Inputs:
         return values[..., self.rows]
 
     def describe(self, split: str = "") -> str:
-        """How each input was read, in one line each. `split` goes before each name."""
-        lines = (f"Read {split} {name}: {line}." for name, line in self.readings.items())
-        return "\n".join(" ".join(line.split()) for line in lines)
+        """How each input was read, in one line each. `split` is such as "validation"."""
+        where = f" for {split}" if split else ""
+        return "\n".join(f"Read {name}{where}: {line}." for name, line in self.readings.items())
 
     def __repr__(self) -> str:
         return self.describe()
@@ -122,77 +127,63 @@ def read(
     Example:
         >>> uq.read([0.9, 0.2, 0.7], ["yes", "no", "no"], probs=True)
         Read model: 3 rows of probabilities; 2 classes.
-        Read labels: no, yes; rows matched by position.
+        Read the labels: no, yes; rows matched by position.
     """
     sources = _as_sources(models, probs, axes, trust)
-    first_source = next(iter(sources.values()))
     specs = {"weights": weights, "groups": groups, "by": by}
-    given = matching.open_file_or_data(labels, first_source.flag_for("labels"), are_labels=True)
-    reserved = {matching.column_name(spec) for spec in specs.values()}
-    reserved |= {matching.column_name(labels)} if given is None else set()
-    hints = _hints(given, class_names, reserved, labelled)
-    opened = [(each, part) for each in sources.values() for part in open_parts(each, hints)]
-    aligned, matched, headings = matching.align(opened, class_names, labelled)
-    first = aligned[0].part.predictions
-    shape, names = first.example_shape, tuple(map(str, class_names or ())) or headings
+    given = open_setting(labels, next(iter(sources.values())).flag_for("labels"), are_labels=True)
+    named = [*specs.values(), labels if given is None else None]
+    reserved = {name.casefold() for name in map(column_name, named) if name}
+    hints = Hints(given, class_names, reserved, labelled, len(sources) > 1)
+    parts = [part for source in sources.values() for part in open_parts(source, hints)]
+    alignment = align(parts, class_names, labelled)
+    first = alignment.first.predictions
 
-    readings = {}
-    columns = {}
+    columns, readings = _sequences_as_groups(first), {}
     for name, spec in specs.items():
         if spec is not None:
-            columns[name], readings[name] = matching.column(spec, name, aligned, matched, given)
-    is_kept = _mask(where, columns.get("weights"), shape)
-    truth = Labels(np.zeros(0, np.int32), names, {}, "")
+            columns[name], readings[name] = read_column(spec, name, alignment, given)
+    is_kept = _mask(where, columns, first.example_shape)
+    truth = Labels(np.zeros(0, np.int32), {})
     if labelled:
-        truth = matching.find_labels(labels, given, aligned, matched, (names, headings), is_kept)
-        is_kept &= (truth.classes >= 0).reshape(len(is_kept), -1).all(axis=1)
-    matched.check_positions()
-    rows = np.flatnonzero(is_kept)
-    if not len(rows):
+        truth = find_labels(labels, given, alignment, is_kept)
+        is_kept &= truth.is_known
+        _refuse_repeated_examples(alignment, reserved)
+    alignment.rows.check_positions(["where"] if where is not None else [])
+    if not len(rows := np.flatnonzero(is_kept)):
         raise InputError("Every example is left out, by its label, its weight or `where`.")
-    warnings = _check_members(aligned, rows, truth if labelled else None)
-
-    ids = matched.id
-    if labelled and ids is not None:
-        order = canonical_order(ids)
-        rows = order[is_kept[order]]
-    sequences = first.sequences
-    if len(shape) > 1:
-        sequences = np.repeat(np.arange(shape[0]), math.prod(shape[1:]))
-    if sequences is not None and sequences.any():
-        columns.setdefault("groups", sequences)
-    models_read = {
-        name: _combined([each for each in aligned if each.source is source], rows)
-        for name, source in sources.items()
-    }
-    taken = [truth.column, ids, *matched.joined]
-    readings = {
-        **{
-            name: _reading(name, model, aligned, taken, hints, ids and str(ids))
-            for name, model in models_read.items()
-        },
-        **({"labels": truth.reading} if truth.reading else {}),
-        **readings,
-    }
+    names = alignment.class_names or truth.class_names
+    warnings = _check_members(alignment.parts, rows, truth.classes if labelled else None, names)
     for warning in warnings:
         logging.warning("%s", warning)
+
+    if (ids := alignment.rows.id) and labelled:
+        order = canonical_order(ids)
+        rows = order[is_kept[order]]
+    combined = {name: combine(alignment.of_model(name), rows) for name in sources}
+    used = {*reserved, str(truth.name).casefold()}
+    lines = {name: _reading(model, name, alignment, used) for name, model in combined.items()}
+    lines |= {"the labels": truth.reading} if truth.reading else {}
+    lines |= {f"the {'subgroups' if key == 'by' else key}": x for key, x in readings.items()}
+    for name in columns.keys() - {"weights"}:
+        refuse_missing(columns[name], is_kept, name)
     kept = {name: values[rows] for name, values in columns.items()}
-    count = first.shape.classes
+    every_name = names or tuple(map(str, range(first.shape.classes)))
     return Inputs(
-        models_read,
-        truth.classes[rows] if labelled else truth.classes,
-        kept["weights"].astype(np.float64) if "weights" in kept else None,
-        kept.get("groups"),
-        kept.get("by"),
-        truth.class_names,
-        tuple(truth.written.get(i) or (names[i] if names else str(i)) for i in range(count)),
-        None if ids is None else ids.cells[rows],
-        shape,
-        rows,
-        sources,
-        readings,
-        warnings,
-        matched,
+        models=combined,
+        labels=truth.classes[rows] if labelled else truth.classes,
+        weights=kept["weights"].astype(np.float64) if "weights" in kept else None,
+        groups=kept.get("groups"),
+        by=kept.get("by"),
+        class_names=names,
+        label_names=tuple(truth.written.get(i, name) for i, name in enumerate(every_name)),
+        ids=ids.cells[rows] if ids else None,
+        example_shape=first.example_shape,
+        rows=rows,
+        sources=sources,
+        readings=lines,
+        warnings=warnings,
+        _matched=alignment.rows,
     )
 
 
@@ -216,35 +207,29 @@ def read_like(inputs: Inputs, source: Source, copies: int = 1) -> Predictions:
         source: The new predictions.
         copies: How many times they hold all the examples, one block after another.
     """
-    like, count = next(iter(inputs.models.values())), math.prod(inputs.example_shape)
-    aligned = []
-    for part in open_parts(source, _hints(None, inputs.class_names, (), True)):
-        with error_context(part.title):
-            _, _, examples, classes = part.predictions.shape
-            if (examples, classes) != (copies * count, like.shape.classes):
+    count, classes = math.prod(inputs.example_shape), len(inputs.label_names)
+    rows, aligned = np.arange(copies * len(inputs.rows)), []
+    for part in open_parts(source, Hints(class_names=inputs.class_names)):
+        with error_context(part.context):
+            shape = part.predictions.shape
+            if shape[2:] != (copies * count, classes):
                 why = f" It must hold {copies} sets, one after another." if copies > 1 else ""
                 raise InputError(
-                    f"it has {examples:,} rows of {classes:,} classes, but needs "
-                    f"{copies * count:,} of {like.shape.classes:,}.{why}"
+                    f"it has {shape.examples:,} rows of {shape.classes:,} classes, but needs "
+                    f"{copies * count:,} of {classes:,}.{why}"
                 )
             blocks = []
-            for block in np.arange(examples).reshape(copies, count):
-                matched = copy.copy(inputs._matched)
-                matched.keys, matched.joined, matched.by_position = [*matched.keys], [], []
-                matched.reordered, matched.classes = [*matched.reordered], None
+            for block in np.arange(shape.examples).reshape(copies, count):
+                matched = inputs._matched.copy()
                 order, _ = matched.match(part.title, [key.take(block) for key in part.keys])
                 matched.check_positions()
                 blocks.append((block if order is None else block[order])[inputs.rows])
-            classes = matching.class_order(part.class_names, inputs.class_names)
-            each = Aligned(source, part, np.concatenate(blocks), classes, "")
-            is_kept = np.ones(copies * len(inputs.rows), bool)
-            matching.check_own_labels(
-                each, np.tile(inputs.labels, copies), is_kept, "the clean set's"
-            )
-        aligned.append(each)
-    rows = np.arange(copies * len(inputs.rows))
-    _check_members(aligned, rows, None)
-    return _combined(aligned, rows)
+            columns = class_order(part.class_names, inputs.class_names)
+            aligned.append(Aligned(part, np.concatenate(blocks), columns))
+            labels = np.concatenate([inputs.labels] * copies)
+            check_own_labels(aligned[-1], labels, np.ones(len(rows), bool), "the clean set's")
+    _check_members(aligned, rows, None, None)
+    return combine(aligned, rows)
 
 
 def check_partners(test: Inputs, validation: Inputs) -> None:
@@ -266,180 +251,161 @@ def check_partners(test: Inputs, validation: Inputs) -> None:
 def _as_sources(
     models: Any, probs: bool, axes: str | None, trust: Collection[str] | bool
 ) -> dict[str, Source]:
-    if not isinstance(models, Mapping) or holds_arrays(models):
-        is_path = isinstance(models, str | os.PathLike)
-        with error_context(str(models) if is_path else "model"):
-            models = {locate(os.fspath(models)).name if is_path else "model": models}
+    if isinstance(models, str | os.PathLike):
+        with error_context(str(models)):
+            models = {locate(os.fspath(models)).name: models}
+    elif not isinstance(models, Mapping) or holds_arrays(models):
+        models = {"model": models}
     if not models or not all(name and isinstance(name, str) for name in models):
         raise InputError('Give the models by their names, as in {"ours": logits}.')
-    if isinstance(trust, bool | str):
-        trust = [trust] if isinstance(trust, str) else [name for name in models if trust]
+    if isinstance(trust, bool):
+        trust = list(models) if trust else []
+    trust = [trust] if isinstance(trust, str) else trust
     if unknown := [name for name in trust if name not in models]:
         raise InputError(f"trust={unknown[0]} is not among the models: {', '.join(models)}.")
     sources = {}
     for name, data in models.items():
-        source = data if isinstance(data, Source) else Source(data, _holds(probs), axes)
+        source = data if isinstance(data, Source) else Source(data, "probs" if probs else "logits")
+        changes = {
+            "name": name,
+            "axes": source.axes or axes,
+            "trusted": source.trusted or name in trust,
+        }
         if isinstance(made := source.data, Predictions):
-            source = dataclasses.replace(source, holds=_holds(bool(made.read_probabilities)))
+            changes["holds"] = "probs" if made.read_probabilities else "logits"
             if made.given is not None:
-                sampling = source.sampling or made.sampling
-                source = dataclasses.replace(source, **made.given._asdict(), sampling=sampling)
-        sources[name] = dataclasses.replace(
-            source, name=name, trusted=source.trusted or name in trust
-        )
+                changes |= made.given._asdict() | {"sampling": source.sampling or made.sampling}
+        sources[name] = dataclasses.replace(source, **changes)
     return sources
 
 
-def _holds(probs: bool) -> Any:
-    return "probs" if probs else "logits"
+def _sequences_as_groups(model: Predictions) -> dict[str, np.ndarray]:
+    shape, sequences = model.example_shape, model.sequences
+    if len(shape) > 1:
+        sequences = np.repeat(np.arange(shape[0]), math.prod(shape[1:]))
+    return {"groups": sequences} if sequences is not None and sequences.any() else {}
 
 
-def _hints(
-    labels: Values | None,
-    class_names: Sequence[str] | None,
-    reserved: Collection[str | None],
-    labelled: bool,
-) -> Hints:
-    known = [array_column(None, 0, np.array(class_names, str))] if class_names else []
-    for column in labels.columns if labels else ():
-        # The first row of text without a header may turn out to be one.
-        known += [column, column.take(slice(1, None))] if column.name is None else [column]
-    return Hints(labels, known, {name.casefold() for name in reserved if name}, labelled)
-
-
-def _mask(where: Any, weights: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:
+def _mask(where: Any, columns: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     """Flat, the examples that neither `where` nor a weight of 0 leaves out."""
     mask = np.ones(shape, bool) if where is None else np.array(detached(where))
     check_mask("where", mask, shape)
-    check_weights(weights, (mask.size,), mask.ravel())
-    return mask.ravel() if weights is None else mask.ravel() & (weights != 0)
+    mask, weights = mask.ravel(), columns.get("weights")
+    check_weights(weights, mask.shape, mask)
+    return mask if weights is None else mask & (weights != 0)
 
 
-def _check_members(aligned: Sequence[Aligned], rows: np.ndarray, truth: Labels | None) -> list[str]:
-    """Reads each member once, to check all its scores and to set a sample against the labels."""
-    classes = aligned[0].part.predictions.shape.classes
+def _refuse_repeated_examples(alignment: Alignment, reserved: Collection[str]) -> None:
+    """Several seeds or models in one long table would pass for more examples."""
+    part = alignment.first
+    for column in part.keys if not part.source.trusted else ():
+        if is_example_id_name(column.name) and str(column.name).casefold() not in reserved:
+            as_groups = part.source.option("groups", str(column.name))
+            with error_context(part.context):
+                refuse_repeats(column, f"If one id has several examples, give {as_groups}.")
+
+
+def _check_members(
+    parts: Sequence[Aligned],
+    rows: np.ndarray,
+    labels: np.ndarray | None,
+    names: Sequence[str] | None,
+) -> list[str]:
+    """Reads each member once, to check all its scores and to set a sample against the labels.
+
+    Returns:
+        The warnings.
+    """
+    classes = parts[0].part.predictions.shape.classes
+    titles = list(map(repr, names)) if names else [f"class {i}" for i in range(classes)]
     count = min(max(_SAMPLE_SCORES // classes, _SAMPLE_ROWS), len(rows))
     sample = rows[np.linspace(0, len(rows) - 1, count).astype(int)]
     warnings, fits = {}, []
-    for each in aligned:
-        for index, (title, logits, warning) in enumerate(_checked_members(each, rows, sample)):
-            if warning:
-                warnings.setdefault(each.source.name, f"{title}: {warning}")
-            if truth is not None:
-                with error_context(title):
-                    fit = _check_fit(each, logits, sample, truth, is_first=index == 0)
-                fits.append((each.source, title, fit))
-    chance = checks.refuse_chance(fits)
-    return [*warnings.values(), *(chance if len(rows) >= 20 else [])]
+    for each in parts:
+        part, own_rows = each.part, np.sort(each.own_rows(rows))
+        model, source = part.predictions, part.source
+        for title, scores in _members(each):
+            with error_context(title):
+                saved = scores if len(own_rows) == len(scores) else scores[own_rows]
+                warning = check_scores(
+                    saved[:, 1:] if part.is_binary else saved,
+                    source,
+                    rows=own_rows,
+                    are_sigmoids=model.label_shape != model.example_shape,
+                )
+                if warning:
+                    warnings.setdefault(source.name, f"{title}: {warning}")
+                if labels is not None:
+                    found = _check_fit(each, scores[each.own_rows(sample)], sample, labels, titles)
+                    fits.append((source, title, found))
+    at_chance = fit.refuse_chance(fits) if len(rows) >= fit.ENOUGH_ROWS else []
+    return [*warnings.values(), *at_chance]
 
 
-def _checked_members(
-    each: Aligned, rows: np.ndarray, sample: np.ndarray
-) -> Iterator[tuple[str, np.ndarray, str]]:
-    """Each member's title, its logits on the sample, and any warning."""
-    model, own_rows = each.part.predictions, np.sort(each.own_rows(rows))
+def _members(each: Aligned) -> Iterator[tuple[str, np.ndarray]]:
+    """Each member's title, and its scores as they were saved. Other kinds check themselves."""
+    model = each.part.predictions
     if model.to_probabilities is None:
         return
-    runs, members, examples, _ = model.shape
-    for run, member in np.ndindex(runs, members):
-        places = {f"run {run}": runs > 1, f"member {member}": members > 1}
-        title = ", ".join([each.part.title, *(place for place, counts in places.items() if counts)])
-        scores = (model.read_probabilities or model.read)(run, member)
-        saved = scores if len(own_rows) == examples else scores[own_rows]
-        if each.part.is_binary:
-            saved = saved[:, 1:]
-        with error_context(title):
-            each_own = model.label_shape != model.example_shape
-            warning = checks.check_scores(saved, each.source, rows=own_rows, each_own=each_own)
-        logits = scores[each.own_rows(sample)]
-        logits = logits if each.classes is None else logits[:, each.classes]
-        yield title, model.convert_probabilities(logits) if each.source.probs else logits, warning
+    for run, member in np.ndindex(model.shape[:2]):
+        title = each.part.context
+        title += f", run {run}" if model.shape.runs > 1 else ""
+        title += f", member {member}" if model.shape.members > 1 else ""
+        yield title, (model.read_probabilities or model.read)(run, member)
 
 
 def _check_fit(
-    each: Aligned, logits: np.ndarray, sample: np.ndarray, truth: Labels, is_first: bool
-) -> checks.Fit:
-    model, source, labels = each.part.predictions, each.source, truth.classes[sample]
-    assert model.to_probabilities is not None
-    probs = model.to_probabilities(logits)
-    fit = checks.measure_fit(probs, labels)
+    each: Aligned, scores: np.ndarray, sample: np.ndarray, labels: np.ndarray, names: Sequence[str]
+) -> fit.Fit:
+    """`scores` are a member's as they were saved, on the rows `sample` of the `labels`."""
+    part, source, own = each.part, each.part.source, labels[sample]
+    scores = scores if each.classes is None else scores[:, each.classes]
+    logits = part.predictions.convert_probabilities(scores) if source.probs else scores
+    probs = part.probabilities(logits)
+    measured = fit.measure_fit(probs, own)
     if source.trusted:
-        return fit
-    count = model.shape.classes
-    names = [repr(x) for x in truth.class_names or ()] or [f"class {i}" for i in range(count)]
+        return measured
     if labels.ndim == 1:
-        if not (source.probs or each.part.is_named or each.part.is_binary) and is_first:
-            unlabelled = np.setdiff1d(np.arange(count), truth.classes)
-            checks.check_unlabelled_classes(logits, labels, unlabelled, names)
-        padded = np.pad(truth.classes, 1, constant_values=-1)
-        around = padded[sample + np.arange(3)[:, None]]
-        checks.check_shift(probs.argmax(axis=1), around, len(model.example_shape) == 2)
-    checks.check_classes(probs, labels, fit, names, source)
-    return fit
+        if part.is_binary and source.probs and each.classes is None:
+            fit.check_binary(probs[:, 1], own, source)
+        if not (source.probs or part.is_named or part.is_binary):
+            is_labelled = np.bincount(labels[labels >= 0], minlength=len(names)) > 0
+            fit.check_unlabelled_classes(logits, own, np.flatnonzero(~is_labelled), names, source)
+        around = np.pad(labels, 1, constant_values=-1)[sample + np.arange(3)[:, None]]
+        fit.check_shift(probs.argmax(axis=1), around, len(part.predictions.example_shape) == 2)
+    fit.check_classes(probs, own, measured, names, source)
+    return measured
 
 
-def _combined(aligned: Sequence[Aligned], rows: np.ndarray) -> Predictions:
-    """One model from its parts, with those rows."""
-    source, runs = aligned[0].source, {}
-    for each in aligned:
-        runs.setdefault(each.part.run, []).append(each)
-    models = []
-    for parts in runs.values():
-        members = [each.predictions(rows) for each in parts]
-        crowded = [each for each in parts if math.prod(each.part.predictions.shape[:2]) > 1]
-        if crowded and len(parts) > 1:
-            raise InputError(
-                f"{crowded[0].part.title} holds several members, but a folder or a list is one "
-                "model with one member in each file. Pass the file itself."
-            )
-        models.append(stack_members(members) if len(members) > 1 else members[0])
-    if len(models) > 1 and (len({x.shape for x in models}) > 1 or models[0].shape.runs > 1):
-        raise InputError(f"Each path of {source.name} must hold one run, and all of the same size.")
-    model = stack_runs(models) if len(models) > 1 else models[0]
-    if source.runs and len(models) == 1:
-        if model.shape.runs > 1:
-            raise InputError(
-                f"{source.name} has several runs already, so its members are no seeds."
-            )
-        model = model.members_as_runs()
-    return model if source.sampling is None else model.with_sampling(source.sampling)
-
-
-def _reading(
-    name: str,
-    model: Predictions,
-    aligned: Sequence[Aligned],
-    taken: Sequence[object],
-    hints: Hints,
-    id_name: str | None,
-) -> str:
-    own = [each for each in aligned if each.source.name == name]
-    part: Part = own[0].part
-    runs, members, _, classes = model.shape
-    counts = {"runs": runs, "members": members}
-    sizes = [f"{count} {noun}" for noun, count in counts.items() if count > 1]
-    sizes.append(" × ".join(f"{size:,}" for size in part.predictions.example_shape) + " rows")
-    holds = "probabilities" if own[0].source.probs else "logits"
-    phrases = [f"{' × '.join(sizes)} of {holds if model.to_probabilities else model.noun}"]
-    if part.how:
-        phrases[0] += f"{' ' if model.to_probabilities else ': '}{part.how}"
+def _reading(model: Predictions, name: str, alignment: Alignment, used: Collection[str]) -> str:
+    """One line on how a model was read. `used` has the columns that other inputs came from."""
+    own, ids = alignment.of_model(name), alignment.rows.id
+    part, (runs, members, _, classes) = own[0].part, model.shape
+    sizes = [
+        f"{count} {noun}" for noun, count in (("runs", runs), ("members", members)) if count > 1
+    ]
+    sizes += [" × ".join(f"{size:,}" for size in part.predictions.example_shape)]
     if model.to_probabilities:
-        names = f" ({matching.listed(part.class_names)})" if part.class_names else ""
-        phrases.append(f"{classes:,} {model.noun}{names}")
+        holds = "probabilities" if part.source.probs else "logits"
+        names = f" ({listed(part.class_names)})" if part.class_names else ""
+        phrases = [
+            f"{' × '.join(sizes)} rows of {holds}",
+            part.how,
+            f"{classes:,} {model.noun}{names}",
+        ]
+    else:
+        phrases = [f"{' × '.join(sizes)} {model.noun}", part.how]
     if any(each.classes is not None for each in own):
         phrases.append("columns matched by name")
-    if how := own[-1].how or (own[0] is aligned[0] and id_name and f"ids from {id_name}"):
-        phrases.append(how)
-    used = {str(column) for column in taken}
-    used |= {column for column in map(str, part.others) if column in own[0].how}
+    if ids and ids in part.others and (ids.name or not ids.counts_rows):
+        phrases.append(f"ids from {ids}")
+    phrases.append(own[-1].how)
     ignored = [
         column.name or f"column {column.position}"
         for column in part.others
-        if str(column) not in used and str(column.name).casefold() not in hints.reserved
-        if not (column.counts_rows and not column.name)
+        if column is not ids and column not in alignment.rows.joined
+        if str(column.name).casefold() not in used and (column.name or not column.counts_rows)
     ]
-    if ignored:
-        phrases.append(f"ignored {matching.listed(ignored)}")
-    if part.has_gaps:
-        phrases.append("skipped empty rows")
-    return "; ".join(phrases)
+    phrases.append(f"ignored {listed(ignored)}" if ignored else "")
+    phrases.append("skipped empty rows" if part.has_gaps else "")
+    return "; ".join(filter(None, phrases))

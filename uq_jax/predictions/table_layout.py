@@ -105,16 +105,34 @@ def _find_separator(readings: dict[str, list[Row]]) -> str:
         # Blanks part "a.png 3" and "0.1 0.9", but not the names "sea lion" or "stage 2".
         starts = [row[0] for row in body if _is_word(row[0])]
         is_aligned = share > 0 and len(set(starts)) == len(starts)
-        has_other_separator = any(is_regular for is_regular, _ in merits.values())
+        has_other_separator = any(is_regular for is_regular, *_ in merits.values())
         if separator != " " or (is_aligned and (share >= 0.5 or not has_other_separator)):
-            merits[separator] = is_regular, share
+            # A comma may be a decimal one, where another separator also parts off numbers.
+            merits[separator] = is_regular, share > 0 and separator in "\t;|", share
     return max(merits, key=merits.__getitem__, default="\t")
 
 
-def _has_a_grade(row: Row, below: Row) -> bool:
-    """Whether both rows say true or false in one column, as no heading does."""
+def _recurs(row: Row, body: list[Row]) -> bool:
+    """Whether it has a word that its column has again, such as north, as no heading does."""
     grades = {"true", "false", "yes", "no"}
-    return any({a.lower(), b.lower()} <= grades for a, b in zip(row, below, strict=False))
+    columns = zip(*body, strict=True)
+    return any(
+        _is_word(cell) and (cell in cells or {cell.lower(), cells[0].lower()} <= grades)
+        for cell, cells in zip(row, columns, strict=False)
+    )
+
+
+def _heads_text(row: Row, body: list[Row]) -> bool:
+    """Whether it heads a table of text: by naming an id, or by lacking the digits that ids have."""
+
+    def has_digit(cell: str) -> bool:
+        return any(map(str.isdecimal, cell))
+
+    if len(row) != len(body[0]) or not all(row[1:]) or _recurs(row, body):
+        return False
+    columns = zip(row, zip(*body, strict=True), strict=True)
+    lacks_digits = any(not has_digit(top) and all(map(has_digit, rest)) for top, rest in columns)
+    return len(row) > 1 and (lacks_digits or any(map(is_id_name, row)))
 
 
 def _find_header(rows: list[Row], width: int, heading: str | None) -> tuple[int, Row | None]:
@@ -130,13 +148,13 @@ def _find_header(rows: list[Row], width: int, heading: str | None) -> tuple[int,
             is_sure = index > 0 or width == 1
             is_named = any(is_label_name(cell, surely=is_sure) for cell in row)
             is_asked_for = heading and heading.casefold() in map(str.casefold, row)
-            if is_named or is_asked_for or (width > 1 and all(row) and any(map(is_id_name, row))):
+            if is_named or is_asked_for or _heads_text(row, body):
                 return index + 1, _as_header(row, body) or row
     if not numeric:
         return next(index for index, row in enumerate(rows) if len(row) == width), None
 
     start = next(index for index, row in enumerate(rows) if _holds_data(row, numeric, width))
-    while start > 1 and _has_a_grade(rows[start - 1], rows[start]):
+    while start > 1 and _recurs(rows[start - 1], body):
         start -= 1  # Its one number is missing, or spoilt.
     first = rows[start]
     above = _as_header(rows[start - 1], body) if start else None

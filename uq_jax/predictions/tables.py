@@ -1,4 +1,4 @@
-"""csv, tsv, parquet and JSON Lines files, and DataFrames, as columns of numbers or of text."""
+"""csv, tsv, parquet and JSON files, and DataFrames, as columns of numbers or of text."""
 
 import dataclasses
 import fnmatch
@@ -16,7 +16,7 @@ from uq_jax.errors import InputError
 from uq_jax.predictions import harness
 from uq_jax.predictions.table_layout import IDENTIFIER, MISSING, find_layout
 
-JSON_SUFFIXES = (".jsonl", ".ndjson")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 # How pandas writes a list or an array of numbers into one cell.
 _LIST_OF_NUMBERS = re.compile(r"\[(?:[-+\d\s.,e]|inf)*\d(?:[-+\s.,]|inf)*\]")
 
@@ -92,7 +92,7 @@ def read_table(path: Path, heading: str | None = None) -> Table:
         if path.suffix.lower() == ".parquet":
             return Table(_read_parquet(path))
         if path.suffix.lower() in JSON_SUFFIXES:
-            return Table(_read_json_lines(path))
+            return Table(_read_json(path))
         return _read_text(path, heading)
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text. Save it in UTF-8.") from error
@@ -180,24 +180,31 @@ def _read_text(path: Path, heading: str | None) -> Table:
     return Table(_spread(parts, layout.decimal), has_gaps=kept_rows[-1] >= len(kept_rows))
 
 
-def _read_json_lines(path: Path) -> list[Column]:
+def _read_json(path: Path) -> list[Column]:
     import pandas as pd
 
-    records = []
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                records += [json.loads(line)] if line.strip() else []
-            except (json.JSONDecodeError, RecursionError) as error:
-                raise InputError(
-                    f"line {number} is no JSON value ({getattr(error, 'msg', 'too deep')}). The "
-                    "file may be cut off. It needs one whole record on each line."
-                ) from error
+    text = path.read_text(encoding="utf-8-sig")
+    if re.match(r"\s*\[\s*[\[{]", text):  # One list of all the records.
+        records = _parse_json(text, 1)
+    else:
+        lines = enumerate(text.split("\n"), 1)
+        records = [_parse_json(line, number) for number, line in lines if line.strip()]
     if not records or not all(isinstance(record, dict) for record in records):
         return _spread([(None, pd.Series(records))])
     if harness.is_sample_log(records):
         records = harness.as_records(records)
     return _spread(list(pd.json_normalize(records).items()))
+
+
+def _parse_json(text: str, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(
+            f"line {first_line + getattr(error, 'lineno', 1) - 1} is no JSON value "
+            f"({getattr(error, 'msg', 'too deep')}). The file may be cut off. It needs one whole "
+            "record on each line, or one list of all."
+        ) from error
 
 
 def _read_parquet(path: Path) -> list[Column]:

@@ -31,7 +31,8 @@ from uq_jax.metrics.outcomes import (
     split_at_prediction,
 )
 from uq_jax.metrics.row_sums import OCTAVES, octave_totals
-from uq_jax.predictions.checks import are_probabilities, check_shift
+from uq_jax.predictions.checks import are_probabilities
+from uq_jax.predictions.fit import check_shift
 
 # The first tokens show whether the labels were shifted.
 _CHECKED_TOKENS = 1000

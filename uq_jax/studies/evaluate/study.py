@@ -8,9 +8,9 @@ import numpy as np
 
 from uq_jax.errors import InputError, error_context
 from uq_jax.predictions.flags import paired_with, sources_from_flags
-from uq_jax.predictions.labels import open_values
 from uq_jax.predictions.read import Inputs, read
 from uq_jax.predictions.source import Source, StoredModel
+from uq_jax.predictions.values import open_values
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.workdir import open_workdir, read_record
 from uq_jax.studies.evaluate.arrays import compare_arrays, describe
