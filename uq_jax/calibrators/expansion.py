@@ -39,6 +39,7 @@ class Optimum(NamedTuple):
     step: Array
     error_bound: Array  # Below 1, the truncation error at this step is negligible. NaN never is.
     log_step: Array  # A cruder step in log(beta), which holds far from the expansion too
+    mistakes: Array
 
 
 def expand(rows: Rows, beta: Array, squares: bool) -> Expansion:
@@ -72,14 +73,16 @@ def minimise(
     weights = subsets.astype(jnp.float32)
 
     def total(values: Array) -> Array:
-        return (weights * jnp.where(fittable(rows), values, 0)).sum(-1)
+        values = jnp.where(fittable(rows), values, 0).astype(jnp.float32)
+        return jnp.matmul(weights, values, precision="highest")
 
     first, second, third, fourth = expansion.normaliser
-    fourth_moment = total(fourth + 3 * second**2)
+    gaps, added = expansion.beta * rows.label_gap, expansion.beta * extra_gap
+    # The two parts of the gradient nearly cancel, so they are added before they are summed.
+    gradient, fourth_moment = total(gaps + first) + added, total(fourth + 3 * second**2)
     first, second, third, fourth = map(total, expansion.normaliser)
-    label_gap = expansion.beta * (total(rows.label_gap) + extra_gap)
 
-    slope = (label_gap + first, second, third, fourth)
+    slope = (gradient, second, third, fourth)
     step = -slope[0] / second
     for _ in range(2):
         step -= _taylor(slope, step) / _taylor(slope[1:], step)
@@ -89,8 +92,10 @@ def minimise(
     error_bound = jnp.maximum(jnp.abs(step), jnp.abs(slope[0] / second) / 2) / trust_radius
     # At the optimum the expected gap, `-first`, is the observed one. It falls as a power of
     # beta, more or less, so Newton's method on the logs of both takes long steps well.
-    log_step = jnp.log(label_gap / jnp.abs(first)) * first / second
-    return Optimum(step, error_bound, jnp.where(jnp.isnan(log_step), -jnp.inf, log_step))
+    log_step = jnp.log((total(gaps) + added) / jnp.abs(first)) * first / second
+    # An expected gap that has underflowed means that beta is far too large.
+    log_step = jnp.where(jnp.isnan(log_step), -jnp.inf, log_step)
+    return Optimum(step, error_bound, log_step, total(rows.label_gap > 0))
 
 
 def _cumulants(total: Array, *moments: Array) -> Derivatives:

@@ -256,8 +256,10 @@ def _from_summaries(request: Request, members: Array, order: Array, task: Task) 
     subsets, betas = Prefixes(order[None], 0 * sizes, sizes), jnp.ones(len(sizes), jnp.float32)
     if request.needs_fit:
         rows = subset_sums.sample_rows(task.fitted)
-        sample = members[:, rows], subsets, task.labels[rows], task.fitted[rows]
-        betas = subset_sums.rough_betas(*sample)
+        # Indexing each member on its own keeps XLA from transposing them all.
+        sample = lax.map(lambda index: members[index, rows], jnp.arange(len(members)))
+        betas = subset_sums.rough_betas(sample, subsets, task.labels[rows], task.fitted[rows])
+        betas *= subset_sums.sample_error(members[order[0]], betas[0], task.labels, task.fitted)
 
     def refit(state: tuple[HeldOut, Array]) -> tuple[HeldOut, Array]:
         fit, size = state

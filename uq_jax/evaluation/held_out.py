@@ -9,7 +9,6 @@ from jax import Array, lax
 from uq_jax.calibrators.expansion import Expansion, minimise, other_sums_near
 from uq_jax.calibrators.search import (
     ENOUGH_MISTAKES,
-    count_mistakes,
     differentiated_as,
     fit_beta,
     newton_step,
@@ -144,7 +143,7 @@ def _fits_near(protocol: Protocol, rows: Rows, expansion: Expansion, where: Arra
     subsets = protocol.subsets(where)
     optima = minimise(expansion, rows, subsets)
     # A fit with few mistakes may be regularised, which only the search does.
-    trusted = (optima.error_bound < 1) & (count_mistakes(rows, subsets) >= ENOUGH_MISTAKES)
+    trusted = (optima.error_bound < 1) & (optima.mistakes >= ENOUGH_MISTAKES)
     return _Fits(
         pending=~trusted.all(axis=1),
         betas=expansion.beta * (1 + optima.step),

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from uq_jax.calibrators.expansion import Expansion, expansion_of, minimise
+from uq_jax.calibrators.expansion import Expansion, expand, expansion_of, minimise
 from uq_jax.calibrators.search import newton_step
 from uq_jax.evaluation.metric import Diversity
 from uq_jax.metrics import row_sums
-from uq_jax.metrics.outcomes import Survey, read_survey
+from uq_jax.metrics.outcomes import Rows, Survey, read_survey, split_at_prediction
 from uq_jax.metrics.probabilities import log_add, log_softmax
 from uq_jax.metrics.top_class import predict
 from uq_jax.metrics.uncertainty import entropy
@@ -85,14 +85,11 @@ def rough_betas(members: Array, subsets: Prefixes, labels: Array, where: Array) 
 
     def log_step(summary: Summary) -> Array:
         survey, expansion = summary.read(labels, members.shape[-1])
-        optimum = minimise(expansion, survey.rows, where)
-        is_near = (abs(optimum.log_step) < _LAST_STEP) & (abs(optimum.step) < 2 * _LAST_STEP)
-        return jnp.where(is_near, jnp.log1p(optimum.step), optimum.log_step)
+        return _log_step(expansion, survey.rows, where)
 
     def improve(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         betas, _, passes = state
         steps = jax.vmap(log_step)(summarise(members, subsets, labels, betas, False))
-        steps = jnp.where(jnp.isfinite(steps), steps, 0)
         return newton_step(betas, steps), steps, passes + 1
 
     def is_moving(state: tuple[Array, Array, int]) -> Array:
@@ -101,6 +98,22 @@ def rough_betas(members: Array, subsets: Prefixes, labels: Array, where: Array) 
 
     ones = jnp.ones_like(members, jnp.float32, shape=subsets.size.shape)
     return lax.while_loop(is_moving, improve, (ones, ones, 0))[0]
+
+
+def sample_error(member: Array, beta: Array, labels: Array, where: Array) -> Array:
+    """The factor from one member's `beta` on the sample to that on all examples.
+
+    A sample that is hard for one member is hard for all, so this corrects every subset's `beta`.
+    """
+    rows = split_at_prediction(member, labels)
+    return jnp.exp(jnp.clip(_log_step(expand(rows, beta, False), rows, where), -1, 1))
+
+
+def _log_step(expansion: Expansion, rows: Rows, where: Array) -> Array:
+    optimum = minimise(expansion, rows, where)
+    is_near = (abs(optimum.log_step) < _LAST_STEP) & (abs(optimum.step) < 2 * _LAST_STEP)
+    step = jnp.where(is_near, jnp.log1p(optimum.step), optimum.log_step)
+    return jnp.where(jnp.isfinite(step), step, 0)
 
 
 class Mixture(NamedTuple):

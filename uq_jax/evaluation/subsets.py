@@ -88,10 +88,10 @@ class MemberBlocks:
             kept = [read(member, slice(None)) for member in range(self.members)]
             self._read = lambda member, rows: kept[member][rows]
 
-    def read(self, rows: slice) -> np.ndarray:
+    def read(self, rows: slice, members: Iterable[int] | None = None) -> np.ndarray:
         """`[M, rows, C]`, in half precision if it is stored so."""
         with self._lock:  # An open file may be one stream.
-            parts = [self._read(member, rows) for member in range(self.members)]
+            parts = [self._read(member, rows) for member in members or range(self.members)]
         return np.stack(parts, dtype=logits_dtype(*parts), casting="unsafe")
 
     def map(self, function: Callable[[np.ndarray, slice], T], floats_per_row: int) -> T:
@@ -160,12 +160,19 @@ def _rough_betas(blocks: MemberBlocks, subsets: list[Subset], task: Task) -> dic
     rows = np.asarray(quick_jit(subset_sums.sample_rows, optimised=False)(where))
     length = subset_sums.RUN_LENGTH
     sample = np.concatenate([blocks.read(slice(x, x + length)) for x in rows[::length]], axis=1)
-    sample, labels = jax.device_put(sample), np.asarray(task.labels)[rows]
-    betas = [
-        quick_jit(subset_sums.rough_betas)(sample, _prefixes(batch), labels, where[rows])
-        for batch in _batches(subsets, _SUMMARY_FIELDS * len(rows))
-    ]
-    return dict(zip(subsets, np.concatenate(betas), strict=True))
+    sample, labels = jax.device_put(sample), np.asarray(task.labels)
+    rough_betas = quick_jit(subset_sums.rough_betas)
+    betas = np.concatenate(
+        [
+            rough_betas(sample, _prefixes(batch), labels[rows], where[rows])
+            for batch in _batches(subsets, _SUMMARY_FIELDS * len(rows))
+        ]
+    )
+    del sample
+    single = next(index for index, subset in enumerate(subsets) if subset.size == 1)
+    (member,) = blocks.read(slice(None), subsets[single].members)
+    error = quick_jit(subset_sums.sample_error)(member, betas[single], labels, where)
+    return dict(zip(subsets, betas * np.float32(error), strict=True))
 
 
 def _from_summaries(

@@ -41,6 +41,11 @@ struct Matrix {
   const void* data;
   int64_t rows, classes;
 
+  int64_t Width() const { return type == kFloat32 ? 4 : 2; }
+  const char* Row(int64_t row) const {
+    return static_cast<const char*>(data) + row * classes * Width();
+  }
+
   // Fills tile[0, RoundUp(classes)). What lies beyond the classes or the span means nothing.
   void Load(Span span, Floats* tile) const {
     if (type == kFloat32) LoadAs<float>(span, tile);
@@ -77,7 +82,7 @@ struct Sums {
 
 // Calls add(c, sums) for each class. Subtotals keep float32 accurate over a large vocabulary.
 template <int kCount, class Add>
-Sums<kCount> SumOverClasses(int classes, Add add) {
+UQ_INLINE Sums<kCount> SumOverClasses(int classes, Add add) {
   Sums<kCount> total;
   for (int start = 0; start < classes; start += 128) {
     Sums<kCount> part;
@@ -93,7 +98,7 @@ struct Top {
   Floats first, second;
 };
 
-inline Top FindTop(const Floats* tile, int classes) {
+UQ_INLINE Top FindTop(const Floats* tile, int classes) {
   Top top{Ints{}, Splat(-kInf), Splat(-kInf)};
   Floats probe{};  // It becomes NaN at a NaN or +inf.
   for (int c = 0; c < classes; ++c) {
@@ -107,7 +112,7 @@ inline Top FindTop(const Floats* tile, int classes) {
   return top;
 }
 
-inline Floats Pick(const Floats* tile, int classes, Ints index) {
+UQ_INLINE Floats Pick(const Floats* tile, int classes, Ints index) {
   Floats picked{};
   for (int lane = 0; lane < kLanes; ++lane) {
     picked[lane] = tile[std::clamp<int>(index[lane], 0, classes - 1)][lane];
@@ -116,16 +121,16 @@ inline Floats Pick(const Floats* tile, int classes, Ints index) {
 }
 
 // The logit that the other classes are measured from: the best of them, if any is possible.
-inline Floats Offset(Floats first, Floats second) {
+UQ_INLINE Floats Offset(Floats first, Floats second) {
   return first - second < kMaxMargin ? second : first;
 }
 
-inline Floats OtherGap(const Floats* tile, int c, Ints prediction, Floats offset) {
+UQ_INLINE Floats OtherGap(const Floats* tile, int c, Ints prediction, Floats offset) {
   return prediction == c ? Splat(-kInf) : tile[c] - offset;
 }
 
 // The sums of w, w^2 and w * gap, where w = exp(gap).
-inline void AddRaw(Floats weight, Floats gap, Floats* sums) {
+UQ_INLINE void AddRaw(Floats weight, Floats gap, Floats* sums) {
   sums[0] += weight;
   sums[1] += weight * weight;
   sums[2] += weight * gap;
@@ -133,7 +138,7 @@ inline void AddRaw(Floats weight, Floats gap, Floats* sums) {
 
 // The sums of w t^k for k = 0..4, where w = exp(t), and then of w^2 t^k.
 template <bool kSquares>
-void AddMoments(Floats t, Floats* sums) {
+UQ_INLINE void AddMoments(Floats t, Floats* sums) {
   t = Clamp(t);
   Floats w = Exp(t), wt = w * t, wtt = wt * t;
   sums[0] += w;
@@ -159,7 +164,7 @@ class Ensemble {
  public:
   Ensemble(int members, int classes)
       : classes_(classes), stride_(RoundUp(classes)), tiles_(members * stride_), total_(stride_),
-        entropies_(members), predictions_(members), votes_(classes) {}
+        gaps_(classes), entropies_(members), predictions_(members), votes_(classes) {}
 
   // `all` holds the members one after another. Marks the rows in which a probability underflows.
   Ints Load(const Matrix& all, const std::set<int32_t>& members, Span span) {
@@ -170,7 +175,11 @@ class Ensemble {
       all.Load({member * rows + span.first, span.count}, tile);
       Top top = FindTop(tile, classes_);
       Floats lowest{};
+      // The next member lies far away, and arrives from memory while this one is computed.
+      const char* next = all.Row((member + 1) * rows % all.rows + span.first);
+      int64_t step = span.count * all.Width();
       auto sums = SumOverClasses<2>(classes_, [&](int c, Floats* sums) {
+        __builtin_prefetch(next + c * step);
         Floats gap = tile[c] - top.first, weight = Exp(Clamp(gap));
         lowest = Min(tile[c] > -kInf ? gap : Floats{}, lowest);
         sums[0] += weight;
@@ -214,29 +223,33 @@ class Ensemble {
     }
   }
 
-  static Floats AsLog(Floats x) { return kLogs ? x : Log(x); }
+  UQ_INLINE static Floats AsLog(Floats x) { return kLogs ? x : Log(x); }
   Floats OrNaN(Floats x) const { return is_spoiled ? Splat(kNaN) : x; }
   Floats Logit(int c) const { return OrNaN(AsLog(total_[c])); }
 
   // Fills `fields` with the seven of the survey, and then with the moments at beta.
   template <bool kSquares>
-  void Summarise(Ints labels, float beta, Floats* fields) const {
+  void Summarise(Ints labels, float beta, Floats* fields) {
     const Floats* total = total_.data();
     Top top = FindTop(total, classes_);
     Floats first = AsLog(top.first), second = AsLog(top.second), offset = Offset(first, second);
     Floats scale = top.second > 0 ? 1 / top.second : Floats{};
-    constexpr int kCount = kSquares ? 13 : 8;
-    auto sums = SumOverClasses<kCount>(classes_, [&](int c, Floats* sums) {
+    // Two short loops overlap their iterations better than one long one.
+    Floats* gaps = gaps_.data();
+    auto raw = SumOverClasses<3>(classes_, [&](int c, Floats* sums) {
       Floats other = top.prediction == c ? Splat(kLogs ? -kInf : 0) : total[c];
-      Floats gap = AsLog(other) - offset;
+      Floats gap = gaps[c] = AsLog(other) - offset;
       AddRaw(kLogs ? Exp(Clamp(gap)) : other * scale, Clamp(gap), sums);
-      AddMoments<kSquares>(beta * gap, sums + 3);
     });
+    constexpr int kCount = kSquares ? 10 : 5;
+    auto moments = SumOverClasses<kCount>(
+        classes_, [&](int c, Floats* sums) { AddMoments<kSquares>(beta * gaps[c], sums); });
     fields[0] = is_spoiled ? Splat(-1) : ToFloats(top.prediction);
     fields[1] = first;
     fields[2] = second;
     fields[3] = AsLog(Pick(total, classes_, labels));
-    std::copy_n(sums.of, kCount, fields + 4);
+    std::copy_n(raw.of, 3, fields + 4);
+    std::copy_n(moments.of, kCount, fields + 7);
   }
 
   int size = 0;
@@ -246,7 +259,7 @@ class Ensemble {
  private:
   int classes_;
   int64_t stride_;
-  std::vector<Floats> tiles_, total_, entropies_;
+  std::vector<Floats> tiles_, total_, gaps_, entropies_;
   std::vector<Ints> predictions_, votes_;
 };
 

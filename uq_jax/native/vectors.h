@@ -6,15 +6,29 @@
 #include <limits>
 #include <utility>
 
-namespace uq {
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+// A call would send every vector through memory.
+#define UQ_INLINE __attribute__((always_inline)) inline
 
 #if defined(__AVX512F__)
-constexpr int kLanes = 16;
+#define UQ_LANES 16
+#define UQ_X86(operation) _mm512_##operation
 #elif defined(__AVX2__)
-constexpr int kLanes = 8;
+#define UQ_LANES 8
+#define UQ_X86(operation) _mm256_##operation
+#elif defined(__SSE2__)
+#define UQ_LANES 4
+#define UQ_X86(operation) _mm_##operation
 #else
-constexpr int kLanes = 4;  // SSE2 or NEON
+#define UQ_LANES 4  // as in Arm's NEON
 #endif
+
+namespace uq {
+
+constexpr int kLanes = UQ_LANES;
 
 typedef float Floats __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));  // also the result of a comparison
@@ -26,22 +40,29 @@ constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 constexpr float kLn2 = 0.69314718f;
 constexpr float kUnderflow = -88;  // Exp gives exactly 0 here.
 
-inline Floats Splat(float x) { return x - Floats{}; }
-inline Floats Max(Floats a, Floats b) { return a > b ? a : b; }
-inline Floats Min(Floats a, Floats b) { return a < b ? a : b; }
-inline Floats ToFloats(Ints x) { return __builtin_convertvector(x, Floats); }
+UQ_INLINE Floats Splat(float x) { return x - Floats{}; }
+UQ_INLINE Floats ToFloats(Ints x) { return __builtin_convertvector(x, Floats); }
 
-inline bool Any(Ints mask) {
+// Both give b if either is NaN. x86 has an instruction for that, which GCC does not find itself.
+#ifdef UQ_X86
+UQ_INLINE Floats Max(Floats a, Floats b) { return UQ_X86(max_ps)(a, b); }
+UQ_INLINE Floats Min(Floats a, Floats b) { return UQ_X86(min_ps)(a, b); }
+#else
+UQ_INLINE Floats Max(Floats a, Floats b) { return a > b ? a : b; }
+UQ_INLINE Floats Min(Floats a, Floats b) { return a < b ? a : b; }
+#endif
+
+UQ_INLINE bool Any(Ints mask) {
   int32_t any = 0;
   for (int lane = 0; lane < kLanes; ++lane) any |= mask[lane];
   return any;
 }
 
 // Exp needs this first. A clamped exponent can also be multiplied by its weight of 0.
-inline Floats Clamp(Floats x) { return Max(x, Splat(kUnderflow)); }
+UQ_INLINE Floats Clamp(Floats x) { return Max(x, Splat(kUnderflow)); }
 
 // exp(x) for kUnderflow <= x <= 0, as 2^n exp(r) with |r| <= ln(2) / 2.
-inline Floats Exp(Floats x) {
+UQ_INLINE Floats Exp(Floats x) {
   // Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
   constexpr float kRound = (3 << 22) + 127;
   Floats rounded = x * (1 / kLn2) + kRound;
@@ -52,7 +73,7 @@ inline Floats Exp(Floats x) {
 }
 
 // log(x) for x >= 0, as n ln(2) + 2 atanh((m - 1) / (m + 1)) with sqrt(1/2) <= m < sqrt(2).
-inline Floats Log(Floats x) {
+UQ_INLINE Floats Log(Floats x) {
   Ints n = (Ints)((Bits)x - (Bits)Splat(0.70710678f)) >> 23;
   Floats m = (Floats)((Bits)x - ((Bits)n << 23));
   Floats s = (m - 1) / (m + 1), z = s * s;
@@ -60,7 +81,7 @@ inline Floats Log(Floats x) {
   return x > 0 ? ToFloats(n) * kLn2 + s * series : Splat(-kInf);
 }
 
-inline Floats LogAddExp(Floats a, Floats b) {
+UQ_INLINE Floats LogAddExp(Floats a, Floats b) {
   // Two impossible classes differ by NaN, which Clamp turns into an underflow.
   return Max(a, b) + Log(1 + Exp(Clamp(Min(a, b) - Max(a, b))));
 }
@@ -73,19 +94,19 @@ struct BFloat16 {
 };
 
 template <class Vector>
-Vector Unaligned(const void* source) {
+UQ_INLINE Vector Unaligned(const void* source) {
   Vector x;
   std::memcpy(&x, source, sizeof x);
   return x;
 }
 
-inline Floats Widen(const float* source) { return Unaligned<Floats>(source); }
+UQ_INLINE Floats Widen(const float* source) { return Unaligned<Floats>(source); }
 
-inline Floats Widen(const BFloat16* source) {
+UQ_INLINE Floats Widen(const BFloat16* source) {
   return (Floats)(__builtin_convertvector(Unaligned<Shorts>(source), Bits) << 16);
 }
 
-inline Floats Widen(const Float16* source) {
+UQ_INLINE Floats Widen(const Float16* source) {
   Bits half = __builtin_convertvector(Unaligned<Shorts>(source), Bits);
   Bits magnitude = half & 0x7fff;
   Bits normal = (magnitude << 13) + ((127 - 15) << 23);
@@ -96,7 +117,7 @@ inline Floats Widen(const Float16* source) {
 
 // Alternates the lanes of a and b, from lane kFirst on.
 template <int kFirst, int... kLane>
-Floats Interleave(Floats a, Floats b, std::integer_sequence<int, kLane...>) {
+UQ_INLINE Floats Interleave(Floats a, Floats b, std::integer_sequence<int, kLane...>) {
 #ifdef __clang__
   return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * kLanes)...);
 #else
@@ -105,7 +126,7 @@ Floats Interleave(Floats a, Floats b, std::integer_sequence<int, kLane...>) {
 }
 
 // Transposes kLanes vectors in place, by log2(kLanes) perfect shuffles.
-__attribute__((always_inline)) inline void Transpose(Floats* square) {
+UQ_INLINE void Transpose(Floats* square) {
   constexpr int kHalf = kLanes / 2;
   constexpr auto kEach = std::make_integer_sequence<int, kLanes>();
 #pragma GCC unroll 4
