@@ -36,6 +36,7 @@ def score(members, examples, num_orders=1):
 @pytest.fixture(autouse=True)
 def _little_memory(monkeypatch):
     monkeypatch.setattr(subsets, "BLOCK_SIZE", 2**17)
+    monkeypatch.setattr(subsets, "LONG_JOB", 0)
     monkeypatch.setattr(subsets, "_KEPT_SIZE", 0)
 
 

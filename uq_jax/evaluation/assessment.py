@@ -12,7 +12,7 @@ from jax import Array
 from uq_jax.evaluation import diagnostics
 from uq_jax.evaluation import estimate as estimates
 from uq_jax.evaluation.class_bands import class_bands
-from uq_jax.evaluation.compilation import quick_jit
+from uq_jax.evaluation.compilation import bounded_jit, quick_jit
 from uq_jax.evaluation.design import make_design
 from uq_jax.evaluation.estimate import CONFIDENCE, NOISE, SPREAD, Bounds, Estimate
 from uq_jax.evaluation.examples import Examples
@@ -24,6 +24,8 @@ from uq_jax.evaluation.training_runs import FOLLOWED, member_terms
 from uq_jax.evaluation.whole_set import resample_formula
 from uq_jax.metrics.top_class import predict
 
+# From this many logits, the scores of the full size take longer to run than to optimise.
+_MANY_LOGITS = 5 * 10**6
 # One run's arrays, by part and then by name. The parts are:
 #   curve       scores `[sizes]`
 #   final       scores of the full size alone
@@ -82,6 +84,8 @@ def _add_curve(
 def _add_full_size(arrays: Arrays, whole: View, examples: Examples, plan: ScoringPlan) -> None:
     static = "request", "diagram_bins", "drawn"
     program = quick_jit(_at_full_size, *static, optimised=not plan.is_small)
+    if whole.logits.size >= _MANY_LOGITS:
+        program = bounded_jit(_at_full_size, *static)
     scores, diagrams = jax.device_get(program(whole, plan.final, plan.diagram_bins, plan.drawn))
     _add_scores(arrays, "final", scores, examples)
     arrays["diagrams"] |= diagrams

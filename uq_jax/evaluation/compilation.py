@@ -1,4 +1,4 @@
-"""`jit` for the programs behind a report, which a CPU takes longer to compile than to run.
+"""`jit` for the programs behind a report, which often take longer to compile than to run.
 
 A function with options for the compiler cannot be traced, so none of these is public.
 """
@@ -15,14 +15,23 @@ MAX_PROGRAMS = 12
 
 @functools.cache
 def quick_jit(function: Callable[..., Any], *static: str, optimised: bool = True) -> Any:
-    """`jit` at a low optimisation level, which keeps the programs of only a few shapes.
+    """`bounded_jit` at a low optimisation level, which halves the time to compile on a CPU.
 
-    Without any optimisation, a program compiles in a third of the time and runs five times as long.
+    Without any optimisation, a program compiles in a third of that and runs five times as long.
     """
     options: dict[str, object] = {"xla_backend_optimization_level": int(optimised)}
     if jax.__version_info__ < (0, 11):
-        # The newer generator takes a third longer and gains nothing here. Later ones have no other.
-        options["xla_cpu_use_fusion_emitters"] = False
+        options["xla_cpu_use_fusion_emitters"] = False  # Later versions have no other generator.
+    return _jit(function, static, options if jax.default_backend() == "cpu" else None)
+
+
+@functools.cache
+def bounded_jit(function: Callable[..., Any], *static: str) -> Any:
+    """`jit` that keeps the programs of only a few shapes."""
+    return _jit(function, static, None)
+
+
+def _jit(function: Callable[..., Any], static: tuple[str, ...], options: dict | None) -> Any:
     traces = 0
 
     @functools.wraps(function)
@@ -31,8 +40,7 @@ def quick_jit(function: Callable[..., Any], *static: str, optimised: bool = True
         traces += 1  # The body runs once for each new program.
         return function(*args, **kwargs)
 
-    is_cpu = jax.default_backend() == "cpu"
-    jitted = jax.jit(counted, static_argnames=static, compiler_options=options if is_cpu else None)
+    jitted = jax.jit(counted, static_argnames=static, compiler_options=options)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal traces

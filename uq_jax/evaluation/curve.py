@@ -241,7 +241,8 @@ def _from_logits(request: Request, members: Array, order: Array, task: Task) -> 
 
     def add(state: tuple[Mixture, Array], index: Array) -> tuple[tuple[Mixture, Array], Scores]:
         mixture, beta = state
-        mixture = subset_sums.add_member(mixture, jnp.where(is_used, members[index], 0))
+        member = jnp.where(is_used, members[index], 0)
+        mixture = subset_sums.add_member(mixture, member, subset_sums.softmax_of(member))
         scores, _, fit = kernel.score_logits(mixture.logits, mixture.diversity, beta, task, request)
         return (mixture, beta if fit is None else fit.next_start), scores
 

@@ -16,7 +16,7 @@ from uq_jax.calibrators.search import newton_step
 from uq_jax.evaluation.metric import Diversity
 from uq_jax.metrics import row_sums
 from uq_jax.metrics.outcomes import Rows, Survey, read_survey, split_at_prediction
-from uq_jax.metrics.probabilities import log_add, log_softmax
+from uq_jax.metrics.probabilities import log_add
 from uq_jax.metrics.top_class import predict
 from uq_jax.metrics.uncertainty import entropy
 from uq_jax.metrics.weights import is_kept
@@ -130,14 +130,30 @@ def empty_mixture(member: Array) -> Mixture:
     return Mixture(votes - jnp.inf, Diversity(size, votes[:, 0], votes[:, 0]), votes)
 
 
-def add_member(mixture: Mixture, member: Array) -> Mixture:
-    log_probs, prediction = log_softmax(member), predict(member.astype(jnp.float32))
+class Softmax(NamedTuple):
+    """What a mixture needs of a member beside its logits, for each example."""
+
+    top: Array
+    log_total: Array  # of `exp(logits - top)`
+    entropy: Array
+    prediction: Array
+
+
+def softmax_of(member: Array) -> Softmax:
+    member = member.astype(jnp.float32)
+    top = lax.stop_gradient(member).max(-1, keepdims=True)
+    log_total = jnp.log(jnp.exp(member - top).sum(-1, keepdims=True))
+    return Softmax(top, log_total, entropy(member - top - log_total), predict(member))
+
+
+def add_member(mixture: Mixture, member: Array, softmax: Softmax) -> Mixture:
     size, entropies, pairs = mixture.diversity
-    differing = jnp.where(prediction < 0, jnp.nan, size - row_sums.pick(mixture.votes, prediction))
+    differing = size - row_sums.pick(mixture.votes, softmax.prediction)
+    differing = jnp.where(softmax.prediction < 0, jnp.nan, differing)
     return Mixture(
-        log_add(mixture.logits, log_probs),
-        Diversity(size + 1, entropies + entropy(log_probs), pairs + differing),
-        mixture.votes.at[jnp.arange(len(member)), prediction].add(1),
+        log_add(mixture.logits, member.astype(jnp.float32) - softmax.top - softmax.log_total),
+        Diversity(size + 1, entropies + softmax.entropy, pairs + differing),
+        mixture.votes.at[jnp.arange(len(member)), softmax.prediction].add(1),
     )
 
 
@@ -171,17 +187,17 @@ def _map_subsets(
 ) -> tuple[Array, ...]:
     """Each subset's entropies and differing pairs, and then `function(logits, subset)`."""
     orders, order, size = subsets
-    empty = empty_mixture(members[0])
+    empty, softmaxes = empty_mixture(members[0]), lax.map(softmax_of, members)
 
     def visit(mixture: Mixture, subset: Array) -> tuple[Mixture, tuple[Array, ...]]:
         extends = (order[subset] == order[subset - 1]) & (size[subset] >= mixture.diversity.size)
         mixture = jax.tree.map(lambda old, new: jnp.where(extends, old, new), mixture, empty)
-        mixture = lax.fori_loop(
-            mixture.diversity.size,
-            size[subset],
-            lambda place, so_far: add_member(so_far, members[orders[order[subset], place]]),
-            mixture,
-        )
+
+        def add(place: Array, mixture: Mixture) -> Mixture:
+            member = orders[order[subset], place]
+            return add_member(mixture, *jax.tree.map(lambda x: x[member], (members, softmaxes)))
+
+        mixture = lax.fori_loop(mixture.diversity.size, size[subset], add, mixture)
         return mixture, (*mixture.diversity[1:], *function(mixture.logits, subset))
 
     return lax.scan(visit, empty, jnp.arange(len(size)))[1]

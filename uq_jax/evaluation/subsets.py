@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 
 from uq_jax.evaluation import subset_sums
-from uq_jax.evaluation.compilation import quick_jit
+from uq_jax.evaluation.compilation import bounded_jit, quick_jit
 from uq_jax.evaluation.design import Design, Subset
 from uq_jax.evaluation.held_out import HeldOut, Task
 from uq_jax.evaluation.kernel import Request, Scored, score_logits, score_summary
@@ -28,7 +28,9 @@ from uq_jax.metrics.outcomes import Outcomes
 T = TypeVar("T")
 
 # The most floats in the results of a batch of subsets, and in a block of logits.
-BATCH_SIZE, BLOCK_SIZE = 48 * 2**20, 4 * 2**20
+BATCH_SIZE, BLOCK_SIZE = 56 * 2**20, 12 * 2**20
+# From this many logits over all subsets, it pays to compile more programs and to optimise them.
+LONG_JOB = 10**8
 # Up to this many logits are read whole and once, since a compressed file cannot give a block.
 _KEPT_SIZE = 64 * 2**20
 _SUMMARY_FIELDS = 19
@@ -92,11 +94,12 @@ class MemberBlocks:
         """`[M, rows, C]`, in half precision if it is stored so."""
         with self._lock:  # An open file may be one stream.
             parts = [self._read(member, rows) for member in members or range(self.members)]
-        return np.stack(parts, dtype=logits_dtype(*parts), casting="unsafe")
+        block = _aligned_empty((len(parts), *parts[0].shape), logits_dtype(*parts))
+        return np.stack(parts, out=block, casting="unsafe")
 
     def map(self, function: Callable[[np.ndarray, slice], T], floats_per_row: int) -> T:
         """Joins `function(block, rows)`, of arrays `[S]` or `[S, rows, ...]`, over blocks."""
-        width = max(self.members * self.classes, floats_per_row)
+        width = max(self.members * self.classes, 4 * floats_per_row)
         size = min(max(BLOCK_SIZE // width // 32, 1) * 32, self.examples)
         # The last block overlaps the one before it, so that all have one shape.
         starts = [*range(0, self.examples - size, size), self.examples - size]
@@ -108,7 +111,7 @@ class MemberBlocks:
         def allocate(part: np.ndarray) -> np.ndarray:
             if part.ndim == 1:
                 return part
-            return _aligned_empty((len(part), self.examples, *part.shape[2:]))
+            return _aligned_empty((len(part), self.examples, *part.shape[2:]), part.dtype)
 
         joined: Any = None
         for rows, parts in zip(blocks, _in_threads(compute, blocks), strict=True):
@@ -120,7 +123,7 @@ class MemberBlocks:
 
     def mix(self, subsets: Sequence[Subset]) -> tuple[Array, Any]:
         """The log of each subset's summed probabilities `[S, N, C]`, and its diversity."""
-        prefixes, mix = _prefixes(subsets), quick_jit(subset_sums.mix)
+        prefixes, mix = _prefixes(subsets), bounded_jit(subset_sums.mix)
         return self.map(lambda block, _: mix(block, prefixes), len(subsets) * self.classes)
 
     def mean_logits(self) -> Array:
@@ -139,8 +142,9 @@ def _score_subsets(
 ) -> Iterator[tuple[Subset, Scored]]:
     # The subsets that are still to be scored, each with its best known inverse temperature.
     pending = dict.fromkeys(design.distinct, np.float32(1))
+    is_long = len(pending) * blocks.examples * max(blocks.classes, 100) >= LONG_JOB
     is_large = subset_sums.is_worth_summarising(blocks.examples, blocks.classes)
-    if is_large and len(pending) > 1 and not request.needs_logits:
+    if is_long and is_large and len(pending) > 1 and not request.needs_logits:
         if request.needs_fit:
             pending = _rough_betas(blocks, design.distinct, task)
         for _ in range(2):  # The second round starts from the optimum of all examples.
@@ -152,7 +156,7 @@ def _score_subsets(
                     else:
                         pending[subset] = np.float32(found.fit.next_start)
     for batch in _batches([*pending], (blocks.classes + 2) * blocks.examples):
-        yield from _from_logits(blocks, batch, pending, task, request)
+        yield from _from_logits(blocks, batch, pending, task, request, is_long)
 
 
 def _rough_betas(blocks: MemberBlocks, subsets: list[Subset], task: Task) -> dict[Subset, Any]:
@@ -161,7 +165,7 @@ def _rough_betas(blocks: MemberBlocks, subsets: list[Subset], task: Task) -> dic
     length = subset_sums.RUN_LENGTH
     sample = np.concatenate([blocks.read(slice(x, x + length)) for x in rows[::length]], axis=1)
     sample, labels = jax.device_put(sample), np.asarray(task.labels)
-    rough_betas = quick_jit(subset_sums.rough_betas)
+    rough_betas = bounded_jit(subset_sums.rough_betas)
     betas = np.concatenate(
         [
             rough_betas(sample, _prefixes(batch), labels[rows], where[rows])
@@ -184,12 +188,12 @@ def _from_summaries(
 ) -> Iterator[tuple[Subset, Scored]]:
     prefixes, labels = _prefixes(batch), np.asarray(task.labels)
     own = np.array([betas[subset] for subset in batch], np.float32)
-    summarise = quick_jit(subset_sums.summarise, "squares")
+    summarise = bounded_jit(subset_sums.summarise, "squares")
     summaries = blocks.map(
         lambda block, rows: summarise(block, prefixes, labels[rows], own, request.needs_squares),
         _SUMMARY_FIELDS * len(batch),
     )
-    score = quick_jit(score_summary, "request", "classes")
+    score = bounded_jit(score_summary, "request", "classes")
     return _score_each(batch, summaries, lambda one: score(one, task, request, blocks.classes))
 
 
@@ -199,9 +203,10 @@ def _from_logits(
     betas: dict[Subset, Any],
     task: Task,
     request: Request,
+    is_long: bool,
 ) -> Iterator[tuple[Subset, Scored]]:
     starts = np.array([betas[subset] for subset in batch], np.float32)
-    score = quick_jit(score_logits, "request")
+    score = (bounded_jit if is_long else quick_jit)(score_logits, "request")
     return _score_each(batch, (*blocks.mix(batch), starts), lambda one: score(*one, task, request))
 
 
@@ -243,9 +248,9 @@ def _in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[
         yield from (each.result() for each in running)
 
 
-def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
-    """Float32 at a multiple of 64 bytes, which JAX takes on the CPU without a copy."""
-    memory = np.empty(math.prod(shape) + 16, np.float32)
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """At a multiple of 64 bytes, where JAX takes an array on the CPU without a copy."""
+    memory = np.empty(math.prod(shape) + 64, dtype)
     start = -memory.ctypes.data % 64 // memory.itemsize
     return memory[start : start + math.prod(shape)].reshape(shape)
 
