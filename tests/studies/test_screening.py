@@ -48,6 +48,18 @@ def test_a_score_and_its_paired_interval_are_those_of_a_plain_bootstrap(results,
     assert (got.upper - got.lower) / 2 == pytest.approx(1.96 * np.std(draws), rel=0.2)
 
 
+def test_a_few_cases_that_all_agree_decide_nothing():
+    odds = np.minimum(ODDS["noisy"], -1)
+    odds[np.flatnonzero(LABELS)[:2]] = 1
+    models = {"two": np.c_[0 * odds, odds], "many": np.c_[0 * TRUTH, TRUTH + 1]}
+
+    got = uq.evaluate(models, LABELS, costs=COSTS, splits=SPLITS)
+
+    assert got.get("many", "ppv").upper < 0.8 and got.verdict("two", "many", "ppv") == "undecided"
+    wilson = 2 / (2 + 1.96**2)
+    assert tuple(got.get("two", "ppv")) == pytest.approx((1, wilson, 1), abs=0.06)
+
+
 def test_platt_scaling_finds_the_better_model_where_a_temperature_does_not(results):
     assert results.verdict("shifted", "noisy", "cll") == "worse"
     assert results.verdict("shifted", "noisy", "platt_cll") == "better"
@@ -80,7 +92,7 @@ def test_any_class_can_be_the_positive_one_under_weights():
     (logits,), labels = reference.problem(members=1, examples=400, classes=3)
     weights, risk = RNG.random(400), reference.probs(logits)[:, 2]
 
-    got = uq.evaluate(logits, labels, weights=weights, class_names="abc", positive="c")
+    got = uq.evaluate(logits, labels, weights=weights, class_names=list("abc"), positive="c")
 
     for name in ("auroc", "auprc"):
         want = SCORES[name](labels == 2, risk, sample_weight=weights)

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation import screening, whole_set
+from uq_jax.evaluation import added_variance, screening, whole_set
 from uq_jax.evaluation.metric import Kernel, Metric, View
 from uq_jax.evaluation.prediction_sets import set_metric
 from uq_jax.metrics import binning, classwise, detection, rejection, smooth
-from uq_jax.metrics.hashing import mix
 from uq_jax.metrics.inputs import as_keywords, average, check_choice
 from uq_jax.metrics.outcomes import floored
 from uq_jax.metrics.uncertainty import row_entropy, share_of_pairs
@@ -84,8 +83,8 @@ def _mistakes(score: Callable[..., Array]) -> Kernel:
 
 def _ood(score: Callable[..., Array]) -> Kernel:
     def detect(view: View) -> Array:
-        doubt, everyone = -view.outcomes.log_odds, view.where + view.task.ood
-        return detection.detect(score, doubt, is_kept(view.task.ood), everyone)
+        uncertainty, everyone = -view.outcomes.log_odds, view.where + view.task.ood
+        return detection.detect(score, uncertainty, is_kept(view.task.ood), everyone)
 
     return Kernel(overall=detect, needs=("prediction", "ood"))
 
@@ -109,21 +108,7 @@ def _calibration_loss(view: View) -> Array:
     assert view.fit is not None
     scaled = floored(view.fit.outcomes.log_likelihood, view.settings.floor)
     losses = scaled - _log_likelihood(view)[None]
-    return losses.mean(0) + _variance_of_splits(average(losses, view.where[None]), view.where)
-
-
-def _variance_of_splits(scores: Array, where: Array) -> Array:
-    """Values `[N]` of mean 0 that add the variance of the mean of `scores` `[R]` to a bootstrap.
-
-    Which halves were drawn matters to a score near 0, and resampling the examples does not show it.
-    Without this, two calibrated models differ in 9 comparisons of 100.
-    """
-    repeats, weights = len(scores), where.astype(jnp.float32)
-    counters = jnp.arange(repeats * where.size, dtype=jnp.uint32).reshape(repeats, -1)
-    signs = jnp.where(mix(counters) >> 31, 1.0, -1.0)
-    values = ((scores - scores.mean())[:, None] * signs).sum(0)
-    scale = weights.sum() / jnp.sqrt((weights**2).sum() * max(repeats * (repeats - 1), 1))
-    return scale * (values - average(values, where))
+    return losses.mean(0) + added_variance.of_splits(average(losses, view.where[None]), view.where)
 
 
 def _share(name: str, label: str, kernel: Kernel, higher_is_better: bool | None) -> Metric:

@@ -243,7 +243,7 @@ def _covariance(
     own = np.diag(np.minimum(sums.by_bin(sums.weights * residuals**2), whole.diagonal()))
     inflation = np.clip(deviation * inverse, 1, _MAX_INFLATION)
     observed = scaled(own + scaled(whole - own, inflation), inverse / np.sqrt(pairs))
-    return scaled(observed + scaled(sums.products(1), sums.doubt()), deviation)
+    return scaled(observed + scaled(sums.products(1), sums.unseen_correlation()), deviation)
 
 
 def _invert(
@@ -330,7 +330,7 @@ def _draw_groups(sums: UnitSums, widest: np.ndarray, rng: np.random.Generator) -
         values, vectors = np.linalg.eigh(covariance)
         return rng.standard_normal((_DRAWS, len(values))) * np.sqrt(abs(values)) @ vectors.T
 
-    unseen = normal(widest) * sums.doubt()
+    unseen = normal(widest) * sums.unseen_correlation()
     if sums.num_units > _MANY_GROUPS:
         return unseen + normal(sums.products(sums.gaps))
     return unseen + rng.choice([-1.0, 1.0], (_DRAWS, sums.num_units)) @ sums.by_unit(sums.gaps)

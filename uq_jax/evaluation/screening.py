@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from uq_jax.calibrators.platt import fit_platt
 from uq_jax.errors import InputError
+from uq_jax.evaluation import added_variance
 from uq_jax.evaluation.metric import View
 from uq_jax.metrics import detection, logistic
 from uq_jax.metrics.inputs import as_keywords, average
@@ -62,7 +63,8 @@ def auroc(view: View) -> Array:
         (wins[group] - area) / ranking.hits.sum(),
         (losses[group] - area) / negatives.sum(),
     )
-    return area + ranking.size.sum() * influence
+    cases = jnp.minimum(ranking.hits.sum(), negatives.sum())
+    return area + ranking.size.sum() * influence + _of_few_cases(area, cases, view)
 
 
 def auprc(view: View) -> Array:
@@ -75,19 +77,19 @@ def auprc(view: View) -> Array:
     gain = precision - area + lax.cumsum(moved, reverse=True)
     dilution = lax.cumsum(moved * precision, reverse=True)
     influence = (is_positive(view) * gain[group] - dilution[group]) / ranking.hits.sum()
-    return area + ranking.size.sum() * influence
+    return area + ranking.size.sum() * influence + _of_few_cases(area, ranking.hits.sum(), view)
 
 
 def sensitivity(view: View) -> Array:
-    return _share_among(_predicts_positive(view), is_positive(view), view.where)
+    return _share_among(_predicts_positive(view), is_positive(view), view)
 
 
 def specificity(view: View) -> Array:
-    return _share_among(~_predicts_positive(view), ~is_positive(view), view.where)
+    return _share_among(~_predicts_positive(view), ~is_positive(view), view)
 
 
 def ppv(view: View) -> Array:
-    return _share_among(is_positive(view), _predicts_positive(view), view.where)
+    return _share_among(is_positive(view), _predicts_positive(view), view)
 
 
 def slope(view: View) -> Array:
@@ -161,11 +163,16 @@ def _predicts_positive(view: View) -> Array:
     return view.logits.argmax(-1) == positive_class(view)
 
 
-def _share_among(event: Array, among: Array, where: Array) -> Array:
+def _share_among(event: Array, among: Array, view: View) -> Array:
     """NaN if no example is `among` them."""
-    size = average(among, where)
-    share = average(event & among, where) / size
-    return share + among * (event - share) / nonzero(size)
+    size = average(among, view.where)
+    share = average(event & among, view.where) / size
+    influence = among * (event - share) / nonzero(size)
+    return share + influence + _of_few_cases(share, size * view.where.sum(), view)
+
+
+def _of_few_cases(share: Array, cases: Array, view: View) -> Array:
+    return added_variance.of_few_cases(share, cases, _predicts_positive(view), view.where)
 
 
 def _ranked(view: View) -> tuple[Ranking, Array]:

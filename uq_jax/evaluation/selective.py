@@ -16,7 +16,7 @@ AXES = {
 
 
 def _kept_errors(view: View) -> Array:
-    # The examples that are only fitted on come last in doubt, and so never abstain.
+    # The examples that are only fitted on count as the most confident, and so never abstain.
     outcomes = view.outcomes._replace(
         log_odds=jnp.where(view.where, view.outcomes.log_odds, jnp.inf)
     )

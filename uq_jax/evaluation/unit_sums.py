@@ -51,7 +51,7 @@ class UnitSums:
         sums = self.by_unit(values)
         return sums.T @ sums
 
-    def doubt(self) -> np.ndarray:
+    def unseen_correlation(self) -> np.ndarray:
         """`[B]` from 0 to 1: how little the examples show of the correlation within a unit.
 
         A bin in which no unit errs looks free of noise, yet its errors may come a unit at a time.
