@@ -155,8 +155,9 @@ class ComparisonPage(Page):
         for pair in results.comparisons:
             sizes = set(sizes_of(results, pair.model)) & set(sizes_of(results, pair.baseline))
             at = {"size": tuple(sorted(sizes))}
-            has_curves = all(core.find(results, name, pair.metric, **at) for name in pair[:2])
-            if not pair.at and sizes - {1} and has_curves:
+            if pair.at or sizes <= {1}:
+                continue
+            if all(core.find(results, name, pair.metric, **at) for name in pair[:2]):
                 by_size.append(pair._replace(at=at))
         if by_size:
             frame = differences_frame(results, by_size, ("model", "baseline", "size"))
