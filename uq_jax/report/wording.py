@@ -99,6 +99,8 @@ def in_words(cell: Cell) -> str:
 
 def percentage(share: SupportsFloat) -> str:
     """For a sentence: two significant digits of the share, or of what it lacks of 100%."""
+    if math.isnan(share):
+        return "undefined"
     nearest_end = 100 * min(float(share), 1 - float(share))
     digits = min(max(1 - math.floor(math.log10(nearest_end)), 0), 3) if nearest_end > 0 else 0
     return f"{float(share):.{digits}%}"
@@ -135,8 +137,8 @@ def sentences(*parts: str) -> str:
 
 def no_optimum(results: ScoreTable, models: Iterable[str]) -> str:
     return (
-        f"For {named(results, models, 4)}, the data do not determine a temperature: some of the "
-        "examples that one is fitted on have no mistake, or are no better than chance."
+        f"No temperature was found for {named(results, models, 4)}. That happens where predictions "
+        "are no better than chance, so check that their rows and classes match the labels."
     )
 
 

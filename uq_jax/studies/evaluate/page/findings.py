@@ -249,7 +249,7 @@ def members(results: ScoreTable) -> str:
 
 
 def caveats(results: ScoreTable) -> list[str]:
-    """Of scores that rest on a floor, or on a temperature that the data do not determine."""
+    """Of scores that rest on a floor, or on a temperature that has no optimum."""
 
     def full_size(model: str, metric: str, default: float) -> float:
         found = core.find(results, model, metric)

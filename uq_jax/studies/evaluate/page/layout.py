@@ -11,7 +11,7 @@ import pandas as pd
 from uq_jax.evaluation import results as core
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.prediction_sets import set_metric
-from uq_jax.evaluation.results import ranked, sizes_of
+from uq_jax.evaluation.results import ScoreTable, ranked, sizes_of
 from uq_jax.evaluation.verdicts import UNDECIDED
 from uq_jax.report import drawings, tables
 from uq_jax.report.frames import differences_frame
@@ -51,6 +51,13 @@ _NEEDS_NOTE = (
     "About this much data in all would decide a difference of the size seen, four times in five. "
     "The true difference may be 0."
 )
+
+
+def can_show(results: ScoreTable) -> bool:
+    """Whether the results have the scores that the answer needs. A new kind may lack them."""
+    present = {entry.metric for entry in results.entries}
+    criteria = ({each.metric for each in x} for x in (_AFTER_CALIBRATION, _AS_THEY_STAND))
+    return {"ece", "calibrated_ece"} <= present and all(present & names for names in criteria)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
