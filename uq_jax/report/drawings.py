@@ -18,11 +18,11 @@ from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import PAPER_WIDTH, panels
 from uq_jax.report.tables import Column, Row, as_column, score_of, shown_as, standings_of
-from uq_jax.report.wording import method_of, sentences
+from uq_jax.report.wording import method_of, sentences, shortened
 
 # In inches, the width of a figure that stands beside the table of the first screen.
 FIRST_SCREEN_WIDTH = 5.4
-_LONGEST_NAME, _NEGLIGIBLE = 26, 1e-4
+_NEGLIGIBLE = 1e-4
 
 
 def forest(
@@ -98,12 +98,6 @@ def _draw_verdict(ax: Axes, place: int, verdict: Verdict, unit: float, colour: s
     face = "white" if verdict.word == UNDECIDED else colour
     line = {"color": colour, "marker": "o", "markersize": 5, "markerfacecolor": face}
     ax.plot([lower, value, upper], [place] * 3, markevery=[1], **line)
-
-
-def shortened(name: str) -> str:
-    """A long name keeps its start and its end, where names mostly differ."""
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 
 
 class Diagram(NamedTuple):

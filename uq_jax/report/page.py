@@ -15,9 +15,9 @@ import pandas as pd
 from uq_jax.evaluation.half_widths import Units
 from uq_jax.evaluation.results import Place, ScoreTable
 from uq_jax.report.tables import Row, Table
-from uq_jax.report.wording import ACRONYMS, named
+from uq_jax.report.wording import ACRONYMS, named, shortened
 
-_TERMINAL_WIDTH = 100
+_TERMINAL_WIDTH, _LONGEST_NAME = 100, 32
 
 
 class Figure(NamedTuple):
@@ -194,7 +194,13 @@ class Page(abc.ABC):
             for acronym, meaning in ACRONYMS.items()
             if re.search(rf"(?<![\w-]){acronym}(?![\w-])", text)
         }
-        opening = {"answer": self._answer, "headline": self._table, "notes": self._notes}
+        # A long name would take several lines of the first screen. The sections have it whole.
+        rows = [
+            [name._replace(text=shortened(name.text, _LONGEST_NAME)), *cells]
+            for name, *cells in self._table.rows
+        ]
+        headline = Table(self._table.header, rows)
+        opening = {"answer": self._answer, "headline": headline, "notes": self._notes}
         return opening | {"legend": legend, "terms": terms}
 
 

@@ -1,5 +1,6 @@
 """Names, numbers and lists as a reader wants them."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from typing import NamedTuple, SupportsFloat
@@ -33,6 +34,7 @@ EXCHANGEABLE = (
     "The guarantee needs new examples to be exchangeable with those that it was fitted on: drawn "
     "the same way, and not in correlated groups. It fails when the data shifts."
 )
+_LONGEST_LIST = 60
 _ARROWS = {True: "↑", False: "↓", None: ""}
 
 
@@ -47,6 +49,11 @@ class Cell(NamedTuple):
 def method_of(name: str) -> str:
     """A model's name without the mark of test-time augmentation."""
     return name.removesuffix(TTA) or name
+
+
+def shortened(name: str, most: int = 26) -> str:
+    """A long name keeps its start and its end, where names mostly differ."""
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"
 
 
 def spelled(acronym: str) -> str:
@@ -113,10 +120,12 @@ def duration(seconds: float) -> str:
 
 
 def listing(items: Iterable[str], most: int | None = None, last_word: str = "and") -> str:
-    """As in "a, b and c". Of more than `most` items, the rest are only counted."""
+    """As in "a, b and c". Of more than `most` items, or of long ones, the rest are counted."""
     items = list(items)
-    if most is not None and len(items) > most + 1:
-        items = [*items[:most], f"{len(items) - most} more"]
+    if most is not None:
+        fitting = sum(length <= _LONGEST_LIST for length in itertools.accumulate(map(len, items)))
+        if len(items) > (shown := max(min(most, fitting), 1)) + 1:
+            items = [*items[:shown], f"{len(items) - shown} more"]
     *others, last = items
     return f"{', '.join(others)} {last_word} {last}" if others else last
 

@@ -12,13 +12,13 @@ import pandas as pd
 from uq_jax import plots
 from uq_jax.evaluation import results as core
 from uq_jax.evaluation.estimate import Interval
-from uq_jax.report.drawings import forest, shortened
+from uq_jax.report.drawings import forest
 from uq_jax.report.frames import results_frame
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure, Page, Paper, Sections
 from uq_jax.report.panels import add_legend, method_styles, panels
 from uq_jax.report.tables import Column, Row, Table, headline, row, shown_as, table
-from uq_jax.report.wording import Cell, heading, listing, method_of, sentences
+from uq_jax.report.wording import Cell, heading, listing, method_of, sentences, shortened
 
 _METRICS = ("accuracy", "cll", "ece", "dee")
 _MOST_SCORES, _MOST_PANELS = 6, 3

@@ -10,7 +10,7 @@ from uq_jax.evaluation.estimate import Estimate, constant, is_spread
 from uq_jax.evaluation.results import ScoreTable, diagram_of, metric_of, sizes_of
 from uq_jax.plots.style import GUIDE
 from uq_jax.report import drawings
-from uq_jax.report.drawings import from_size_one, shortened
+from uq_jax.report.drawings import from_size_one
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import (
@@ -21,7 +21,7 @@ from uq_jax.report.panels import (
     panels,
     wrapped_panels,
 )
-from uq_jax.report.wording import heading, method_of, sentences
+from uq_jax.report.wording import heading, method_of, sentences, shortened
 
 
 def log_likelihood(results: ScoreTable, growing: Sequence[str]) -> Figure:

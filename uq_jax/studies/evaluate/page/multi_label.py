@@ -7,7 +7,7 @@ from uq_jax.plots.style import colour_of
 from uq_jax.report import drawings
 from uq_jax.report.page import Figure, Sections
 from uq_jax.report.tables import Column, Row, bare, table
-from uq_jax.report.wording import Cell, method_of, percentage, sentences
+from uq_jax.report.wording import Cell, method_of, percentage, sentences, shortened
 from uq_jax.studies.evaluate.page import findings
 from uq_jax.studies.evaluate.page.layout import MOST_SCORES, ComparisonPage
 
@@ -48,7 +48,7 @@ class MultiLabelPage(ComparisonPage):
     def reliability(self) -> Figure:
         results, model = self.results, self.choice.model
         diagrams = {
-            drawings.shortened(name): drawings.diagram(
+            shortened(name): drawings.diagram(
                 results, model, False, colour_of(method_of(model)), label=name
             )
             for name in self._worst_first(model)[:_DIAGRAMS]

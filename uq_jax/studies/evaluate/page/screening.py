@@ -1,6 +1,7 @@
 """The page for finding one class: can "99% not cancer" be trusted, and of which model?"""
 
 import dataclasses
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -14,7 +15,7 @@ from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Block, Figure, Paper, Sections
 from uq_jax.report.panels import add_legend, method_styles, panels, wrapped_panels
 from uq_jax.report.tables import Table, formatted, table
-from uq_jax.report.wording import Cell, named, number, percentage, sentences
+from uq_jax.report.wording import Cell, named, number, percentage, sentences, shortened
 from uq_jax.studies.evaluate.page import classes, findings
 from uq_jax.studies.evaluate.page.layout import MOST_SCORES, ComparisonPage
 
@@ -71,7 +72,7 @@ class ScreeningPage(ComparisonPage):
         prevalence, accuracy = (results.get(model, name) for name in ("prevalence", "accuracy"))
         positive = (
             f"The positive class is {self.class_names[self._column]}, with "
-            f"{percentage(prevalence)} of the {prevalence.units.count:,} {prevalence.units.noun}. "
+            f"{percentage(prevalence)} of the examples. "
             f"The accuracy of {results.title(model)} is {float(accuracy):.1%}."
         )
         return [positive, self._miscalibration(), *super().notes()]
@@ -191,7 +192,10 @@ class ScreeningPage(ComparisonPage):
         if record is None:
             return f"{title} never says {claim}."
         right, lower, upper = map(percentage, record)
-        return f"When {title} says {claim}, it is right {right} of the time ({lower} to {upper})."
+        text = f"When {title} says {claim}, it is right {right} of the time"
+        # Wilson's bounds do not hold for groups or weights.
+        is_plain = math.isinf(self.results.get(self.choice.model, "accuracy").units.effective)
+        return f"{text} ({lower} to {upper})." if is_plain else f"{text}."
 
     def _decisions(self) -> list[Block]:
         if not self._has_costs:
@@ -248,7 +252,7 @@ class ScreeningPage(ComparisonPage):
         for ax, (name, style) in zip(axes, styles.items(), strict=True):
             bins = drawings.bins_of(core.diagram_of(self.results, name, "positive"))
             plots.risk_diagram(bins, color=style["color"], ax=ax)
-            ax.set_title(as_text(drawings.shortened(self.results.title(name))), fontsize="medium")
+            ax.set_title(as_text(shortened(self.results.title(name))), fontsize="medium")
         caption = (
             f"How often it was {self._positive}, against the probability given, in ten bins of "
             "equal counts with 95% intervals. A triangle is a bin where it never was, or always."
