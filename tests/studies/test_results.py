@@ -14,6 +14,7 @@ from uq_jax import cli
 from uq_jax.evaluation.metric_info import MetricInfo
 from uq_jax.evaluation.results import Pair, decide
 from uq_jax.store.plain_data import read_plain, write_plain
+from uq_jax.store.workdir import open_workdir
 from uq_jax.studies import compare
 from uq_jax.studies.question import Question
 
@@ -102,6 +103,14 @@ def test_results_of_no_study_get_a_plain_page(tmp_path):
     results.save(tmp_path)
     text = repr(uq.Results.load(tmp_path))
     assert "v (run first) is the best" in text and "v:2 (run second)" in text
+
+
+def test_results_are_not_saved_over_the_record_of_another_training_run(tmp_path):
+    with open_workdir(tmp_path, "compare", {"seed": 1}):
+        (tmp_path / "checkpoints").mkdir()
+    other = dataclasses.replace(uq.Results.of(ACCURACIES), study="compare", settings={"seed": 2})
+    with pytest.raises(uq.InputError, match="belongs to compare"):
+        other.save(tmp_path)
 
 
 def test_scores_of_one_name_and_opposite_directions_are_not_concatenated():

@@ -179,7 +179,9 @@ class Estimate:
         if not self.run_terms:
             return self
         names = self.conditional_on | {pool.name for pool in self.run_terms}
-        bounds = None if self.deviations is not None else self.bounds
+        # A verdict's bounds rest on the training runs, and those of a test do not.
+        is_by_bootstrap = self.method == dataclasses.replace(self, bounds=None).method
+        bounds = None if is_by_bootstrap else self.bounds
         return dataclasses.replace(
             self, run_terms={}, conditional_on=names, bounds=bounds, num_runs=0
         )

@@ -19,6 +19,7 @@ def summary_of(table: ScoreTable) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "study": table.study,
         "reference": table.reference,
+        "focus": list(map(_side, table.focus)),
         "models": {name: _model(table, name) for name in table.models},
         "comparisons": [_family(table, each) for each in core.all_standings(table)],
     }

@@ -64,3 +64,9 @@ def read_csv(path: Path) -> pd.DataFrame:
     except (OSError, ValueError, KeyError):
         raise InputError(f"{path} is missing or damaged. Run its study to the end first.") from None
     return table.replace(f"^'{_FORMULA_START[1:]}", "", regex=True)
+
+
+def read_rows(path: Path) -> list[Row]:
+    """Each row of such a file, without its empty cells."""
+    rows: Any = read_csv(path).to_dict("records")
+    return [{name: cell for name, cell in row.items() if not pd.isna(cell)} for row in rows]

@@ -4,8 +4,9 @@ Each function takes what was read and returns it as it would be written today. N
 """
 
 import base64
+import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,37 +104,91 @@ _MEASUREMENT = ("value", "lower", "upper", "interval", "joint_lower", "joint_upp
 # A score's rows lie along the first of these columns that they have.
 _AXES = ("cost_ratio", "abstained", "detector", "class", "size")
 _WHOLE_NUMBERS = ("size", "severity")
+_ROUNDING = 2e-6
 
 
-class RecordedScore(NamedTuple):
+class CsvInterval(NamedTuple):
+    """A number, or a list of them, with bounds that are NaN where there were none."""
+
+    value: Any
+    lower: Any
+    upper: Any
+    method: str
+    is_spread: bool
+
+
+class CsvScore(NamedTuple):
     """The rows of one score. In `at`, the column that they lie along is a tuple."""
 
     model: str
     metric: str
     at: dict[str, Any]
-    rows: list[Mapping[str, Any]]
+    interval: CsvInterval
 
 
-def scores_of_rows(rows: Iterable[Mapping[str, Any]]) -> list[RecordedScore]:
+class CsvDifference(NamedTuple):
+    """A row of `differences.csv`.
+
+    Attributes:
+        pair: The model, the baseline, the metric, the model's columns, and the baseline's where
+            they differ.
+        deciding: Bounds that give the stored verdict, or None if others have one and this has not.
+        higher_is_better: The score's direction, if the verdict shows it.
+    """
+
+    pair: tuple[str, str, str, dict[str, Any], dict[str, Any]]
+    interval: CsvInterval
+    deciding: CsvInterval | None
+    has_verdict: bool = False
+    higher_is_better: bool | None = None
+
+
+def scores_of_rows(rows: Iterable[Mapping[str, Any]]) -> list[CsvScore]:
     """From `results.csv`."""
-    scores: dict[str, RecordedScore] = {}
+    curves: dict[tuple[Any, ...], list[Mapping[str, Any]]] = {}
     for row in rows:
         at = _columns_of(row)
         axis = next(name for name in _AXES if name in at)
-        point = at.pop(axis)
-        new = RecordedScore(row["model"], row["metric"], at | {axis: ()}, [])
-        score = scores.setdefault(repr(new), new)
-        score.at[axis] += (point,)
-        score.rows.append(row)
-    return list(scores.values())
+        del at[axis]
+        curves.setdefault((row["model"], row["metric"], axis, *at.items()), []).append(row)
+    scores = []
+    for (model, metric, axis, *columns), own in curves.items():
+        at = dict(columns) | {axis: tuple(_columns_of(row)[axis] for row in own)}
+        numbers = ([row.get(name, math.nan) for row in own] for name in _MEASUREMENT[:3])
+        covers = next((row.get("interval", "") for row in own if "lower" in row), "")
+        scores.append(CsvScore(model, metric, at, _csv_interval(numbers, covers)))
+    return scores
 
 
-def places_of_difference(row: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The model's columns in a row of `differences.csv`, and the baseline's where they differ."""
-    columns, prefix = _columns_of(row), "baseline_"
-    at = {name: x for name, x in columns.items() if not name.startswith(prefix)}
-    against = {name.removeprefix(prefix): x for name, x in columns.items() if name not in at}
-    return at, against
+def differences_of_rows(
+    rows: Sequence[Mapping[str, Any]], scores: Iterable[Mapping[str, Any]]
+) -> list[CsvDifference]:
+    """From `differences.csv`, beside the rows of `results.csv`."""
+    has_verdicts = any("verdict" in row for row in rows)
+    magnitudes = {(row["model"], row["metric"]): abs(row.get("value", 0)) for row in scores}
+
+    def of_row(row: Mapping[str, Any]) -> CsvDifference:
+        columns, prefix = _columns_of(row), "baseline_"
+        at = {name: x for name, x in columns.items() if not name.startswith(prefix)}
+        against = {name.removeprefix(prefix): x for name, x in columns.items() if name not in at}
+        pair = row["model"], row["baseline"], row["metric"], at, against
+        numbers = (row.get(name, math.nan) for name in _MEASUREMENT[:3])
+        own = _csv_interval(numbers, row.get("interval", ""))
+        if not has_verdicts:  # The first release decided each difference by its own interval.
+            rounding = _ROUNDING * magnitudes[row["model"], row["metric"]]
+            widened = own._replace(lower=own.lower - rounding, upper=own.upper + rounding)
+            return CsvDifference(pair, own, widened)
+        if "verdict" not in row:
+            return CsvDifference(pair, own, None)
+        lower, upper = (row.get(name, math.nan) for name in ("joint_lower", "joint_upper"))
+        is_higher = (own.value > 0) == (row["verdict"] == "better")
+        if row["verdict"] == "undecided":  # Its bounds may leave out 0 by rounding alone.
+            lower, upper, is_higher = min(lower, 0), max(upper, 0), None
+        method = f"for all verdicts together, {own.method}"
+        joint = own._replace(lower=lower, upper=upper, method=method)
+        return CsvDifference(pair, own, joint, True, is_higher)
+
+    return list(map(of_row, rows))
 
 
 def built_in_name(metric: str) -> str:
@@ -141,6 +196,12 @@ def built_in_name(metric: str) -> str:
     if metric.endswith("_miou"):
         return "accuracy"
     return metric.removeprefix("pooled_").removeprefix("image_mean_")
+
+
+def _csv_interval(numbers: Iterable[Any], covers: str) -> CsvInterval:
+    value, lower, upper = numbers
+    is_spread = "not a confidence interval" in covers
+    return CsvInterval(value, lower, upper, covers.removeprefix("95% "), is_spread)
 
 
 def _columns_of(row: Mapping[str, Any]) -> dict[str, Any]:

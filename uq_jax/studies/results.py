@@ -118,10 +118,17 @@ class Results(ScoreTable):
         """Writes all that a command does: the page, tables, figures, and what `load` reads.
 
         Args:
-            workdir: The folder to write to.
+            workdir: A new folder, one that `save` has written to before, or the run's own.
         """
-        record = {**self.settings, "reference": self.reference}
-        with open_workdir(workdir, self.study or "results", record, free=record) as path:
+        path = local_path(workdir)
+        found = read_record(path) if (path / "config.json").exists() else {}
+        # Checkpoints and calibrators must stay beside the settings and results that describe them.
+        if self.study and found.get("config") == self.settings:
+            study, record = found["study"], self.settings
+        else:
+            study = "evaluate" if self.study == "evaluate" else "results"
+            record = {**self.settings, "reference": self.reference}
+        with open_workdir(path, study, record, free=record, device=found.get("device", "")):
             self._write(path)
 
     def save_figures(self, folder: str | os.PathLike[str], width: float = 3.25) -> None:

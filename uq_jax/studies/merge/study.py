@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.results import sizes_of
+from uq_jax.evaluation.results import ranked, sizes_of
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import StoredConfig, open_workdir, read_record
 from uq_jax.studies.results import Results, publish
@@ -21,6 +21,9 @@ def run(directories: Sequence[str | os.PathLike[str]], workdir: str | os.PathLik
     configs = [_read_config(path) for path in paths]
     runs = dict(zip(_names(paths, configs), paths, strict=True))
     parts = {name: Results.load(path) for name, path in runs.items()}
+    for name, part in parts.items():
+        if not ranked(part, "cll") and not ranked(part, "au_arc"):
+            raise InputError(f"{runs[name]} has no CLL. Give runs of compare or evaluate.")
     sizes = {
         name: sizes_of(part, part.reference)[-1] if part.reference else 0
         for name, part in parts.items()
@@ -50,7 +53,7 @@ def _shared_titles(parts: Sequence[Results], paths: Sequence[Path]) -> dict[str,
 
 def _read_config(path: Path) -> StoredConfig:
     record = read_record(path)
-    if record["study"] not in ("compare", "evaluate"):
+    if record["study"] not in ("compare", "evaluate", "results"):
         raise InputError(
             f"{path} holds a run of {record['study']}. Give runs of compare or evaluate."
         )
