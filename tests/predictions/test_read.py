@@ -107,6 +107,7 @@ def test_tensors_with_gradients_or_in_bfloat16(dtype):
     want = reference.nll(LOGITS.astype(dtype).astype(np.float64), LABELS)
     for model in (tensor, [tensor, tensor], uq.Predictions(tensor), LOGITS.astype(dtype)):
         assert nll(uq.read(model, Tensor(LABELS))) == pytest.approx(want)
+    assert uq.Answers(Tensor(expit(ODDS).astype(dtype), True), Tensor(EVENTS)).shape.examples == 400
     assert uq.metrics.nll(tensor, Tensor(LABELS)) == pytest.approx(want, 1e-5)
 
 
@@ -239,6 +240,19 @@ def test_rows_are_joined_by_any_id_beside_a_row_counter(name, renamed):
     assert_nll(NLL, table, labels)
 
 
+def test_an_id_may_take_two_columns(refused):
+    ids = {"patient": np.arange(400) // 8, "slice": np.arange(400) % 8}
+    labels = pd.DataFrame(ids).assign(label=WORDS).iloc[SHUFFLE].reset_index(drop=True)
+    assert_nll(NLL, FRAME.assign(**ids), labels)
+    refused("repeats the ids", FRAME.assign(patient=ids["patient"]), labels.drop(columns="slice"))
+
+
+@pytest.mark.parametrize("name", ["id", "case"])
+def test_several_seeds_in_one_long_table_are_no_more_examples(name, refused):
+    seeds = [FRAME.assign(label=WORDS, seed=seed, **{name: IDS[name]}) for seed in range(3)]
+    refused(f"column {name!r} repeats the ids", pd.concat(seeds, ignore_index=True))
+
+
 def test_ids_may_be_paths_on_one_side():
     table = FRAME.assign(image=[f"test/{number:04d}.png" for number in range(1000, 1400)])
     assert_nll(NLL, table, pd.DataFrame({"id": range(1000, 1400), "y": LABELS}).iloc[SHUFFLE])
@@ -246,7 +260,8 @@ def test_ids_may_be_paths_on_one_side():
 
 def test_the_data_decide_whether_a_shuffled_index_is_an_id():
     assert nll(uq.read(FRAME.iloc[SHUFFLE], pd.Series(WORDS))) == pytest.approx(NLL)
-    for index in (SHUFFLE, RNG.permutation(2000)[:400]):  # As train_test_split leaves it.
+    # As sample, train_test_split and dropna leave it.
+    for index in (SHUFFLE, RNG.permutation(2000)[:400], np.delete(np.arange(403), [5, 50, 99])):
         assert nll(uq.read(FRAME, pd.Series(WORDS, index))) == pytest.approx(NLL)
 
 
@@ -287,6 +302,16 @@ def test_a_column_on_another_scale_is_no_class(latency, refused):
     assert nll(uq.read(f"{save(FRAME.assign(latency=latency), 'p')}:cat,dog,fox", WORDS)) > 0
 
 
+def test_a_feature_beside_the_scores_is_no_class(refused):
+    refused(
+        "with 'bmi' as a class", pd.DataFrame({"s": ODDS, "bmi": RNG.normal(25, 4, 400)}), EVENTS
+    )
+    table = pd.DataFrame(softmax(LOGITS, 1), columns=NAMES).assign(age=ODDS + 50, auc=expit(ODDS))
+    assert_nll(NLL, table, LABELS, probs=True)
+    with pytest.raises(uq.InputError, match=r"never under 0\.5"):
+        uq.read(expit(abs(ODDS)), EVENTS, probs=True)
+
+
 @pytest.mark.parametrize("axes", [None, "nc"])
 def test_naming_the_usual_axes_changes_nothing(axes, refused):
     refused("last column holds only whole numbers", np.c_[LOGITS, LABELS], LABELS, axes)
@@ -297,7 +322,8 @@ def test_ordinary_tables():
     patients = [f"P-{number}" for number in range(400)]
     save(FRAME.assign(patient=patients), "p")
     save(pd.DataFrame({"patient": patients, "diagnosis": WORDS}).iloc[SHUFFLE], "y")
-    for labels in ("y.csv:diagnosis", "y.csv"):
+    save(pd.read_csv("y.csv").assign(ward=np.where(EVENTS, "east", "west")), "more")
+    for labels in ("y.csv:diagnosis", "y.csv", "more.csv"):
         assert nll(uq.read("p.csv", labels)) == pytest.approx(NLL)
 
     sizes = np.array(["XS", "S", "M", "L"])
@@ -328,6 +354,11 @@ def test_one_bad_member_is_named(member, message, refused):
     members = np.stack([*MEMBERS[:2], member, MEMBERS[3]])
     refused(message, members, LABELS)
     assert uq.read(members, LABELS, trust=True).models["model"].shape.members == 4
+
+
+def test_a_class_that_the_examples_lack_stays_a_class():
+    inputs = uq.read(FRAME[LABELS < 2], WORDS[LABELS < 2])
+    assert inputs.class_names == tuple(NAMES) and "no example of fox" in inputs.describe()
 
 
 def test_a_model_that_is_sure_and_at_chance_is_refused(refused):

@@ -100,7 +100,7 @@ def align(parts: Sequence[Part], class_names: Sequence[str] | None, labelled: bo
     for part in parts:
         with error_context(part.context):
             _check_kind(part, first)
-            if part.has_gaps and not labelled and not part.keys:
+            if part.has_gaps and not labelled and not any(key.is_unique for key in part.keys):
                 raise InputError(
                     "it has empty rows, so the output's rows would not line up with its own. "
                     "Remove them, or add an id column."

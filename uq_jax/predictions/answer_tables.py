@@ -15,7 +15,7 @@ from uq_jax.predictions.columns import (
     refuse_words,
     spellings,
 )
-from uq_jax.predictions.join import Rows, possible_ids
+from uq_jax.predictions.join import Rows
 from uq_jax.predictions.tables import Column, select_columns
 from uq_jax.predictions.values import Values
 
@@ -74,8 +74,8 @@ def _correct_by(
 ) -> tuple[np.ndarray, list[Column]]:
     """The labels either say what was correct, or are the truth beside the predicted answers."""
     count, predicted = len(confidence.cells), prediction_column(others)
-    labels = labels.for_rows(count)
-    order, _ = Rows("the answers", count, None, possible_ids(others)).match("", labels.keys)
+    labels = labels.decided(None).for_rows(count)
+    order, _ = Rows("the answers", count, None, others).match("", labels.keys)
     if labels.array.shape != (count,):
         raise InputError(f"it has {count} answers, but the labels have shape {labels.array.shape}.")
     given = labels.as_column() if order is None else labels.as_column().take(order)

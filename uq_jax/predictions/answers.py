@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation.predictions import NO_EVENT, OF_ALL_CLASSES
+from uq_jax.metrics.layouts import detached
 from uq_jax.metrics.probabilities import binary_logits
 from uq_jax.predictions.binary import BinaryOutcomes
 
@@ -53,7 +54,7 @@ class Answers(BinaryOutcomes):
     )
 
     def __init__(self, confidence: ArrayLike, correct: ArrayLike) -> None:
-        confidence, correct = np.asarray(confidence), np.asarray(correct)
+        confidence, correct = np.asarray(detached(confidence)), np.asarray(detached(correct))
         if confidence.shape != correct.shape or correct.ndim not in (1, 2) or not correct.size:
             raise InputError(
                 f"confidence {confidence.shape} and correct {correct.shape} must both be [N], or "

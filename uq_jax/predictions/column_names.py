@@ -29,6 +29,7 @@ _SCORE_PREFIX = re.compile(
     r"[_ .:-]+(.+)",
     re.IGNORECASE,
 )
+_SCORE_SUFFIX = re.compile(r"(.+?)[_ .:-]+(logit|prob|proba|probability)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(\D*)(\d+)\D?")
 
 
@@ -56,6 +57,11 @@ def is_example_id_name(name: str | None) -> bool:
     return plain(name) in ("id", "uid", "uuid", "example_id", "sample_id")
 
 
+def is_run_name(name: str | None) -> bool:
+    """Whether it names what tells several predictions of one example apart."""
+    return plain(name) in ("seed", "model", "member", "method", "run", "epoch")
+
+
 def is_by_product_name(name: str | None) -> bool:
     """Whether it names something that is often saved beside the scores, such as their argmax."""
     return bool(_BY_PRODUCT.fullmatch(plain(name)))
@@ -75,7 +81,9 @@ def is_confidence_name(name: str | None) -> bool:
 
 
 def split_prefix(name: str) -> tuple[str, str] | None:
-    """("logit", "cat") for logit_cat, ("p", "3") for p3, and None for cat."""
+    """("logit", "cat") for logit_cat and cat_logit, ("p", "3") for p3, and None for cat."""
+    if match := _SCORE_SUFFIX.fullmatch(name):
+        return plain(match[2]), match[1]
     match = _SCORE_PREFIX.fullmatch(name) or _NUMBERED.fullmatch(name)
     return (plain(match[1]), match[2]) if match else None
 

@@ -23,12 +23,24 @@ _NAME_THEM = "Name the classes' columns, as in PATH:cat,dog or PATH:logit_* or P
 
 
 class Scores(NamedTuple):
-    """`values` is `[N, C]`, or `[N, 1]` for a binary model. `how` says what they are."""
+    """A table's scores.
+
+    Attributes:
+        values: `[N, C]`, or `[N, 1]` for a binary model.
+        class_names: The heading or the name of each class.
+        columns: Those that they were read from.
+        how: Whose score a single one is.
+    """
 
     values: np.ndarray
     class_names: tuple[str, ...] | None
     columns: list[Column]
     how: str = ""
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether nothing in their headings says that they belong together."""
+        return len(self.columns) > 1 and _suffixes(self.columns) is None
 
 
 def find_scores(

@@ -182,6 +182,22 @@ def check_binary(positive: np.ndarray, labels: np.ndarray, source: Source) -> No
         )
 
 
+def check_guessed_columns(
+    probs: np.ndarray, labels: np.ndarray, fit: Fit, names: Sequence[str], source: Source
+) -> None:
+    """Refuses the columns that we took for a table's scores, if they predict nothing."""
+    if len(labels) < 5 * ENOUGH_ROWS or not fit.is_at_chance:
+        return
+    masses = probs.mean(axis=0)
+    top = int(masses.argmax())
+    if masses[top] > max(0.7, np.mean(labels == top) + 0.4):
+        raise InputError(
+            f"with {names[top]} as a class it is no better than chance, and gives that class "
+            f"{masses[top]:.0%} of the probability. Name the columns of the scores, as in "
+            f"PATH:cat,dog. {source.way_out}"
+        )
+
+
 def are_predictions(probs: np.ndarray, labels: np.ndarray, has_rival: bool) -> bool:
     """Whether the labels are the predicted class in every row, and that is not by luck.
 

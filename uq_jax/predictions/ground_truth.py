@@ -59,7 +59,7 @@ def find_labels(
         names = names if owner.classes is None else [owner.part.class_names]
     with error_context(title):
         if given is not None:
-            values = given.for_rows(alignment.rows.count)
+            values = given.decided(alignment.class_names).for_rows(alignment.rows.count)
             order, how = alignment.rows.match(
                 "the labels", values.keys, lambda: _convert(values, owner.part, names).classes
             )
@@ -159,9 +159,12 @@ def _convert(
         return Labels(_from_matrix(matrix[:, order] if order else matrix, is_kept, like), {})
     if model.label_shape != shape or array.shape not in (shape, (*shape, 1), (1, *shape)):
         found = f"{len(array):,} labels" if array.ndim == 1 else f"shape {array.shape}"
+        are_batches = array.shape == (model.shape.members * examples,)
+        cure = "If its members are batches, concatenate them" if are_batches else ""
+        cure = cure or f"Give labels of shape {model.label_shape}"
         raise InputError(
             f"it has {found}, but {like.title} has examples of shape {shape} and {count} "
-            f"{model.noun}. Give labels of shape {model.label_shape}."
+            f"{model.noun}. {cure}."
         )
     array, errors = array.ravel(), []
     for own in dict.fromkeys(names):
@@ -171,6 +174,11 @@ def _convert(
             errors.append(error)
     if like.is_binary and not any(names) and (own := _two_classes(array, like, is_kept)):
         return Labels(*as_classes(array, own, count, is_kept), class_names=own)
+    if like.is_binary and array.dtype.kind in "iu" and array.min() == 0 and array.max() > 1:
+        raise InputError(
+            f"it has classes from 0 to {array.max()}, but {like.title} has a single score for each "
+            "example, as only a binary model does. Give its score for each class."
+        )
     raise errors[0]
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uq_jax.errors import InputError
-from uq_jax.predictions.column_names import is_id_name, is_nameless, plain
+from uq_jax.predictions.column_names import is_by_product_name, is_id_name, is_nameless, plain
 from uq_jax.predictions.tables import Column
 
 # Gives each row's class, true or predicted.
@@ -64,7 +64,7 @@ class Rows:
         first: What messages call the first input.
         count: The number of rows.
         classes: The first input's predicted classes, if it has any.
-        keys: Every column so far that may be an id, in that order of rows.
+        keys: Every column so far that may be an id or part of one, in that order of rows.
         joined: Those of them that were used to match rows.
         reordered: The inputs that came in another order.
         by_position: The inputs that have no id.
@@ -97,8 +97,12 @@ class Rows:
         Returns:
             The places, or None if its rows are in this order, and a phrase that says how.
         """
-        links = [_link(ours, theirs) for ours, theirs in itertools.product(self.keys, keys)]
-        link = max((each for each in links if each.is_an_id), key=_merit, default=None)
+        pairs = itertools.product(filter(_may_be_id, self.keys), filter(_may_be_id, keys))
+        link = max(
+            (x for x in itertools.starmap(_link, pairs) if x.is_an_id), key=_merit, default=None
+        )
+        if link is None or link.counters == 2 or not link.ours.is_unique:
+            link = _joint_link(self.keys, keys) or link
         order = None
         if link is None:
             self.by_position.append(name)
@@ -118,6 +122,8 @@ class Rows:
         if link is None:
             return None, "rows matched by position"
         self.joined += [link.ours, link.theirs]
+        if link.ours not in self.keys:
+            self.keys.append(link.ours)
         return order, f"rows matched by {link.theirs}"
 
     def copy(self) -> "Rows":
@@ -199,16 +205,37 @@ def canonical_order(ids: Column) -> np.ndarray:
 def refuse_repeats(ids: Column, cure: str) -> None:
     counts = collections.Counter(ids.cells.tolist())
     if repeated := [value for value, count in counts.items() if count > 1]:
-        raise InputError(f"{ids} repeats {_listed(repeated)}. Save every example once. {cure}")
+        raise InputError(f"{ids} repeats {_listed(repeated)}. {cure}")
 
 
-def possible_ids(columns: Sequence[Column]) -> list[Column]:
-    """The columns that are named like an id, or whose cells mostly differ."""
-    return [
-        column
-        for column in columns
-        if is_id_name(column.name) or 2 * column.distinct > len(column.cells)
+def _may_be_id(column: Column) -> bool:
+    return is_id_name(column.name) or 2 * column.distinct > len(column.cells)
+
+
+def _joint_link(ours: Sequence[Column], theirs: Sequence[Column]) -> _Link | None:
+    """The columns that both sides have, such as patient and slice, as one id.
+
+    There is one only if they show that the rows are in different orders.
+    """
+    by_name = {plain(column.name): column for column in ours if not is_nameless(column.name)}
+    pairs = [
+        (own, column)
+        for column in theirs
+        if (own := by_name.get(plain(column.name))) and not is_by_product_name(column.name)
+        if column.is_discrete and not (own.counts_rows and column.counts_rows)
+        if collections.Counter(_as_text(own)) == collections.Counter(_as_text(column))
     ]
+    if not any(a.distinct > 2 and _as_text(a) != _as_text(b) for a, b in pairs):
+        return None
+
+    def joint(columns: Sequence[Column]) -> Column:
+        cells = np.array(
+            ["/".join(row) for row in zip(*map(_as_text, columns), strict=True)], object
+        )
+        name = "/".join(str(column.name) for column in columns)
+        return Column(name, 0, cells, np.full(len(cells), np.nan))
+
+    return _link(*map(joint, zip(*pairs, strict=True)))
 
 
 def _merit(link: _Link) -> tuple[float, ...]:

@@ -16,7 +16,6 @@ from uq_jax.predictions.answer_tables import find_answers, holds_answers
 from uq_jax.predictions.arrays import StoredArray, choose_array, in_memory, open_arrays
 from uq_jax.predictions.column_names import is_label_name, plain
 from uq_jax.predictions.columns import find_scores, label_columns, prediction_column
-from uq_jax.predictions.join import possible_ids
 from uq_jax.predictions.labels import own_labels
 from uq_jax.predictions.locations import is_table, locate, member_files
 from uq_jax.predictions.source import Source, StoredModel
@@ -70,6 +69,7 @@ class Part:
         arrays: Its arrays by name.
         is_binary: Whether it has a single score for each example.
         is_named: Whether the user named the columns of its scores.
+        is_guess: Whether its scores are just the columns that seemed to be nothing else.
         has_gaps: Whether empty rows were skipped.
         title: What messages call it.
         run: The run of its model that it belongs to.
@@ -84,6 +84,7 @@ class Part:
     arrays: Mapping[str, StoredArray] = dataclasses.field(default_factory=dict)
     is_binary: bool = False
     is_named: bool = False
+    is_guess: bool = False
     has_gaps: bool = False
     title: str = ""
     run: int = 0
@@ -100,7 +101,7 @@ class Part:
             return []
         taken = [*label_columns(self.others), prediction_column(self.others)]
         taken += self.labels.chosen if self.labels else []
-        return possible_ids([column for column in self.others if column not in taken])
+        return [column for column in self.others if column not in taken]
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """Of some of its rows, if its kind holds scores."""
@@ -209,6 +210,7 @@ def _from_table(table: Table, key: str | None, source: Source, hints: Hints) -> 
         others=[column for column in table.columns if column not in scores.columns],
         is_binary=scores.values.shape[1] == 1,
         is_named=key is not None,
+        is_guess=scores.is_guess,
         has_gaps=table.has_gaps,
     )
     if predictions.label_shape != (len(scores.values),):

@@ -19,7 +19,7 @@ from uq_jax.metrics.layouts import detached
 from uq_jax.predictions import fit
 from uq_jax.predictions.alignment import Aligned, Alignment, align, class_order, combine
 from uq_jax.predictions.checks import check_scores
-from uq_jax.predictions.column_names import is_example_id_name, listed
+from uq_jax.predictions.column_names import is_example_id_name, is_run_name, listed
 from uq_jax.predictions.example_columns import read_column, refuse_missing
 from uq_jax.predictions.ground_truth import Labels, check_own_labels, find_labels
 from uq_jax.predictions.join import Rows, canonical_order, refuse_repeats
@@ -155,13 +155,14 @@ def read(
     names = alignment.class_names or truth.class_names
     warnings = _check_members(alignment.parts, rows, truth.classes if labelled else None, names)
     for warning in warnings:
-        logging.warning("%s", warning)
+        logging.getLogger(__name__).warning("%s", warning)
 
     if (ids := alignment.rows.id) and labelled:
         order = canonical_order(ids)
         rows = order[is_kept[order]]
     combined = {name: combine(alignment.of_model(name), rows) for name in sources}
     used = {*reserved, str(truth.name).casefold()}
+    used |= {str(column.name).casefold() for column in given.chosen} if given else set()
     lines = {name: _reading(model, name, alignment, used) for name, model in combined.items()}
     lines |= {"the labels": truth.reading} if truth.reading else {}
     lines |= {f"the {'subgroups' if key == 'by' else key}": x for key, x in readings.items()}
@@ -298,11 +299,15 @@ def _mask(where: Any, columns: Mapping[str, np.ndarray], shape: tuple[int, ...])
 def _refuse_repeated_examples(alignment: Alignment, reserved: Collection[str]) -> None:
     """Several seeds or models in one long table would pass for more examples."""
     part = alignment.first
-    for column in part.keys if not part.source.trusted else ():
-        if is_example_id_name(column.name) and str(column.name).casefold() not in reserved:
+    keys = [column for column in part.keys if str(column.name).casefold() not in reserved]
+    runs = [column.distinct for column in keys if is_run_name(column.name) and column.distinct > 1]
+    for column in keys if not part.source.trusted else ():
+        is_repeated_by_runs = any(column.distinct * n == len(column.cells) > 20 * n for n in runs)
+        if is_example_id_name(column.name) or is_repeated_by_runs:
             as_groups = part.source.option("groups", str(column.name))
+            cure = f"Give each seed or model its own file, or for related examples {as_groups}."
             with error_context(part.context):
-                refuse_repeats(column, f"If one id has several examples, give {as_groups}.")
+                refuse_repeats(column, cure)
 
 
 def _check_members(
@@ -371,6 +376,8 @@ def _check_fit(
         if not (source.probs or part.is_named or part.is_binary):
             is_labelled = np.bincount(labels[labels >= 0], minlength=len(names)) > 0
             fit.check_unlabelled_classes(logits, own, np.flatnonzero(~is_labelled), names, source)
+        if part.is_guess and not (source.probs or part.is_named):
+            fit.check_guessed_columns(probs, own, measured, names, source)
         around = np.pad(labels, 1, constant_values=-1)[sample + np.arange(3)[:, None]]
         fit.check_shift(probs.argmax(axis=1), around, len(part.predictions.example_shape) == 2)
     fit.check_classes(probs, own, measured, names, source)

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -40,6 +41,8 @@ class Column:
     absent: np.ndarray | None = None
 
     def __str__(self) -> str:
+        if self.name == "" and self.position == 1:
+            return "the index"
         return f"column {self.name!r}" if self.name else f"column {self.position}"
 
     @functools.cached_property
@@ -228,7 +231,7 @@ def _spread(parts: Sequence[tuple[Any, Any]], decimal: str = ".") -> list[Column
         raise InputError("the table has no rows. Save it again.")
     columns = []
     for name, values in parts:
-        name, lists = None if name is None else str(name), _lists(values)
+        name, lists = None if name is None else normalize("NFC", str(name)), _lists(values)
         if not (lengths := np.array(list(map(len, lists)))).any():
             columns.append(_column(name, len(columns) + 1, values, decimal))
             continue
@@ -253,7 +256,7 @@ def _column(name: str | None, position: int, values: Any, decimal: str) -> Colum
     if values.dtype.kind in "biuf":
         numbers = values.to_numpy(np.float64, na_value=np.nan)
         return Column(name, position, numbers if values.hasnans else values.to_numpy(), numbers)
-    text = values.astype("string").fillna("").str.strip()
+    text = values.astype("string").fillna("").str.strip().str.normalize("NFC")
     plain = text.str.replace("−", "-")
     if decimal == ",":
         plain = plain.str.replace(".", " thousand ").str.replace(",", ".")

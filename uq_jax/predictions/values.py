@@ -11,7 +11,6 @@ from uq_jax.metrics.layouts import IGNORED_TOKEN, detached, kind_of_labels
 from uq_jax.predictions import column_names as names
 from uq_jax.predictions.arrays import StoredArray, choose_array, open_arrays
 from uq_jax.predictions.columns import label_columns
-from uq_jax.predictions.join import possible_ids
 from uq_jax.predictions.locations import is_table, locate
 from uq_jax.predictions.tables import (
     Column,
@@ -32,6 +31,7 @@ class Values(NamedTuple):
         chosen: The columns that `array` is made of, if it is from a table.
         name: The name of its column or array, if it has one.
         is_guess: Whether we chose it among others, and the user did not.
+        options: The columns to choose from, if that must wait until the classes are known.
     """
 
     array: np.ndarray
@@ -39,6 +39,7 @@ class Values(NamedTuple):
     chosen: Sequence[Column] = ()
     name: str | None = None
     is_guess: bool = False
+    options: Sequence[Column] = ()
 
     @property
     def place(self) -> str:
@@ -51,7 +52,21 @@ class Values(NamedTuple):
     @property
     def keys(self) -> list[Column]:
         """Its columns that may be ids."""
-        return possible_ids([c for c in self.columns if c not in self.chosen])
+        return [column for column in self.columns if column not in self.chosen]
+
+    def decided(self, class_names: Sequence[str] | None) -> "Values":
+        """Takes the one of the `options` that names the classes."""
+        if not self.options:
+            return self
+        fitting = [
+            column
+            for column in self.options
+            if column.is_text and not names.is_prediction_name(column.name)
+            if any(names.series_of(sorted(set(column.cells)), class_names or ()))
+        ]
+        if len(fitting) != 1:
+            raise _unclear(self.options)
+        return of_columns(fitting, self.columns, guess=True)
 
     def as_column(self) -> Column:
         """For an array `[N]`."""
@@ -145,10 +160,15 @@ def _from_table(columns: list[Column], key: str | None, are_labels: bool) -> Val
             return of_columns(numeric, columns)
         if len(named) == 1:
             return of_columns(named, columns, guess=True)
-    headings = [str(column.name or column.position) for column in rest[:8]]
-    raise InputError(
-        f"it is unclear which column to read: {', '.join(headings)}. Name one, as in "
-        f"PATH:{headings[-1]}."
+        return of_columns(rest[:1], columns)._replace(options=rest)
+    raise _unclear(rest)
+
+
+def _unclear(columns: Sequence[Column]) -> InputError:
+    headings = [str(column.name or column.position) for column in columns]
+    return InputError(
+        f"it is unclear which column to read: {names.listed(headings)}. Name one, as in "
+        f"PATH:{headings[0]}."
     )
 
 
