@@ -74,8 +74,8 @@ class MemberFlags:
 
     def sampling(self, name: str) -> Sampling:
         """What the flags say of that model's members."""
-        kind = next((kind for kind in _KINDS if name in getattr(self, kind)), "unknown")
-        return Sampling(kind, self._starts().get(name))
+        kinds: list[SamplingKind] = [kind for kind in _KINDS if name in getattr(self, kind)]
+        return Sampling(kinds[0] if kinds else "unknown", self._starts().get(name))
 
     def check(self, names: Collection[str]) -> None:
         """Refuses a name that is not among the models, and two flags that contradict each other."""
@@ -95,4 +95,6 @@ class MemberFlags:
                     )
 
     def _starts(self) -> dict[str, str]:
-        return dict(spec.partition("=")[::2] for spec in self.starts_from)
+        return {
+            name: other for name, _, other in (spec.partition("=") for spec in self.starts_from)
+        }

@@ -258,6 +258,11 @@ def test_ids_may_be_paths_on_one_side():
     assert_nll(NLL, table, pd.DataFrame({"id": range(1000, 1400), "y": LABELS}).iloc[SHUFFLE])
 
 
+def test_each_models_own_ranking_of_the_rows_is_no_id():
+    models = {name: FRAME.assign(id=range(400), rank=RNG.permutation(400)) for name in "ab"}
+    assert nll(uq.read(models, WORDS)) == pytest.approx(NLL)
+
+
 def test_the_data_decide_whether_a_shuffled_index_is_an_id():
     assert nll(uq.read(FRAME.iloc[SHUFFLE], pd.Series(WORDS))) == pytest.approx(NLL)
     # As sample, train_test_split and dropna leave it.

@@ -300,7 +300,7 @@ def test_a_score_from_outside_shows_in_a_curve_a_verdict_and_a_page(tmp_path, ca
         ({"models": lambda: uq.Predictions(DEEP, starts_from="other")}, "starts_from=other"),
         ({"models": DEEP[None]}, "axes="),
         ({"models": DEEP.swapaxes(0, 1)}, "axes="),
-        ({"models": WEAK[:, :1]}, "from 0 to 1"),
+        ({"models": WEAK[:, :1]}, "a single score"),
         ({"models": {"a": WEAK, "b": WEAK[:, :2]}}, "same examples"),
         ({"labels": LABELS + 1}, "from 0 to 2"),
         ({"labels": LABELS / 2}, "whole numbers"),

@@ -121,8 +121,8 @@ class Predictions:
         *("refinement", "calibration_loss", "squared_calibration_error"),
     )
 
-    # Turns rows into probabilities, for a kind whose rows are a model's scores as it gave them.
-    to_probabilities: ClassVar[Callable[[np.ndarray], np.ndarray] | None] = None
+    # Whether a row is a model's scores as it gave them, which `uq.read` then checks.
+    holds_scores: ClassVar[bool] = False
 
     shape: Shape
     example_shape: tuple[int, ...]
@@ -263,6 +263,11 @@ class Predictions:
         raise InputError(f"{self.noun.capitalize()} have no logits to give to a calibrator.")
 
     @staticmethod
+    def to_probabilities(rows: np.ndarray) -> np.ndarray:
+        """The probabilities for some rows of a kind that `holds_scores`."""
+        raise NotImplementedError
+
+    @staticmethod
     def convert_probabilities(probs: np.ndarray) -> np.ndarray:
         """The rows of this kind for `probs`, with NaN where they are no probabilities."""
         raise NotImplementedError
@@ -386,7 +391,7 @@ class Predictions:
             array = np.asarray(padded(data, 0.0 if probs else -np.inf))
             data = data if hasattr(data, "iloc") else array
         self._lay_out(lambda: array, axes, probs)
-        self.given = Given(data, axes) if self.to_probabilities else None
+        self.given = Given(data, axes) if self.holds_scores else None
 
     def _lay_out(self, array: Callable[[], np.ndarray], axes: str | None, probs: bool) -> None:
         runs, members, *examples, columns = _arranged(array(), axes).shape

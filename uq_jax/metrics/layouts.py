@@ -14,8 +14,9 @@ IGNORED_TOKEN = -100
 
 def detached(value: Any) -> Any:
     """A PyTorch tensor, or a list of them, in NumPy. Anything else is returned as it is."""
-    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
-        return [detached(each) for each in value]
+    if isinstance(value, list | tuple):
+        are_tensors = value and hasattr(value[0], "detach")
+        return [detached(each) for each in value] if are_tensors else value
     if not hasattr(value, "detach"):
         return value
     value = value.detach().cpu()

@@ -106,7 +106,7 @@ def align(parts: Sequence[Part], class_names: Sequence[str] | None, labelled: bo
                     "Remove them, or add an id column."
                 )
             each = Aligned(part, None, class_order(part.class_names, headings))
-            predicted = each.predicted_classes if part.predictions.to_probabilities else None
+            predicted = each.predicted_classes if part.predictions.holds_scores else None
             if part is first:
                 rows.classes = predicted
             else:

@@ -114,9 +114,10 @@ def check_classes(
         leads = centred[rows, order[labels[rows]]] - centred[rows, labels[rows]]
         moved = np.flatnonzero(order != np.arange(len(order)))
         if len(rows) >= ENOUGH_ROWS and leads.mean() > _SURE * leads.std() / np.sqrt(len(rows)):
+            label, column = names[int(moved[0])], names[int(order[moved[0]])]
             raise InputError(
-                f"the examples labelled {names[moved[0]]} have high scores in the column of "
-                f"{names[order[moved[0]]]}, and {len(moved)} classes in all are mixed up. {cure}"
+                f"the examples labelled {label} have high scores in the column of {column}, and "
+                f"{len(moved)} classes in all are mixed up. {cure}"
             )
     if fit.evidence < -_SURE and len(labels) >= ENOUGH_ROWS:
         raise InputError(f"it is clearly worse than chance. {cure}")

@@ -39,7 +39,7 @@ def sources_from_flags(
     """
     members, sources = members or MemberFlags(), {}
     kinds: dict[Holds, Specs] = {"logits": logits, "probs": probs, "answers": answers}
-    axes_of = dict(spec.rpartition("=")[::2] for spec in _as_list(axes))
+    axes_of = {name: own for name, _, own in (spec.rpartition("=") for spec in _as_list(axes))}
     for holds, specs in kinds.items():
         for spec in _as_list(specs):
             for source in _sources_of(spec, holds, prefix + holds, split):

@@ -35,7 +35,7 @@ class Labels(NamedTuple):
     @property
     def is_known(self) -> np.ndarray:
         """`[N]` bool, False for the examples that are labelled to be left out."""
-        return (self.classes >= 0).reshape(len(self.classes), -1).all(axis=1)
+        return self.classes.reshape(len(self.classes), -1).min(axis=1) >= 0
 
 
 def find_labels(
@@ -57,16 +57,17 @@ def find_labels(
         owner, values = _owner_of_labels(alignment, flag)
         title, order = f"The labels saved with {owner.part.title}", owner.order
         names = names if owner.classes is None else [owner.part.class_names]
-    with error_context(title):
-        if given is not None:
+    elif given is None:
+        if (found := alignment.beside(spec)) is None:
+            raise InputError(f"{title}: there is no such file, and no such column. Check the path.")
+        values, order = found
+    else:
+        with error_context(title):
             values = given.decided(alignment.class_names).for_rows(alignment.rows.count)
             order, how = alignment.rows.match(
                 "the labels", values.keys, lambda: _convert(values, owner.part, names).classes
             )
-        elif spec is not None:
-            if (found := alignment.beside(spec)) is None:
-                raise InputError("there is no such file, and no such column. Check the path.")
-            values, order = found
+    with error_context(title):
         ordered = values if order is None else values._replace(array=values.array[order])
         labels = _convert(ordered, owner.part, names, is_kept)
         labels = _in_first_order(labels, owner) if spec is None else labels
@@ -203,7 +204,7 @@ def _two_classes(labels: np.ndarray, like: Part, is_kept: np.ndarray) -> Names:
     names, classes = np.unique(labels[is_kept].astype(str), return_inverse=True)
     if len(names) != 2 or labels.dtype.kind not in "OSUT" or {"", "nan", "None"} & set(names):
         return None
-    fit = measure_fit(like.probabilities(like.predictions.read()[is_kept]), classes)
+    fit = measure_fit(like.predictions.to_probabilities(like.predictions.read()[is_kept]), classes)
     if not abs(fit.gain) > 3 * fit.noise:
         raise InputError(
             f"it is unclear whether the score is that of {names[0]} or of {names[1]}. Give "
@@ -239,7 +240,7 @@ def _refuse_predictions(
     kept = np.flatnonzero(is_kept)
     # A sample nearly always has a mistake, which saves reading the rest.
     for rows in (kept[:: len(kept) // 200 + 1], kept):
-        probs = owner.part.probabilities(owner.predictions(rows).read())
+        probs = owner.part.predictions.to_probabilities(owner.predictions(rows).read())
         if not len(rows) or not are_predictions(probs, labels.classes[rows], bool(rivals)):
             return
     example = rivals[0] if rivals else "PATH:COLUMN"

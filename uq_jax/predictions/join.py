@@ -40,6 +40,12 @@ class _Link(NamedTuple):
         return is_unique and self.overlap == 1 and len(self.our_ids) == len(self.their_ids)
 
     @property
+    def is_in_doubt(self) -> bool:
+        """Whether it numbers the rows without being named as an id, as an index or a rank does."""
+        is_named = self.share_a_name and is_id_name(self.ours.name)
+        return _is_range(self.ours) and not is_named
+
+    @property
     def is_an_id(self) -> bool:
         """Whether the two are one id, so that a row on one side alone is a mistake."""
         if self.share_a_name and is_id_name(self.ours.name):
@@ -110,8 +116,7 @@ class Rows:
             link = None
         else:
             order = self._order(link, may_have_more)
-            is_in_doubt = order is not None and link.counters and not link.share_a_name
-            if order is not None and is_in_doubt and not self._is_id(link, order, classes):
+            if order is not None and link.is_in_doubt and not self._is_id(link, order, classes):
                 link, order = None, None
         # A later input may share an id with this one alone.
         own = [key for key in keys if not key.counts_rows or (link and key is link.theirs)]
@@ -149,9 +154,13 @@ class Rows:
         ]
 
         def merit(key: Column) -> tuple[bool, ...]:
-            is_range = key.numbers.min() in (0, 1) and np.ptp(key.numbers) == self.count - 1
             is_named = not is_nameless(key.name)
-            return not is_range, is_named and is_id_name(key.name), is_named, not key.counts_rows
+            return (
+                not _is_range(key),
+                is_named and is_id_name(key.name),
+                is_named,
+                not key.counts_rows,
+            )
 
         return max(unique, key=merit, default=None)
 
@@ -176,9 +185,9 @@ class Rows:
         return np.array([places[value] for value in link.our_ids])
 
     def _is_id(self, link: _Link, order: np.ndarray, classes: Classes | None) -> bool:
-        """One side counts its rows, and the other has those numbers shuffled.
+        """Both sides number their rows, in different orders.
 
-        They may be ids, or the index that a shuffled DataFrame has kept beside a new one.
+        The numbers may be ids, or the index that a shuffled DataFrame has kept beside a new one.
         """
         if self.classes and classes and len(theirs := classes()) == self.count:
             ours = self.classes()
@@ -186,7 +195,7 @@ class Rows:
             lead = by_id.sum() - by_position.sum()
             if abs(lead) > 2 * np.sqrt((by_id != by_position).sum()):
                 return bool(lead > 0)
-        if not is_nameless(link.ours.name) and not is_nameless(link.theirs.name):
+        if not link.counters or not (is_nameless(link.ours.name) or is_nameless(link.theirs.name)):
             return True
         raise InputError(
             f"it and {self.first} number their rows in different orders, and it is unclear whether "
@@ -245,6 +254,7 @@ def _merit(link: _Link) -> tuple[float, ...]:
     return (
         not is_identity,
         is_complete,
+        link.share_a_name and is_id_name(link.ours.name),
         link.share_a_name,
         link.ours.is_text,
         -link.counters,
@@ -288,8 +298,13 @@ def _stem(text: str, digits_only: bool) -> str:
     return (re.sub(r"\D", "", stem) if digits_only else stem).lstrip("0")
 
 
+def _is_range(column: Column) -> bool:
+    """Whether it has the numbers of the rows, in any order."""
+    return column.numbers.min() in (0, 1) and np.ptp(column.numbers) == len(column.cells) - 1
+
+
 def _is_prose(column: Column) -> bool:
-    return column.is_text and np.median([len(cell.split()) for cell in column.cells[:100]]) > 2
+    return column.is_text and bool(np.median([len(x.split()) for x in column.cells[:100]]) > 2)
 
 
 def _listed(ids: list[Any]) -> str:

@@ -20,6 +20,7 @@ class Logits(Predictions, axis="c"):
     """A row holds the logits of one example's classes, of which exactly one is true."""
 
     noun = "classes"
+    holds_scores = True
     lacks: ClassVar[Mapping[str, str]] = {"event": NO_EVENT}
 
     def curve(self, run: int, design: Design, task: Task, request: Request) -> CurveScores:

@@ -19,6 +19,7 @@ class MultiLabel(Predictions, axis="l"):
     """A row holds the log-odds of each of one example's labels, of which any may be true."""
 
     noun = "labels"
+    holds_scores = True
     lacks = BinaryOutcomes.lacks
     verdict_metrics = (
         *("cll", "nll", "brier", "label_accuracy"),

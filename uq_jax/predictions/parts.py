@@ -103,11 +103,6 @@ class Part:
         taken += self.labels.chosen if self.labels else []
         return [column for column in self.others if column not in taken]
 
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """Of some of its rows, if its kind holds scores."""
-        assert self.predictions.to_probabilities is not None
-        return self.predictions.to_probabilities(logits)
-
     def predicted_classes(self) -> np.ndarray:
         return self.predictions.read().astype(np.float32).argmax(axis=1)
 
@@ -116,7 +111,7 @@ def open_parts(source: Source, hints: Hints) -> list[Part]:
     """A folder has a part for each file, and a list one for each path or DataFrame."""
     data = source.data
     is_list = isinstance(data, list | tuple) and len(data) > 0
-    items = data if is_list and all(_is_path(x) or _is_table(x) for x in data) else [data]
+    items: Any = data if is_list and all(_is_path(x) or _is_table(x) for x in data) else [data]
     parts = []
     for index, item in enumerate(items):
         title = source.name if len(items) == 1 else f"member {index} of {source.name}"

@@ -350,7 +350,7 @@ def _check_members(
 def _members(each: Aligned) -> Iterator[tuple[str, np.ndarray]]:
     """Each member's title, and its scores as they were saved. Other kinds check themselves."""
     model = each.part.predictions
-    if model.to_probabilities is None:
+    if not model.holds_scores:
         return
     for run, member in np.ndindex(model.shape[:2]):
         title = each.part.context
@@ -366,7 +366,7 @@ def _check_fit(
     part, source, own = each.part, each.part.source, labels[sample]
     scores = scores if each.classes is None else scores[:, each.classes]
     logits = part.predictions.convert_probabilities(scores) if source.probs else scores
-    probs = part.probabilities(logits)
+    probs = part.predictions.to_probabilities(logits)
     measured = fit.measure_fit(probs, own)
     if source.trusted:
         return measured
@@ -392,7 +392,7 @@ def _reading(model: Predictions, name: str, alignment: Alignment, used: Collecti
         f"{count} {noun}" for noun, count in (("runs", runs), ("members", members)) if count > 1
     ]
     sizes += [" × ".join(f"{size:,}" for size in part.predictions.example_shape)]
-    if model.to_probabilities:
+    if model.holds_scores:
         holds = "probabilities" if part.source.probs else "logits"
         names = f" ({listed(part.class_names)})" if part.class_names else ""
         phrases = [

@@ -241,7 +241,7 @@ def _spread(parts: Sequence[tuple[Any, Any]], decimal: str = ".") -> list[Column
     return columns
 
 
-def _lists(values: Any) -> list[Sequence[Any]]:
+def _lists(values: Any) -> list[Any]:
     """Each cell as a list, which is empty if the cell holds none."""
     if values.dtype.kind != "O":
         return []

@@ -87,11 +87,11 @@ def evaluate(
     options = Options(num_splits, num_orders, num_bins, metrics, positive, costs, titles or ())
     settings = {"where": where, "weights": weights, "groups": groups, "by": by}
     test = as_inputs(models, labels, **settings, class_names=class_names, trust=trust or None)
-    if validation and not isinstance(validation, Inputs):
-        validation = _read_validation(test, *validation)
+    if validation is not None and not isinstance(validation, Inputs):
+        validation = _read_validation(test, *validation) if validation else None
     comparison, warnings = compare_arrays(
         test,
-        validation or None,
+        validation,
         options,
         splits=splits,
         reference=reference,
@@ -101,9 +101,7 @@ def evaluate(
         comparison.models, starts_from=[m.sampling.starts_from for m in comparison.models.values()]
     )
     check_among(comparison.models, focus=[focus])
-    results = comparison.run(
-        about=describe(comparison, test, validation or None), warnings=warnings
-    )
+    results = comparison.run(about=describe(comparison, test, validation), warnings=warnings)
     chosen = {"reference": reference, "focus": focus, "seed": seed}
     results = dataclasses.replace(results, settings=as_stored(vars(options) | chosen))
     return results if focus is None else results.with_focus(focus)
