@@ -41,11 +41,11 @@ def forest(
         name: Of the figure's files.
         caption: What to say before the words on how to read the marks.
     """
-    columns = list(map(as_column, columns))
-    width = max(FIRST_SCREEN_WIDTH, 1.8 + 1.7 * len(columns)) / len(columns)
-    figure, (axes,) = panels(1, len(columns), (width, 1.0 + 0.26 * max(len(rows), 3)))
+    scores = list(map(as_column, columns))
+    width = max(FIRST_SCREEN_WIDTH, 1.8 + 1.7 * len(scores)) / len(scores)
+    figure, (axes,) = panels(1, len(scores), (width, 1.0 + 0.26 * max(len(rows), 3)))
     titles = [as_text(shortened(row.title.text)) for row in rows]
-    for ax, column in zip(axes, columns, strict=True):
+    for ax, column in zip(axes, scores, strict=True):
         _draw_verdicts(ax, results, rows, column)
         is_first = ax.get_subplotspec().is_first_col()
         ax.set_yticks(range(len(rows)) if is_first else [], titles if is_first else [])

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 
@@ -24,7 +25,7 @@ from uq_jax.store.paths import local_path
 
 _DOTS_PER_INCH, _CSS_PIXELS_PER_INCH = 150, 96
 # Journals refuse matplotlib's default Type 3 fonts.
-_ON_SCREEN = {"pdf.fonttype": 42, "font.size": 9.5}
+_ON_SCREEN: dict[Any, Any] = {"pdf.fonttype": 42, "font.size": 9.5}
 _ON_PAPER = _ON_SCREEN | {"font.size": 7.5, "axes.titlesize": "medium", "lines.linewidth": 1}
 # Matplotlib has one set of styles for the whole process, so threads take turns to draw.
 _DRAWING = threading.Lock()
@@ -50,6 +51,8 @@ def write(page: Page, workdir: Path) -> None:
     write_text(workdir / "table.tex", latex_table(page))
     record_outputs(workdir, "tables", (workdir / name for name in tables))
     record_outputs(folders["paper"], "paper", [])
+    with contextlib.suppress(OSError):  # It goes only if it is empty.
+        folders["paper"].rmdir()
     write_page(page, workdir)
 
 

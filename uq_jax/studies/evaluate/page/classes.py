@@ -54,7 +54,7 @@ def of_all_classes(
 
     by_model = [[row.title, *_cells(pooled(row.model))] for row in _few(rows, model)]
     tenths, bins = _bins(results, model, TENTHS), _bins(results, model, _LIKELY)
-    worst = np.argsort(-np.abs(tenths.hits - tenths.probability).sum(1))[:_MOST_CLASSES]
+    worst = np.argsort(-np.abs(tenths.hits - tenths.probability).sum(1))[:_MOST_CLASSES].tolist()
     by_class = [[Cell(class_names[c]), *_cells(map_sums(itemgetter(c), bins))] for c in worst]
     corner = Cell(results.title(model), "its worst calibrated classes")
     header = _band_titles(_LIKELY)
