@@ -36,6 +36,7 @@ _MANY_LOGITS = 5 * 10**6
 #   counts      plain numbers, and `p_values`
 #   diagrams    the arrays behind the figures
 Arrays = dict[str, dict[str, np.ndarray]]
+Values = Mapping[str, Array | np.ndarray]
 
 
 class Assessment(NamedTuple):
@@ -72,7 +73,7 @@ def _add_curve(
     has_order = predictions.sampling.keeps_order or not plan.every_size
     design = make_design(members, sizes, 1 if has_order else plan.num_orders, plan.seed, jackknife)
     curve = predictions.curve(run, design, task, plan.curve)
-    _add_scores(arrays, "curve", Scores(curve.overall, curve.by_example), examples)
+    _add_scores(arrays, "curve", curve.overall, curve.by_example, examples)
     while curve.jackknife:  # One at a time, since together they can be larger than a member.
         name, values = curve.jackknife.popitem()
         alone, without = estimates.followed(_means({name: values}, examples, FOLLOWED)[name])
@@ -87,7 +88,7 @@ def _add_full_size(arrays: Arrays, whole: View, examples: Examples, plan: Scorin
     if whole.logits.size >= _MANY_LOGITS:
         program = bounded_jit(_at_full_size, *static)
     scores, diagrams = jax.device_get(program(whole, plan.final, plan.diagram_bins, plan.drawn))
-    _add_scores(arrays, "final", scores, examples)
+    _add_scores(arrays, "final", scores.overall, scores.by_example, examples)
     arrays["diagrams"] |= diagrams
     if plan.tested:
         arrays["counts"]["mce_bin_count"] = diagnostics.worst_bin_count(diagrams["raw"])
@@ -121,15 +122,15 @@ def _add_whole_set_intervals(
             values.flat[-1], arrays["bounds"][name] = found.bounds[0], found.bounds[1:]
 
 
-def _add_scores(arrays: Arrays, part: str, scores: Scores, examples: Examples) -> None:
-    arrays[part] |= {name: np.asarray(value) for name, value in scores.overall.items()}
-    for name, mean in _means(scores.by_example, examples).items():
+def _add_scores(
+    arrays: Arrays, part: str, overall: Values, by_example: Values, examples: Examples
+) -> None:
+    arrays[part] |= {name: np.asarray(value) for name, value in overall.items()}
+    for name, mean in _means(by_example, examples).items():
         arrays[part][name], arrays["deviations"][name] = mean.value, np.asarray(mean.deviations)
 
 
-def _means(
-    values: Mapping[str, Array | np.ndarray], examples: Examples, count: int | None = None
-) -> dict[str, Estimate]:
+def _means(values: Values, examples: Examples, count: int | None = None) -> dict[str, Estimate]:
     own = {name: np.asarray(array)[..., : len(examples)] for name, array in values.items()}
     return examples.resamples.means(own, examples.scored, count)
 

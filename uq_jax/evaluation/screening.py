@@ -119,7 +119,7 @@ def platt_log_likelihood(view: View) -> Array:
 
 def net_benefit(view: View) -> Array:
     """`[T, N]`: the decision curve of Vickers and Elkin (2006), at `THRESHOLDS`."""
-    odds = np.float32([[risk / (1 - risk)] for risk in THRESHOLDS])
+    odds = np.array([[risk / (1 - risk)] for risk in THRESHOLDS], np.float32)
     # A risk that was saved as exactly a threshold reaches it, whatever rounding has done.
     is_treated = positive_log_odds(view)[None] >= np.log(odds) - 1e-5
     return is_treated * jnp.where(is_positive(view)[None], 1, -odds)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,7 +11,6 @@ from uq_jax.evaluation.compilation import quick_jit
 from uq_jax.evaluation.examples import Examples
 from uq_jax.evaluation.metric import Metric, View, overall
 from uq_jax.metrics.binning import assign_bins
-from uq_jax.metrics.outcomes import Outcomes
 
 # A formula is given the weights of several resamples at once, within about this many numbers.
 _BATCH_ELEMENTS, _LEAST_BATCH = 2**25, 10
@@ -32,6 +30,15 @@ class Resampled(NamedTuple):
     bounds: np.ndarray | None = None
 
 
+class _Binned(NamedTuple):
+    """Arrays `[V, N]`, with a row for each split if the score is a calibrated one."""
+
+    confidence: np.ndarray
+    correct: np.ndarray
+    log_odds: np.ndarray
+    bins: np.ndarray
+
+
 def resample_formula(
     metric: Metric, value: float, view: View, examples: Examples, seed: int
 ) -> Resampled:
@@ -49,16 +56,16 @@ def resample_binned_error(
     metric: Metric, value: float, view: View, examples: Examples, seed: int
 ) -> Resampled:
     """ECE in each resample, with the bins held as they are, and its noise floor."""
-    outcomes, bins = _binned_outcomes(metric, view, view.settings.binning)
+    binned = _binned(metric, view, view.settings.binning)
     errors = [
         np.abs(_totals_by_bin(gaps, index, examples)).sum(0)
-        for gaps, index in zip(outcomes.correct - outcomes.confidence, bins, strict=True)
+        for gaps, index in zip(binned.correct - binned.confidence, binned.bins, strict=True)
     ]
     with np.errstate(invalid="ignore"):
         draws = np.mean(errors, 0) / examples.resamples.totals(examples.scored[None])[0]
     # The splits have nearly the same confidences, so the first one's noise stands for all.
     kept, rng = np.flatnonzero(examples.scored), np.random.default_rng(seed)
-    confidence, index = outcomes.confidence[0, kept].astype(np.float64), bins[0, kept]
+    confidence, index = binned.confidence[0, kept].astype(np.float64), binned.bins[0, kept]
     weights = examples.scored[kept].astype(np.float64)
     noise = sum(
         np.abs(miscalibration.draw_gap(confidence[index == b], weights[index == b], rng))
@@ -77,21 +84,21 @@ def resample_squared_error(
     and never too narrow.
     """
     num_bins, kept = view.settings.num_bins, np.flatnonzero(examples.scored)
-    outcomes, bins = _binned_outcomes(metric, view, "mass")
+    binned = _binned(metric, view, "mass")
 
     def resampled(gaps: np.ndarray, index: np.ndarray) -> np.ndarray:
         sums, sizes = (_totals_by_bin(x, index, examples) for x in (gaps, np.ones_like(gaps)))
         with np.errstate(invalid="ignore"):
             return (sums**2 / np.where(sizes > 0, sizes, 1)).sum(0) / sizes.sum(0)
 
-    draws = np.mean(list(map(resampled, outcomes.correct - outcomes.confidence, bins)), 0)
+    draws = np.mean(list(map(resampled, binned.correct - binned.confidence, binned.bins)), 0)
     units = examples.resamples.units(examples.scored)
     if num_bins > miscalibration.MAX_INTERVAL_BINS or not units.are_enough:
         return Resampled(draws - draws.mean())
     own, lower, upper = miscalibration.squared_error_interval(
-        outcomes.confidence[0, kept],
-        outcomes.correct[0, kept],
-        log_odds=outcomes.log_odds[0, kept],
+        binned.confidence[0, kept],
+        binned.correct[0, kept],
+        log_odds=binned.log_odds[0, kept],
         num_bins=num_bins,
         weights=None if examples.weights is None else examples.weights[kept],
         groups=None if examples.groups is None else examples.groups[kept],
@@ -113,18 +120,17 @@ def _in_each_resample(view: View, cells: Array, counts: Array, metric: Metric) -
     return lax.map(score, counts, batch_size=batch)
 
 
-def _binned_outcomes(metric: Metric, view: View, binning: str) -> tuple[Outcomes, np.ndarray]:
-    """The outcomes and their bins `[V, N]`, for each split if the score is a calibrated one."""
-    outcomes = jax.device_get(
-        view.fit.outcomes if view.fit and metric.calibrated else view.outcomes
-    )
-    outcomes = Outcomes._make(map(np.atleast_2d, outcomes))
+def _binned(metric: Metric, view: View, binning: str) -> _Binned:
+    fit = view.fit if metric.calibrated else None
+    outcomes = view.outcomes if fit is None else fit.outcomes
+    columns = outcomes.confidence, outcomes.correct, outcomes.log_odds
+    confidence, correct, log_odds = (np.atleast_2d(np.asarray(column)) for column in columns)
     program = quick_jit(_bins, "num_bins", "binning")
     bins = [
-        program(confidence, log_odds, view.where, view.settings.num_bins, binning)
-        for confidence, log_odds in zip(outcomes.confidence, outcomes.log_odds, strict=True)
+        program(*one, view.where, view.settings.num_bins, binning)
+        for one in zip(confidence, log_odds, strict=True)
     ]
-    return outcomes, np.stack(bins)
+    return _Binned(confidence, correct, log_odds, np.stack(bins))
 
 
 def _bins(confidence: Array, log_odds: Array, where: Array, num_bins: int, binning: str) -> Array:
