@@ -1,6 +1,7 @@
 """The operations that all kinds of predictions share, and the scores of multi-label ensembles."""
 
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,16 @@ def test_a_block_of_rows_is_that_block_of_the_whole_after_any_operation(taken, s
 )
 def test_members_are_independent_only_if_someone_says_so(said, kind):
     assert uq.Predictions(ROWS, **said).sampling.kind == kind
+
+
+def test_answers_and_probabilities_can_be_pickled():
+    answers = pickle.loads(pickle.dumps(uq.Answers([[0.2, 0.9], [0.5, 1]], [[0, 1], [1, 1]])))
+    np.testing.assert_allclose(answers.confidence, [[0.2, 0.9], [0.5, 1]], rtol=1e-6)
+    assert answers.correct.tolist() == [[False, True], [True, True]]
+
+    chain = pickle.loads(pickle.dumps(uq.Predictions.from_probs(reference.probs(ROWS), chain=True)))
+    np.testing.assert_allclose(np.exp(chain.read(0, 1)), reference.probs(ROWS[1]), rtol=1e-5)
+    assert chain.sampling.kind == "chain"
 
 
 def test_nll_is_refinement_plus_calibration_loss_and_a_scale_changes_only_the_second():

@@ -1,7 +1,7 @@
 """The interface between a model's outputs and `score`. Its kinds are in `uq_jax.predictions`."""
 
-import copy
 import dataclasses
+import functools
 import math
 import re
 import types
@@ -215,11 +215,6 @@ class Predictions:
         new._read = lambda run, member, rows: read(run, member)[rows]
         return new
 
-    @classmethod
-    def lazy_probs(cls, read: Read, shape: Sequence[int], **options: Any) -> Self:
-        """As `lazy`, where `read` gives probabilities."""
-        return cls.lazy(read, shape, **options)._copy(_reads_probabilities=True)
-
     # What a kind defines.
 
     def outcomes(
@@ -382,6 +377,12 @@ class Predictions:
     def __repr__(self) -> str:
         return repr(self.shape).replace("Shape", type(self).__name__)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the rows themselves, since a reader cannot be pickled."""
+        rows = np.stack(list(self.each_member()))
+        read = functools.partial(_read_array, rows.reshape(*self.shape[:2], *rows.shape[1:]))
+        return vars(self) | {"_read": read, "_reads_probabilities": False, "given": None}
+
     def _hold(self, data: Any, axes: str | None, probs: bool) -> None:
         frames = data if isinstance(data, list | tuple) else [data]
         if frames and all(hasattr(frame, "select_dtypes") for frame in frames):
@@ -428,8 +429,8 @@ class Predictions:
         )
 
     def _copy(self, **fields: object) -> Self:
-        new = copy.copy(self)
-        vars(new).update(fields)
+        new = object.__new__(type(self))
+        vars(new).update(vars(self) | fields)
         if set(fields) != {"sampling"}:
             new.given = None
         return new
@@ -448,6 +449,10 @@ def stack_runs(runs: Sequence[Predictions]) -> Predictions:
 def stack_members(members: Sequence[Predictions]) -> Predictions:
     """Predictions of one member each and of one shape, as one ensemble."""
     return stack_runs(members).runs_as_members().with_sampling(members[0].sampling)
+
+
+def _read_array(array: np.ndarray, run: int, member: int, rows: slice) -> np.ndarray:
+    return array[run, member, rows]
 
 
 def _outcomes_of_logits(logits: Array, task: Task) -> tuple[Outcomes, HeldOut, Array]:
