@@ -165,7 +165,7 @@ def test_format_1_opens_and_other_files_are_explained(tmp_path):
 
 
 def test_cross_validation_never_scores_an_example_that_was_fitted_on():
-    def remember(logits, labels, where):
-        return lambda logits: np.where(where[:, None], np.nan, logits + 1)
+    def remember(where):
+        return lambda logits: np.where(np.isin(logits, X[where]), np.nan, logits + 1)
 
-    np.testing.assert_array_equal(out_of_fold(remember, X, Y, 5), X + 1)
+    np.testing.assert_array_equal(out_of_fold(remember, X, 7), X + 1)

@@ -1,12 +1,10 @@
 """The calibrators that `calibrate` chooses among, and their cross-validation."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
 
 from uq_jax import calibrators
 from uq_jax.calibrators.base import Calibrator, Identity
@@ -23,34 +21,45 @@ FITTERS: dict[str, Fitter] = {
     "isotonic": functools.partial(calibrators.fit_isotonic, smooth=True),
     "meta_cal": calibrators.fit_meta_cal,
 }
+BUILT_IN_KINDS = (*FITTERS, "platt")
 _OF_ANSWERS = (NONE, "temperature", "platt", "histogram", "isotonic")
+_CLASS_WISE = ("platt", "vector", "dirichlet", "histogram", "isotonic")
 
 
-def fitters_for(kind: str, classes: int) -> dict[str, Fitter]:
-    """Those that suit this kind of predictions, the simpler first."""
-    if kind == "labels":
-        per_label = functools.partial(calibrators.fit_per_label, smooth=True)
-        own = {name: functools.partial(per_label, method=name) for name in ("platt", "isotonic")}
-        return {NONE: FITTERS[NONE], **own}
+def fitters_for(
+    noun: str, classes: int, scarce_classes: Sequence[int] | None = None
+) -> dict[str, Fitter]:
+    """Those that suit this kind of predictions, the simpler first.
+
+    With `scarce_classes`, the fit on each fold treats the same classes as scarce as the last fit.
+    """
     fitters = list(FITTERS.items())
-    if classes == 2:
+    if noun == "labels":
+        per_label = functools.partial(calibrators.fit_per_label, smooth=True)
+        fitters[1:] = [(x, functools.partial(per_label, method=x)) for x in ("platt", "isotonic")]
+    elif classes == 2:
         fitters.insert(2, ("platt", calibrators.fit_platt))
-    return {name: fit for name, fit in fitters if kind != "answers" or name in _OF_ANSWERS}
+    return {
+        name: functools.partial(fit, scarce_classes=scarce_classes) if name in _CLASS_WISE else fit
+        for name, fit in fitters
+        if noun != "answers" or name in _OF_ANSWERS
+    }
 
 
 def out_of_fold(
-    fit: Callable[..., Any],
-    logits: Array,
-    labels: np.ndarray,
+    fit: Callable[[np.ndarray], Callable[[np.ndarray], ArrayLike]],
+    logits: ArrayLike,
     num_folds: int,
     groups: np.ndarray | None = None,
-) -> Array:
-    """Each example's logits, mapped by a fit on the other folds. A group stays in one."""
-    units = np.arange(len(labels)) if groups is None else groups
+) -> np.ndarray:
+    """Each row of `logits`, mapped by `fit(where)` on the other folds. A group stays in one."""
+    logits = np.asarray(logits)
+    units = np.arange(len(logits)) if groups is None else groups
     folds = np.random.RandomState(0).permutation(units.max() + 1)[units] % num_folds
-    result = None
+    size, parts = np.bincount(folds).max(), []
     for fold in range(num_folds):
-        mapped = fit(logits, labels, where=folds != fold)(logits)
-        is_own = (folds == fold).reshape(-1, *[1] * (mapped.ndim - 1))
-        result = mapped if result is None else jnp.where(is_own, mapped, result)
-    return jnp.asarray(result)
+        rows = np.flatnonzero(folds == fold)
+        # Every fold is padded to one size, so that the map is compiled once.
+        mapped = fit(folds != fold)(logits[np.resize(rows, size)])
+        parts.append(np.asarray(mapped)[: len(rows)])
+    return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]

@@ -66,18 +66,9 @@ def load_calibrator(path: str | os.PathLike[str]) -> Any:
 
 def write_calibrator(calibrator: Fitted, path: Path, notes: Mapping[str, str]) -> None:
     """`save_calibrator`, with `notes` as further metadata."""
-    # safetensors scrambles an array that is not in C order.
-    arrays = {name: np.array(getattr(calibrator, name), order="C") for name in _arrays(calibrator)}
-    if others := [name for name, array in arrays.items() if array.dtype.kind in "OUS"]:
-        raise InputError(f"Cannot save {others[0]}, which is no array. Give each array a field.")
-    origin = {} if calibrator.origin == Origin() else calibrator.origin.as_metadata()
-    metadata = {
-        "format_version": str(FORMAT_VERSION),
-        "kind": calibrator.kind,
-        "num_classes": str(calibrator.num_classes),
-    }
+    arrays, metadata = as_record(calibrator)
     with atomic_path(path) as partial:
-        partial.write_bytes(safetensors.numpy.save(arrays, {**origin, **notes, **metadata}))
+        partial.write_bytes(safetensors.numpy.save(arrays, {**notes, **metadata}))
 
 
 def read_calibrator(path: Path) -> tuple[Any, dict[str, str]]:
@@ -85,27 +76,47 @@ def read_calibrator(path: Path) -> tuple[Any, dict[str, str]]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            arrays = {name: jnp.asarray(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
-        is_newer, kind = int(metadata["format_version"]) > FORMAT_VERSION, metadata.get("kind")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        is_newer = int(metadata["format_version"]) > FORMAT_VERSION
         if not is_newer and metadata["kind"] in KINDS:
-            cls, arrays = upgrade_calibrator(KINDS[metadata["kind"]], arrays, metadata)
-            calibrator = cls(
-                **arrays,
-                num_classes=int(metadata["num_classes"]),
-                origin=Origin.from_metadata(metadata),
-            )
-            calibrator.check_arrays()
-            return calibrator, metadata
+            return from_record(arrays, metadata), metadata
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is missing, cut off or no uq_jax calibrator ({error}).") from None
     if is_newer:
         raise InputError(f"{path} comes from a newer uq_jax. Upgrade to read it.")
-    raise InputError(
-        f"{path} holds a calibrator of the unknown kind {kind!r}. First import the code that "
-        f"defines it. The known kinds are {', '.join(sorted(KINDS))}."
+    raise InputError(f"{path}: {_unknown_kind(metadata['kind'])}")
+
+
+def as_record(calibrator: Fitted) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The arrays and the metadata of its file."""
+    fields = (field.name for field in dataclasses.fields(calibrator) if not field.metadata)
+    values = {name: getattr(calibrator, name) for name in fields}
+    # safetensors scrambles an array that is not in C order.
+    arrays = {name: np.array(x, order="C") for name, x in values.items() if x is not None}
+    if others := [name for name, array in arrays.items() if array.dtype.kind in "OUS"]:
+        raise InputError(f"Cannot save {others[0]}, which is no array. Give each array a field.")
+    origin = {} if calibrator.origin == Origin() else calibrator.origin.as_metadata()
+    return arrays, origin | {
+        "format_version": str(FORMAT_VERSION),
+        "kind": calibrator.kind,
+        "num_classes": str(calibrator.num_classes),
+    }
+
+
+def from_record(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> Any:
+    """Undoes `as_record`."""
+    if metadata["kind"] not in KINDS:
+        raise InputError(_unknown_kind(metadata["kind"]))
+    on_device = {name: jnp.asarray(array) for name, array in arrays.items()}
+    cls, fields = upgrade_calibrator(KINDS[metadata["kind"]], on_device, metadata)
+    classes, origin = int(metadata["num_classes"]), Origin.from_metadata(metadata)
+    calibrator = cls(**fields, num_classes=classes, origin=origin)
+    calibrator.check_arrays()
+    return calibrator
+
+
+def _unknown_kind(kind: str) -> str:
+    return (
+        f"The calibrator is of the unknown kind {kind!r}. First import the code that defines it. "
+        f"The known kinds are {', '.join(sorted(KINDS))}."
     )
-
-
-def _arrays(calibrator: Fitted) -> list[str]:
-    fields = (field for field in dataclasses.fields(calibrator) if not field.metadata)
-    return [field.name for field in fields if getattr(calibrator, field.name) is not None]
