@@ -27,7 +27,8 @@ def share_of_each_class(
     """How often `event` `[N]` happens among each class's examples. It is NaN without any."""
 
     def overall(view: View) -> Array:
-        return _totals(event(view), view, classes) / _totals(1.0, view, classes)
+        hits, counts = (class_totals(x, view.labels, view.where, classes) for x in (event(view), 1))
+        return hits / counts
 
     def by_example(view: View) -> Array:
         is_of_class = jnp.arange(classes)[:, None] == view.labels[None]
@@ -42,7 +43,7 @@ def share_of_each_class(
 @functools.cache
 def of_predictions(classes: int) -> tuple[Metric, ...]:
     """Each class's examples, its recall, and its mean probability over all examples."""
-    examples = Kernel(overall=lambda view: _totals(1.0, view, classes))
+    examples = Kernel(overall=lambda view: class_totals(1, view.labels, view.where, classes))
     probability = Kernel(
         overall=lambda view: average(jax.nn.softmax(view.logits).T, view.where), needs=("logits",)
     )
@@ -94,9 +95,10 @@ def of_abstention(classes: int) -> tuple[Metric, ...]:
     )
 
 
-def _totals(values: Array | float, view: View, classes: int) -> Array:
-    values = jnp.broadcast_to(jnp.float32(values), view.labels.shape)
-    return jax.ops.segment_sum(weighted(values, view.where), view.labels, classes)
+def class_totals(values: Array | float, labels: Array, where: Array, classes: int) -> Array:
+    """`[C]`: the sums of `values` `[N]` over each class's examples."""
+    values = jnp.broadcast_to(jnp.float32(values), labels.shape)
+    return jax.ops.segment_sum(weighted(values, where), labels, classes)
 
 
 def share_among(event: Array, among: Array, where: Array) -> Array:
