@@ -44,6 +44,8 @@ from .sampling import Sampling as Sampling
 from .store.calibrators import load_calibrator as load_calibrator
 from .store.calibrators import save_calibrator as save_calibrator
 from .store.csv_files import load_results as load_results
+from .studies.calibrate.arrays import calibrate as calibrate
+from .studies.calibrate.results import Calibration as Calibration
 from .studies.evaluate.arrays import evaluate as evaluate
 from .studies.results import Results as Results
 from .studies.scoring import score as score

@@ -18,24 +18,24 @@ _POSITIVE_BINS = 10
 
 
 def reliability_diagrams(view: View, num_bins: int) -> dict[str, Array]:
-    """The predictions as they stand, and at the first split's temperatures."""
+    """The predictions as they stand, at the first split's temperatures, and of a positive class."""
     scaled = jax.tree.map(lambda x: x[0], view.fit.outcomes) if view.fit else view.outcomes
-    return {
+    diagrams = {
         "raw": _sums(top_bins(view.outcomes, view.where, num_bins)),
         "scaled": _sums(top_bins(scaled, view.where, num_bins)),
     }
-
-
-def comparison_diagrams(view: View) -> dict[str, Array]:
-    """The accuracy as examples are rejected, and the reliability of any positive class."""
-    shares = np.linspace(0.01, 1, _CURVE_POINTS, dtype=np.float32)
-    shown = jnp.ceil(shares * is_kept(view.where).sum()).astype(int) - 1
-    diagrams = {"rejection": jnp.stack(rejection_curve(view.outcomes, view.where))[:, shown]}
     if view.settings.positive is not None:
         odds, hits = screening.positive_log_odds(view), screening.is_positive(view)
         bins = bin_sums(jax.nn.sigmoid(odds), hits, view.where, _POSITIVE_BINS, "mass", odds)
         diagrams["positive"] = _sums(bins)
     return diagrams
+
+
+def comparison_diagrams(view: View) -> dict[str, Array]:
+    """The accuracy as examples are rejected."""
+    shares = np.linspace(0.01, 1, _CURVE_POINTS, dtype=np.float32)
+    shown = jnp.ceil(shares * is_kept(view.where).sum()).astype(int) - 1
+    return {"rejection": jnp.stack(rejection_curve(view.outcomes, view.where))[:, shown]}
 
 
 def worst_bin_count(sums: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation import added_variance
 from uq_jax.evaluation.metric import View
 from uq_jax.metrics import detection, logistic
-from uq_jax.metrics.inputs import as_keywords, average
+from uq_jax.metrics.inputs import as_keywords
 from uq_jax.metrics.outcomes import pick
 from uq_jax.metrics.probabilities import binary_logits, log_softmax
 from uq_jax.metrics.ranking import Ranking, group_ties, sort_keys

@@ -49,7 +49,7 @@ class Results(ScoreTable):
     """
 
     @classmethod
-    def load(cls, workdir: str | os.PathLike[str]) -> Self:
+    def load(cls, workdir: str | os.PathLike[str]) -> "Results":
         """The results that a run returned, or that `save` wrote.
 
         Args:
@@ -61,7 +61,7 @@ class Results(ScoreTable):
         """
         path = local_path(workdir)
         if (path / RESULTS_FILE).exists():
-            return cls.of(read_table(path))
+            return _as_results(read_table(path))
         if not (path / "results.csv").exists():
             raise InputError(f"{path} holds no results. Run its study to the end first.")
         from uq_jax.studies.recorded import recorded_table
@@ -155,13 +155,24 @@ class Results(ScoreTable):
     def _page(self) -> "Page":
         return page_of(self)
 
-    def _write(self, workdir: Path) -> None:
+    def _write(self, workdir: Path) -> list[str]:
+        """Returns the lines that tell a user where to look."""
         from uq_jax.report.publish import write
 
         write_table(self, workdir)
         summary = json.dumps(summary_of(self), indent=2, ensure_ascii=False, allow_nan=False)
         write_text(workdir / "summary.json", summary + "\n")
         write(self._page, workdir)
+        return [f"Report: {workdir / 'report.html'}"]
+
+
+def _as_results(table: ScoreTable) -> Results:
+    """Those of `calibrate` also give what was fitted."""
+    if table.study == "calibrate":
+        from uq_jax.studies.calibrate.results import Calibration
+
+        return Calibration.of(table)
+    return Results.of(table)
 
 
 def page_of(table: ScoreTable) -> "Page":
@@ -170,11 +181,11 @@ def page_of(table: ScoreTable) -> "Page":
 
 def publish(table: ScoreTable, workdir: Path, question: Question = NO_QUESTION) -> Results:
     """The end of every study, whose work directory is open: it writes and prints the results."""
-    results = dataclasses.replace(Results.of(table), settings=read_record(workdir)["config"])
+    results = dataclasses.replace(_as_results(table), settings=read_record(workdir)["config"])
     if question.focus is not None:
         results = results.with_focus(question.focus)
-    results._write(workdir)
-    print(f"\n{results}\n\nReport: {workdir / 'report.html'}")
+    written = results._write(workdir)
+    print(f"\n{results}\n", *written, sep="\n")
     for outcome in question.outcomes(results):
         print(outcome.text)
     return results

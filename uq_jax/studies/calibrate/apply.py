@@ -1,69 +1,78 @@
 """New predictions through a fitted calibrator, conformal sets or a threshold for abstaining."""
 
 import dataclasses
-import json
+import os
 from collections.abc import Mapping
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 
-from uq_jax.calibrators import Calibrator, change_prior, estimate_prior
+from uq_jax.calibrators import Calibrator, change_prior
 from uq_jax.calibrators.base import Fitted
 from uq_jax.calibrators.origin import Origin
+from uq_jax.calibrators.prior import ScoreHistogram, likeliest_prior
+from uq_jax.calibrators.scarce import is_scarce
 from uq_jax.decisions.abstention import Abstention
 from uq_jax.errors import InputError, error_context
 from uq_jax.metrics.inputs import check_choice
-from uq_jax.predictions import (
-    Predictions,
-)
-from uq_jax.predictions.flags import sources_from_flags
+from uq_jax.predictions import Predictions
+from uq_jax.predictions.locations import locate
 from uq_jax.predictions.read import Inputs, read
-from uq_jax.store.atomic import atomic_path
-from uq_jax.store.csv_files import write_csv
-from uq_jax.studies.calibrate.config import Config
-from uq_jax.studies.calibrate.samples import mean_logits
+from uq_jax.predictions.source import Source
+from uq_jax.store.cache import digest
+from uq_jax.studies.calibrate.outputs import Output
+from uq_jax.studies.calibrate.samples import logits_of
 
-# Keys of a saved file's metadata.
-SHARES, PER_LABEL = "class_shares", "per_label"
+ESTIMATE = "estimate"
 
 
-class New(NamedTuple):
-    predictions: Predictions
-    file: Inputs
+class NewPredictions(NamedTuple):
+    """Unlabelled predictions.
+
+    Attributes:
+        path: The file that they came from with its key, or nothing for an array.
+        normalised: Whether they are probabilities or an ensemble, and so have lost their offset.
+    """
+
+    name: str
+    path: str
+    inputs: Inputs
     normalised: bool
 
-
-def is_per_label(fitted: Fitted, metadata: Mapping[str, str]) -> bool:
-    return PER_LABEL in metadata or fitted.kind.startswith(PER_LABEL)
-
-
-def read_new(config: Config, origin: Origin, classes: int, axes: str | None) -> New | None:
-    if (spec := config.apply) is None:
-        return None
-    kind = config.apply_as or origin.kind
-    kinds = ("answers",) if origin.kind == "answers" else ("logits", "probs", "answers")
-    check_choice("--apply_as", kind, kinds)
-    (source,) = sources_from_flags(**{kind: spec}, axes=axes).values()
-    source = dataclasses.replace(source, flag="--apply")
-    file = read({source.name: source}, class_names=origin.class_names, labelled=False)
-    print(file.describe())
-    (model,) = file.models.values()
-    if model.shape.classes != classes:
-        raise InputError(
-            f"--apply={spec} has {model.shape.classes} classes, but the calibrator {classes}."
-        )
-    return New(model, file, kind == "probs" or model.shape.members > 1)
+    @property
+    def model(self) -> Predictions:
+        return self.inputs.models[self.name]
 
 
-def applies(kind: str, origin: Origin, new: New | None) -> bool:
+def read_new(source: Source, apply_as: str | None, origin: Origin, classes: int) -> NewPredictions:
+    """By default they are read as those were that the calibrator was fitted on."""
+    if apply_as is not None:
+        kinds = ("answers",) if origin.kind == "answers" else ("logits", "probs", "answers")
+        check_choice("apply_as", apply_as, kinds)
+    # A plain array says nothing of itself, and a Source has no default but logits.
+    holds: Any = apply_as or (origin.kind if source.holds == "logits" else source.holds)
+    axes = source.axes or ("nl" if origin.per_label else None)
+    name, path = "new", ""
+    if isinstance(source.data, str | os.PathLike):
+        location = locate(os.fspath(source.data))
+        name, path = location.name, f"{location.path.resolve()}:{location.key or ''}"
+    source = dataclasses.replace(source, holds=holds, axes=axes)
+    inputs = read({name: source}, class_names=origin.class_names, labelled=False)
+    runs, members, _, own_classes = inputs.models[name].shape
+    if own_classes != classes:
+        raise InputError(f"{name} has {own_classes} classes, but the calibrator {classes}.")
+    if runs > 1:
+        raise InputError(f"{name} has {runs} runs. Apply a calibrator to one at a time.")
+    return NewPredictions(name, path, inputs, inputs.sources[name].probs or members > 1)
+
+
+def applies(kind: str, origin: Origin, new: NewPredictions | None) -> bool:
     """Vector scaling of raw logits depends on their offset, which probabilities have lost."""
     return not (kind == "vector" and new and new.normalised and not origin.normalised)
 
 
-def check_applies(kind: str, origin: Origin, new: New | None) -> None:
+def check_applies(kind: str, origin: Origin, new: NewPredictions | None) -> None:
     if not applies(kind, origin, new):
         raise InputError(
             "This vector scaling is fitted on one network's raw logits, and would give wrong "
@@ -71,61 +80,68 @@ def check_applies(kind: str, origin: Origin, new: New | None) -> None:
         )
 
 
-def check_prior(config: Config, metadata: Mapping[str, str]) -> None:
-    if config.prior is None:
+def check_prior(prior: str | None, origin: Origin, new: NewPredictions | None) -> None:
+    if prior is None:
         return
-    if config.apply is None or SHARES not in metadata:
+    if new is None or origin.class_shares is None:
         raise InputError(
-            "--prior needs --apply, and a calibrator of classes that this command has fitted, "
-            "whose file records their shares."
+            "prior needs new predictions to apply to, and a calibrator of classes that calibrate "
+            "has fitted, whose file records their shares."
         )
-    old = json.loads(metadata[SHARES])
-    with error_context(f"--prior={config.prior}"):
-        if not all(old):
-            raise InputError(f"class {old.index(0)} is not among the examples that were fitted on.")
-        change_prior(old, _shares(config.prior) or old)
+    is_unknown = np.equal(origin.class_shares, 0)
+    if origin.score_histogram is not None:
+        counts = np.sum(ScoreHistogram(*origin.score_histogram).counts, axis=1)
+        is_unknown |= np.asarray(is_scarce(counts))
+    with error_context(f"prior={prior}"):
+        if is_unknown.any():
+            index = int(is_unknown.argmax())
+            name = origin.class_names[index] if origin.class_names else index
+            raise InputError(f"class {name} had too few examples to tell its old share.")
+        if prior != ESTIMATE:
+            change_prior(origin.class_shares, _parse_shares(prior))
 
 
-def write(
-    workdir: Path, fitted: Fitted, metadata: Mapping[str, str], new: New, prior: str | None
-) -> None:
-    """As npy, and as CSV too where there are class names or row ids to keep."""
-    origin, kind = Origin.from_metadata(metadata), new.predictions.noun
-    output = dataclasses.replace(fitted, origin=origin)(
-        mean_logits(new.predictions, new.normalised)
-    )
-    names = own_names = new.file.class_names or origin.class_names
-    if isinstance(fitted, Abstention):
-        title, suffix, names = "Accepted predictions", ".accepted", ["accepted"]
-    elif not isinstance(fitted, Calibrator):
-        title, suffix = "Prediction sets", ".sets"
-    else:
-        title, suffix = "Calibrated probabilities", ""
-        output = _under_prior(output, json.loads(metadata[SHARES]), prior) if prior else output
-        output = jax.nn.sigmoid(output) if kind == "labels" else jax.nn.softmax(output)
-        output, names = (output[:, 1], ["confidence"]) if kind == "answers" else (output, names)
-    output, shape = np.asarray(output), new.predictions.example_shape
-    path = workdir / "calibrated" / f"{next(iter(new.file.models)).replace('/', '_')}{suffix}.npy"
-    with atomic_path(path) as partial:
-        np.save(partial, output.reshape(*shape, *output.shape[1:]))
-    if (own_names is not None or new.file.ids is not None) and len(shape) == 1:
-        table = pd.DataFrame(output, columns=list(names or map(str, range(output.shape[1]))))
-        if new.file.ids is not None:
-            table.insert(0, "id", new.file.ids, allow_duplicates=True)
-        write_csv(path.with_suffix(".csv"), table)
-    print(f"{title}: {path}")
+def apply_all(
+    fitted: Mapping[str, Fitted], new: NewPredictions, prior: str | None
+) -> tuple[dict[str, Output], list[str]]:
+    """What each makes of the new predictions, and any note on the prior."""
+    logits, noun = logits_of(new.model, new.normalised), new.model.noun
+    ids = None if new.inputs.ids is None else np.asarray(new.inputs.ids, str)
+    identity = digest([logits, "" if ids is None else ids])
+    outputs, notes = {}, []
+    for role, each in fitted.items():
+        values, columns = each(logits), new.inputs.class_names
+        has_table = len(new.inputs.example_shape) == 1 and (columns is not None or ids is not None)
+        if isinstance(each, Abstention):
+            columns = ("accepted",)
+        elif isinstance(each, Calibrator):
+            if prior is not None:
+                shares = _new_shares(prior, each.origin, logits, values)
+                values = change_prior(each.origin.class_shares or (), shares)(values)
+                if prior == ESTIMATE:
+                    listed = ", ".join(f"{share:.4g}" for share in shares)
+                    notes.append(f"Estimated shares of the classes: {listed}.")
+            values = jax.nn.sigmoid(values) if noun == "labels" else jax.nn.softmax(values)
+            if noun == "answers":
+                values, columns = values[:, 1], ("confidence",)
+        values = np.asarray(values).reshape(*new.inputs.example_shape, *values.shape[1:])
+        header = (columns or tuple(map(str, range(logits.shape[1])))) if has_table else None
+        outputs[role] = Output(new.name, new.path, identity, values, header, ids)
+    return outputs, notes
 
 
-def _shares(prior: str) -> list[float]:
-    """Empty where they are to be estimated."""
+def _new_shares(prior: str, origin: Origin, raw: jax.Array, calibrated: jax.Array) -> list[float]:
+    if prior != ESTIMATE:
+        return _parse_shares(prior)
+    histogram, old = origin.score_histogram, origin.class_shares or ()
+    shares = likeliest_prior(calibrated, old, has_reference=histogram is not None)
+    if histogram is not None:
+        ScoreHistogram(*histogram).check_mixture(raw, shares)
+    return shares.tolist()
+
+
+def _parse_shares(prior: str) -> list[float]:
     try:
-        return [] if prior == "estimate" else [float(share) for share in prior.split(",")]
+        return [float(share) for share in prior.split(",")]
     except ValueError:
         raise InputError("give a share for each class, as in 0.98,0.02, or estimate.") from None
-
-
-def _under_prior(logits: jax.Array, old: list[float], prior: str) -> jax.Array:
-    if not (shares := _shares(prior)):
-        shares = estimate_prior(logits, old).tolist()
-        print(f"Estimated shares of the classes: {', '.join(f'{x:.4g}' for x in shares)}")
-    return change_prior(old, shares)(logits)

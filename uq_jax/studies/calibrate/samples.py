@@ -1,4 +1,4 @@
-"""One model's examples as calibrators are fitted on them, and as their output is scored."""
+"""One model's labelled examples, as calibrators are fitted on them and their output is scored."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,61 +7,83 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from uq_jax.evaluation.catalogue import BUILT_IN
+from uq_jax.calibrators.platt import outcome_counts
+from uq_jax.calibrators.scarce import class_counts, is_scarce
 from uq_jax.evaluation.examples import Examples, make_examples
-from uq_jax.evaluation.metric import Metric
-from uq_jax.predictions import (
-    BinaryOutcomes,
-    Logits,
-    Predictions,
-)
+from uq_jax.predictions import BinaryOutcomes, Logits, Predictions
 from uq_jax.predictions.answers import log_odds_of
 from uq_jax.predictions.read import Inputs
 
+_FEW_LOGITS = 100_000
+
 
 class Sample(NamedTuple):
-    """`examples` has a row for each of `logits`. `scored` has one for each of their labels."""
+    """A model with what a calibrator sees of it.
 
-    kind: str
+    Attributes:
+        model: As it was read.
+        logits: `[N, C]`, of its members' mean. Those of answers are of being wrong and right.
+        targets: What a calibrator is to predict: the labels, or whether each answer was right.
+        examples: Their weights, groups and resamples.
+    """
+
+    model: Predictions
     logits: Array
-    labels: np.ndarray
+    targets: np.ndarray
     examples: Examples
-    scored: Examples
 
     @property
-    def metrics(self) -> tuple[Metric, ...]:
+    def metrics(self) -> tuple[str, str, str]:
         """The loss that chooses a calibrator, the accuracy, and the squared loss."""
-        prefix = "confidence_" * (self.kind == "answers")
-        accuracy = BUILT_IN["label_accuracy" if self.kind == "labels" else "accuracy"]
-        return BUILT_IN[f"{prefix}nll"], accuracy, BUILT_IN[f"{prefix}brier"]
+        return _METRICS[self.model.noun]
 
-    def predictions(self, calibrated: Callable[[], np.ndarray], identity: str) -> Predictions:
-        if self.kind == "classes":
-            return Logits.lazy(
-                lambda *_: calibrated(), (1, 1, *self.logits.shape), identity=identity
-            )
-        odds = log_odds_of(calibrated()) if self.kind == "answers" else calibrated()
-        return BinaryOutcomes(odds.ravel(), self.labels.ravel(), identity=identity)
+    @property
+    def is_small(self) -> bool:
+        """Whether compiling the scores takes longer than running them."""
+        return self.logits.size <= _FEW_LOGITS
+
+    def with_logits(self, calibrated: Callable[[], np.ndarray], identity: str) -> Predictions:
+        """Predictions of the model's kind. Cached scores spare it the call of `calibrated`."""
+        if isinstance(self.model, BinaryOutcomes):
+            return BinaryOutcomes(log_odds_of(calibrated()), self.targets)
+        shape = (1, 1, *self.logits.shape)
+        return type(self.model).lazy(lambda *_: calibrated(), shape, identity=identity)
+
+    def counts(self) -> np.ndarray:
+        """`[C]` examples of each class, or `[L, 2]` that lack and that have each label."""
+        if self.targets.ndim > 1:
+            return outcome_counts(self.targets, self.examples.scored)
+        weights = jnp.asarray(self.examples.scored)
+        return np.asarray(class_counts(self.targets, weights, self.logits.shape[1]))
+
+    def scarce_classes(self) -> tuple[int, ...]:
+        """The classes or labels with too few examples. Answers have no class to lose."""
+        if isinstance(self.model, BinaryOutcomes):
+            return ()
+        scarce = np.asarray(is_scarce(self.counts())).reshape(self.logits.shape[1], -1)
+        return tuple(np.flatnonzero(scarce.any(-1)).tolist())
+
+
+_METRICS = {
+    "classes": ("nll", "accuracy", "brier"),
+    "labels": ("nll", "label_accuracy", "brier"),
+    "answers": ("confidence_nll", "accuracy", "confidence_brier"),
+}
 
 
 def sample_of(inputs: Inputs, normalised: bool) -> Sample:
-    (model,), groups = inputs.models.values(), inputs.groups
-    labels, zeros = inputs.labels, np.zeros(len(inputs.labels), np.int32)
+    (model,) = inputs.models.values()
+    logits, targets = logits_of(model, normalised), inputs.labels
+    if isinstance(model, BinaryOutcomes):
+        targets = model.read()[:, 1].astype(np.int32)
     examples = make_examples(
-        labels if labels.ndim == 1 else zeros, weights=inputs.weights, groups=groups
+        inputs.labels, weights=inputs.weights, groups=inputs.groups, class_names=inputs.class_names
     )
-    scored = examples
-    if model.noun == "answers":
-        labels = model.read()[:, 1].astype(np.int32)
-    elif model.noun == "labels":
-        rows = np.repeat(np.arange(len(labels)), labels.shape[1])
-        weights = None if inputs.weights is None else inputs.weights[rows]
-        units = rows if examples.groups is None else examples.groups[rows]
-        scored = make_examples(zeros[rows], weights=weights, groups=units)
-    return Sample(model.noun, mean_logits(model, normalised), labels, examples, scored)
+    return Sample(model, logits, targets, examples)
 
 
-def mean_logits(model: Predictions, normalised: bool) -> Array:
+def logits_of(model: Predictions, normalised: bool) -> Array:
+    """One network's logits keep their offset, which vector scaling can use, unless `normalised`."""
     if isinstance(model, Logits) and not normalised:
         return jnp.asarray(model.read(), jnp.float32)
     return model.mean_logits()
