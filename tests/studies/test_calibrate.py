@@ -1,7 +1,9 @@
-"""`uq-jax calibrate`, from the command line."""
+"""`uq-jax calibrate` and `uq.calibrate`."""
 
 import json
+import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,6 @@ import pytest
 import uq_jax as uq
 from tests import reference
 from tests.evaluation.test_real_predictions import tolerance
-from tests.manual import code_blocks
 from uq_jax import cli
 from uq_jax.evaluation.selection import FITTERS
 from uq_jax.store.csv_files import load_results
@@ -61,8 +62,8 @@ def test_the_best_by_nll_is_saved_and_applied(tmp_path, capsys):
     np.testing.assert_allclose(np.load("run/calibrated/new.npy"), want, atol=1e-5)
     rows = load_results("run").dropna(subset="lower")
     assert "ece" in set(rows.metric) and rows.eval("lower <= value <= upper").all()
-    assert f"Saved {saved.kind}" in capsys.readouterr().out
-    assert f"Saved {saved.kind}" in (tmp_path / "run" / "report.html").read_text()
+    assert f"Use {saved.kind}".replace("_", " ") in capsys.readouterr().out
+    assert f"Use {saved.kind}".replace("_", " ") in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_a_validation_set_fits_and_the_test_set_only_scores(tmp_path, quick):
@@ -112,13 +113,10 @@ def test_an_ensemble_is_averaged_before_it_is_calibrated(quick):
 
 @pytest.mark.parametrize("kind", ["temperature", "vector"])
 @pytest.mark.parametrize("fitted_on", ["logits", "members"])
-def test_the_manuals_numpy_lines_serve_a_saved_calibrator(quick, kind, fitted_on):
+def test_numpy_serves_a_saved_calibrator(quick, kind, fitted_on):
     calibrate(f"--logits={fitted_on}.npy --labels=labels.npy --calibrator={kind} --apply=new.npy")
-    (code,) = (block for block in code_blocks("docs/calibrate.md") if "safe_open" in block)
-    service = {}
-    exec(code, service)
 
-    got = service["calibrated_probs"]("run/calibrator.safetensors", NEW)
+    got = uq.serving.load("run/calibrator.safetensors")(NEW)
 
     np.testing.assert_allclose(got, np.load("run/calibrated/new.npy"), atol=1e-5)
 
@@ -172,7 +170,7 @@ def test_weights_fit_as_repeated_rows_and_a_group_stays_within_one_fold(quick):
         (f"{FIT} --apply=narrow.npy", "2 classes"),
         (f"{FIT} --apply=new_probs.npy", "--apply_as=probs"),
         (f"{FIT} --apply=gappy.csv", "empty"),
-        (f"{FIT} --num_folds=1", "--num_folds"),
+        (f"{FIT} --num_folds=1", "num_folds"),
         (f"{FIT} --logits=new.npy", "--logits once"),
         (f"{FIT} --probs=new_probs.npy", "one model"),
         ("--calibrator=absent.safetensors --apply=new.npy", "absent.safetensors"),
@@ -223,9 +221,11 @@ def test_sets_and_a_threshold_are_scored_saved_and_applied(tmp_path, quick, caps
     sets = uq.decisions.fit_sets(NEW, NEW_LABELS, score="aps", coverage=0.8)(LOGITS)
     sets = np.asarray(sets)
     accepted = uq.decisions.fit_abstention(NEW, NEW_LABELS, max_error=0.3)(LOGITS)
-    want = {"set_size": sets.sum(-1).mean(), "set_coverage": sets[np.arange(500), LABELS].mean()}
-    want |= {"accepted_error": (LOGITS.argmax(-1) != LABELS)[accepted].mean()}
-    assert {name: values("run", name).item() for name in want} == pytest.approx(want)
+    error = (LOGITS.argmax(-1) != LABELS)[accepted].mean()
+    assert values("run", "accepted_error").item() == pytest.approx(error)
+    # The scores take other draws than the saved sets.
+    assert values("run", "set_size").item() == pytest.approx(sets.sum(-1).mean(), abs=0.06)
+    assert values("run", "set_coverage").item() == pytest.approx(0.8, abs=0.05)
     np.testing.assert_array_equal(np.load("run/calibrated/logits.accepted.npy"), accepted)
     assert "exchangeable" in capsys.readouterr().out
     assert calibrate("--calibrator=run/sets.safetensors --apply=logits.npy", "served") == 0
@@ -242,3 +242,124 @@ def test_a_saved_calibrator_knows_the_prior_to_correct_from(quick):
     np.testing.assert_allclose(np.load("run/calibrated/new.npy"), want, atol=1e-5)
     for flags in ("--prior=1,1", "--prior=1,1,1 --sets=lac", "--by_class", "--confidence=0.5"):
         assert calibrate(f"{FIT} --apply=new.npy {flags}") == 2
+
+
+def test_python_gives_what_the_command_does_and_keeps_it_when_saved_or_pickled(quick, capsys):
+    calibrate(f"{FIT} --metrics=mce --apply=new.npy")
+    names = np.array(["cat", "dog", "elk"])
+
+    found = uq.calibrate(
+        pd.DataFrame(LOGITS, columns=names), names[LABELS], metrics=["mce"], apply=NEW
+    )
+    found.save("saved")
+
+    for metric in ("nll", "mce"):
+        np.testing.assert_allclose(values("saved", metric), values("run", metric))
+    want = np.load("run/calibrated/new.npy")
+    np.testing.assert_array_equal(found.applied["calibrator"], want)
+    np.testing.assert_array_equal(np.load("saved/calibrated/new.npy"), want)
+    for again in (found, uq.Results.load("saved"), pickle.loads(pickle.dumps(found))):
+        np.testing.assert_allclose(reference.probs(again.calibrator(NEW)), want, atol=1e-6)
+        assert str(again) == str(found) and again.sets is None
+    assert uq.load_calibrator("saved/calibrator.safetensors").origin.class_names == tuple(names)
+
+
+def test_each_class_is_reported(quick):
+    found = uq.calibrate(LOGITS, LABELS, validation=(NEW, NEW_LABELS), positive=2, max_error=0.3)
+
+    is_right, accepted = LOGITS.argmax(-1) == LABELS, np.asarray(found.abstention(LOGITS))
+    vector = np.asarray(uq.calibrators.fit_vector(NEW, NEW_LABELS, where=NEW_LABELS >= 0)(LOGITS))
+    for index in range(3):
+        own, at = index == LABELS, {"class": str(index)}
+        recall = found.get("model", "class_recall", calibrator="vector", **at)
+        assert recall.value == pytest.approx((vector.argmax(-1) == index)[own].mean())
+        error = np.sqrt(recall.value * (1 - recall.value) / own.sum())
+        assert recall.upper - recall.lower == pytest.approx(2 * 1.96 * error, rel=0.15)
+        wrong = found.get("model", "class_accepted_wrong", **at)
+        assert wrong.value == pytest.approx((accepted & ~is_right)[own].mean(), abs=1e-6)
+    assert found.get("model", "sensitivity").value == pytest.approx(is_right[own].mean())
+    said = f"{(accepted & ~is_right)[own].sum()} of the {own.sum()} examples of class 2"
+    assert said in " ".join(str(found).split())
+
+
+@pytest.mark.slow
+def test_sets_have_the_size_and_the_interval_that_evaluate_gives(quick):
+    members = MEMBERS[:, :500]
+    ours = uq.calibrate(members, LABELS, sets="lac")
+    theirs = uq.evaluate(members, LABELS, metrics=["set_size", "set_coverage"])
+    for metric in ("set_size", "set_coverage"):
+        np.testing.assert_allclose(*(tuple(x.get("model", metric)) for x in (ours, theirs)), 1e-4)
+
+
+@pytest.mark.slow
+def test_sets_by_class_are_scored_at_each_classs_own_threshold(quick):
+    found = uq.calibrate(LOGITS, LABELS, validation=(NEW, NEW_LABELS), sets="lac", by_class=True)
+    sets = np.asarray(found.sets(LOGITS))
+    assert found.get("model", "set_size").value == pytest.approx(sets.sum(-1).mean())
+    want = [sets[index == LABELS, index].mean() for index in range(3)]
+    np.testing.assert_allclose(found.get("model", "class_coverage").value, want, 1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_class_that_the_examples_lack_is_kept_and_named(quick, capsys, count):
+    (logits,), labels = reference.problem(members=1, examples=2000, classes=3, scale=2)
+    rows = np.flatnonzero((labels != 2) | (np.cumsum(labels == 2) <= count))[:500]
+    np.savez("few.npz", logits=logits[rows], labels=labels[rows])
+
+    assert calibrate("--logits=few.npz --calibrator=vector --apply=new.npy") == 0
+
+    before, after = (
+        (x.argmax(-1) == 2)[NEW_LABELS == 2].mean()
+        for x in (NEW, np.load("run/calibrated/new.npy"))
+    )
+    assert after > before - 0.05
+    assert f"Class 2 has {'only 2 examples' if count else 'no example'}" in capsys.readouterr().out
+
+
+def test_a_prior_is_estimated_only_from_scores_that_fit_one(quick, capsys):
+    calibrate(f"{FIT} --calibrator=temperature")
+    np.save("lower.npy", NEW / 4 - np.float32([0, 0, 2]))
+    saved = "--calibrator=run/calibrator.safetensors --prior=estimate"
+
+    assert calibrate(f"{saved} --apply=new.npy") == 0
+    assert calibrate(f"{saved} --apply=lower.npy") == 2
+
+    assert "do not fit any prior" in capsys.readouterr().err
+    assert not Path("run/calibrated/lower.npy").exists()
+
+
+def contents(folder):
+    files = (path for path in Path(folder).rglob("*") if path.suffix in (".npy", ".safetensors"))
+    own = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    return {name: data for name, data in own.items() if not name.startswith("superseded")}
+
+
+def test_a_rerun_moves_away_what_is_not_its_own_and_destroys_nothing(quick):
+    calibrate(f"{FIT} --calibrator=temperature --sets=lac --apply=new.npy")
+    first = contents("run")
+    calibrate(f"{FIT} --calibrator=temperature --sets=lac")
+    assert contents("run") == first and not Path("run/superseded").exists()
+
+    np.save("logits.npy", LOGITS / 3)
+    calibrate(f"{FIT} --calibrator=temperature")
+
+    assert list(contents("run")) == ["calibrator.safetensors"]
+    assert contents("run/superseded/1") == first and len(first) == 4
+
+
+def test_new_predictions_of_one_name_keep_their_own_outputs():
+    uq.save_calibrator(uq.calibrators.change_prior([1, 1, 1], [1, 1, 1]), "same.safetensors")
+
+    def apply(folder, logits):
+        Path(folder).mkdir(exist_ok=True)
+        np.save(f"{folder}/logits.npy", logits)
+        assert calibrate(f"--calibrator=same.safetensors --apply={folder}/logits.npy") == 0
+
+    for folder, logits in [("a", LOGITS), ("b", NEW), ("b", NEW), ("a", -NEW)]:
+        apply(folder, logits)
+
+    want = {"calibrated/logits": -NEW, "calibrated/b_logits": NEW}
+    want["superseded/1/calibrated/logits"] = LOGITS
+    assert len(list(Path("run").rglob("*.npy"))) == 3
+    for name, logits in want.items():
+        np.testing.assert_allclose(np.load(f"run/{name}.npy"), reference.probs(logits), atol=1e-6)

@@ -1,7 +1,7 @@
 """Calibrators that are affine in the logits or the log-probabilities: vector and Dirichlet."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from uq_jax.calibrators.base import Calibrator, calibrator
 from uq_jax.calibrators.lbfgs import minimise
 from uq_jax.calibrators.scarce import find_scarce
 from uq_jax.calibrators.temperature import fit_temperature
-from uq_jax.metrics.inputs import as_examples, as_keywords, average, compiled
+from uq_jax.metrics.inputs import as_examples, average, compiled
 from uq_jax.metrics.outcomes import split_at_prediction, unless_spoiled
 from uq_jax.metrics.probabilities import log_softmax
 from uq_jax.metrics.weights import are_counts, is_kept, is_weighted, nonzero, restrict, weighted
@@ -53,7 +53,6 @@ class Dirichlet(Calibrator):
         return jnp.matmul(features, self.weight.T, precision="highest") + self.bias
 
 
-@compiled
 def fit_vector(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -82,11 +81,29 @@ def fit_vector(
     Reference:
         Guo et al. (2017), arXiv:1706.04599, section 4.2.
     """
+    # The temperature is fitted apart, so that all calibrators share its compiled code.
+    scale = fit_temperature(logits, labels, where=where, weights=weights)
+    options: dict[str, Any] = {"scarce_classes": scarce_classes, "where": where, "weights": weights}
+    return _fit_vector(logits, labels, scale.temperature, scale.converged, **options)
+
+
+@compiled
+def _fit_vector(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    temperature: Array,
+    converged: Array,
+    *,
+    scarce_classes: Sequence[int] | None,
+    where: ArrayLike | None,
+    weights: ArrayLike | None,
+) -> VectorScaling:
     logits, labels, where = as_examples(logits, labels, where, weights)
     label_gap, classes = split_at_prediction(logits, labels).label_gap, logits.shape[-1]
     scarce = find_scarce(labels, where, classes, scarce_classes)
     possible = restrict(where, jnp.isfinite(label_gap))
-    start, fitted = _start(logits, labels, possible), restrict(possible, ~scarce[labels])
+    start = _start(logits, possible, temperature, converged)
+    fitted = restrict(possible, ~scarce[labels])
     takes_part = jnp.isfinite(logits.T) & ~scarce[:, None]
     columns = jnp.where(takes_part, logits.T, 0)
 
@@ -104,7 +121,6 @@ def fit_vector(
     return jax.tree.map(lambda leaf: unless_spoiled(leaf, label_gap, where), result)
 
 
-@compiled
 def fit_dirichlet(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -135,12 +151,39 @@ def fit_dirichlet(
     Reference:
         Kull et al. (2019), arXiv:1910.12656.
     """
+    scale = fit_temperature(logits, labels, where=where, weights=weights)
+    return _fit_dirichlet(
+        logits,
+        labels,
+        scale.temperature,
+        scale.converged,
+        penalty=penalty,
+        bias_penalty=bias_penalty,
+        scarce_classes=scarce_classes,
+        where=where,
+        weights=weights,
+    )
+
+
+@compiled
+def _fit_dirichlet(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    temperature: Array,
+    converged: Array,
+    *,
+    penalty: float | None,
+    bias_penalty: float,
+    scarce_classes: Sequence[int] | None,
+    where: ArrayLike | None,
+    weights: ArrayLike | None,
+) -> Dirichlet:
     logits, labels, where = as_examples(logits, labels, where, weights)
     classes, log_probs = logits.shape[-1], log_softmax(logits)
     log_floor = log_probs.min(initial=0, where=jnp.isfinite(log_probs) & is_kept(where)[:, None])
     log_floor = jnp.where(log_floor < 0, log_floor, -1)  # One-hot rows have no least probability.
     features = _features(logits, log_floor)
-    start, diagonal = _start(features, labels, where), jnp.eye(classes, dtype=bool)
+    start, diagonal = _start(features, where, temperature, converged), jnp.eye(classes, dtype=bool)
     scarce = find_scarce(labels, where, classes, scarce_classes)
     fitted, takes_part = restrict(where, ~scarce[labels]), ~scarce[:, None]
     columns = features.T
@@ -194,9 +237,8 @@ class _Start(NamedTuple):
     deviation: Array
 
 
-def _start(inputs: Array, labels: Array, where: Array) -> _Start:
-    scale = fit_temperature(inputs, labels, **as_keywords(where))
-    beta = jnp.where(scale.converged, 1 / scale.temperature, 1)
+def _start(inputs: Array, where: Array, temperature: Array, converged: Array) -> _Start:
+    beta = jnp.where(converged, 1 / temperature, 1)
     # An input that is masked with a huge negative number has no spread worth measuring.
     known = restrict(where[:, None], beta * (inputs.max(-1, keepdims=True) - inputs) < 1e3).T
     mean = jnp.nan_to_num(average(inputs.T, known))

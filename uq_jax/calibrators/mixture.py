@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from uq_jax.calibrators.base import Calibrator, calibrator
 from uq_jax.calibrators.temperature import fit_temperature
-from uq_jax.metrics.inputs import as_examples, as_keywords, average, compiled
+from uq_jax.metrics.inputs import as_examples, average, compiled
 from uq_jax.metrics.outcomes import pick
 from uq_jax.metrics.probabilities import divide_logits, log_add, log_softmax, safe_log
 
@@ -29,7 +29,6 @@ class EnsembleTemperatureScaling(Calibrator):
         return log_add(log_add(first + scaled, second + raw), third - jnp.log(self.num_classes))
 
 
-@compiled
 def fit_ensemble_temperature(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -51,9 +50,21 @@ def fit_ensemble_temperature(
     Reference:
         Zhang et al. (2020), arXiv:2003.07329.
     """
+    temperature = fit_temperature(logits, labels, where=where, weights=weights).temperature
+    return _fit_weights(logits, labels, temperature, where=where, weights=weights)
+
+
+@compiled
+def _fit_weights(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    temperature: Array,
+    *,
+    where: ArrayLike | None,
+    weights: ArrayLike | None,
+) -> EnsembleTemperatureScaling:
     logits, labels, where = as_examples(logits, labels, where, weights)
     classes = logits.shape[-1]
-    temperature = fit_temperature(logits, labels, **as_keywords(where)).temperature
     scaled, raw = (jnp.exp(pick(part, labels)) for part in _components(logits, temperature))
     likelihoods = jnp.stack([scaled, raw, jnp.full_like(raw, 1 / classes)])
     mixture = _best_mixture(likelihoods, where)

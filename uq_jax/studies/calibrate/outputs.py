@@ -66,20 +66,20 @@ class OutputFolder:
 
     def save_fitted(self, fitted: Mapping[str, Fitted]) -> None:
         """Makes these the directory's own, and moves away all others with their outputs."""
-        current = {_identity(each) for each in fitted.values()}
+        current = {role: _identity(each) for role, each in fitted.items()}
         outputs = (
             p for p in self._workdir.glob("calibrated/[!.]*") if p.suffix in (".npy", ".csv")
         )
+        own = {name for name, source in self._sources.items() if source.fitted in current.values()}
         # The outputs go first, so that an interruption never leaves them beside another calibrator.
-        self._supersede(
-            path
-            for path in sorted(outputs)
-            if path.stem not in self._sources or self._sources[path.stem].fitted not in current
-        )
+        self._supersede(path for path in sorted(outputs) if path.stem not in own)
         paths = {role: self._workdir / f"{role}.safetensors" for role in ROLES}
-        self._supersede(path for path in paths.values() if _identity_of_file(path) not in current)
+        self._supersede(
+            path for role, path in paths.items() if _identity_of_file(path) != current.get(role)
+        )
         for role, each in fitted.items():
-            save_calibrator(each, paths[role])
+            if not paths[role].exists():
+                save_calibrator(each, paths[role])
             self.messages.append(f"{role.capitalize()}: {paths[role]}")
 
     def save_output(self, role: str, fitted: Fitted, output: Output) -> None:

@@ -62,6 +62,8 @@ def run(
 
 
 def _read_labelled(config: Config) -> tuple[Inputs, Inputs | None]:
+    if sum(path is not None for path in (config.logits, config.probs, config.answers)) > 1:
+        raise InputError("calibrate takes one model. Give --logits, --probs or --answers.")
     test = read(
         sources_from_flags(config.logits, config.probs, config.answers, axes=config.axes),
         config.labels,

@@ -15,6 +15,7 @@ from uq_jax.report.wording import Cell, listing
 _MOST_IN_A_SENTENCE, _MOST_IN_A_TABLE = 10, 50
 # Of a class with fewer examples, a share is too rough to single the class out by.
 _ENOUGH_EXAMPLES = 10
+_LARGE_LOSS = 0.1  # of recall
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +31,17 @@ class ClassEffects:
         """For the answer: the positive class, or else the one that loses most, if any does."""
         before, after = self._recalls
         index = self._worst(before - after)
-        if self.positive is None and not before[index] - after[index] > 0.05:
+        if self.positive is None and not self.finds_far_fewer():
             return ""
         return (
             f"It finds {self._count(after, index)} of the {self._examples_of(index)}, where the "
             f"model alone finds {self._count(before, index)}."
         )
+
+    def finds_far_fewer(self) -> bool:
+        before, after = self._recalls
+        index = self._worst(before - after)
+        return bool(before[index] - after[index] > _LARGE_LOSS)
 
     def recall_note(self) -> str:
         before, after = self._recalls
@@ -44,7 +50,7 @@ class ClassEffects:
         return f"Recall before and after calibration{self._which(shown)}: {listing(changes)}."
 
     def wrongly_accepted(self) -> str:
-        """Completes "it wrongly accepts ...", for the positive class or else the worst."""
+        """How many are accepted as another class, of the positive class or else the worst."""
         wrong = self._values("class_accepted_wrong")
         index = self._worst(wrong)
         return f"{self._count(wrong, index)} of the {self._examples_of(index)}"
@@ -86,8 +92,8 @@ class ClassEffects:
             *("class_coverage", "class_accepted", "class_accepted_wrong"),
         ]
         text = (
-            f"Each true class{self._which(shown)}. Its mean risk is its mean probability over all "
-            "examples, which for a calibrated model is the class's share of them."
+            f"Scores by true class{self._which(shown)}. A class's mean risk is its mean "
+            "probability over all examples. For a calibrated model, that is its share of them."
         )
         return [text, table(self.results, rows, columns, "Class")]
 

@@ -91,6 +91,11 @@ class CalibrationPage(Page):
         has_classes, notes = self.noun == "classes", []
         if has_classes and self._changed and self.positive is None:
             notes.append(self._classes.recall_note())
+        if self.positive is not None and self._classes.finds_far_fewer():
+            notes.append(
+                "A case counts as found where its class is the likeliest, which a rare class's "
+                "calibrated risk seldom is. To screen, act on a lower risk that suits your costs."
+            )
         if has_classes and self._abstention():
             notes.append(self._classes.abstention_note())
         if self._abstention():
@@ -191,10 +196,10 @@ class CalibrationPage(Page):
         if not float(self._get("accepted")):
             return "The threshold for abstaining accepted nothing."
         accepted, wrong = (percentage(self._get(name)) for name in ("accepted", "accepted_error"))
-        text = f"The threshold accepts {accepted} of the predictions, with {wrong} of those wrong"
+        text = f"Abstention accepts {accepted} of the predictions, with {wrong} of those wrong"
         if self.noun != "classes":
             return f"{text}."
-        return f"{text}, and it wrongly accepts {self._classes.wrongly_accepted()}."
+        return f"{text}; the wrong ones include {self._classes.wrongly_accepted()}."
 
     def _sets(self) -> str:
         if not self.guarantees["sets"]:
