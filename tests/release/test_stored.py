@@ -69,6 +69,17 @@ def assert_same_tables(old, new):
         assert lost.empty, f"{len(lost)} rows of {name} changed:\n{lost.head(30).to_string()}"
 
 
+def without_changed_rows(table, workdir):
+    """Leaves out what `calibrate` now scores otherwise, on purpose."""
+    kinds = table.filter(like="calibrator")
+    is_smoothed = kinds.isin(["histogram", "isotonic"]).any(axis=1)
+    # These are now scored as by `evaluate`: sets on halves, and ECE as a mean over the labels.
+    as_evaluate = ["set_coverage", "set_size", "empty_sets", "least_class_coverage"]
+    if workdir == "per_label":
+        as_evaluate += ["ece", "ece_noise_floor"]
+    return table[~is_smoothed & ~table["metric"].isin(as_evaluate)]
+
+
 def test_a_changed_or_missing_row_is_noticed_and_a_new_one_is_not():
     old = pd.DataFrame({"metric": ["nll", "ece", "dee", "cll"], "value": ["1", "2", "inf", None]})
     new = pd.DataFrame({"metric": ["nll", "dee", "mce"], "value": ["1.01", "inf", "3"], "run": "a"})
@@ -89,6 +100,8 @@ def test_a_study_resumes_without_training_and_gives_the_same_values(
 
     assert files(*kept).items() >= before.items()
     assert workdir in OF_CALIBRATE or not steps
+    if workdir in OF_CALIBRATE:
+        old = {name: without_changed_rows(table, workdir) for name, table in old.items()}
     assert_same_tables(old, tables(workdir))
     for path, probs in applied.items():
         np.testing.assert_allclose(np.load(path), probs, atol=1e-3)

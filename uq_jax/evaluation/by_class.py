@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from uq_jax.evaluation.added_variance import of_few_cases
 from uq_jax.evaluation.metric import Kernel, Metric, View
 from uq_jax.metrics.inputs import average
 from uq_jax.metrics.weights import nonzero, weighted
@@ -32,7 +33,9 @@ def share_of_each_class(
 
     def by_example(view: View) -> Array:
         is_of_class = jnp.arange(classes)[:, None] == view.labels[None]
-        return share_among(event(view)[None], is_of_class, view.where[None])
+        events = event(view)
+        of_each = jax.vmap(share_among, (None, 0, None, None))
+        return of_each(events, is_of_class, events > 0.5, view.where)
 
     if classes > _MAX_CLASSES_WITH_INTERVALS:
         kernel = Kernel(overall=overall, needs=("logits",))
@@ -66,7 +69,8 @@ def _is_accepted_wrongly(view: View) -> Array:
 
 
 def _error_among_accepted(view: View) -> Array:
-    return share_among(_is_accepted_wrongly(view), _is_accepted(view), view.where)
+    is_accepted = _is_accepted(view)
+    return share_among(_is_accepted_wrongly(view), is_accepted, is_accepted, view.where)
 
 
 OF_ABSTENTION = (
@@ -101,8 +105,12 @@ def class_totals(values: Array | float, labels: Array, where: Array, classes: in
     return jax.ops.segment_sum(weighted(values, where), labels, classes)
 
 
-def share_among(event: Array, among: Array, where: Array) -> Array:
-    """`[..., N]` values whose mean is that share, and whose bootstrap is the share's."""
-    size = average(among, where)[..., None]
-    share = average(jnp.where(among, event, 0), where)[..., None] / size
-    return share + jnp.where(among, event - share, 0) / nonzero(size)
+def share_among(event: Array, among: Array, predicted: Array, where: Array) -> Array:
+    """`[N]` values whose mean is the share of `event`, and whose bootstrap is that share's.
+
+    It is NaN if no example is `among` them. `predicted` is as for `of_few_cases`.
+    """
+    size = average(among, where)
+    share = average(jnp.where(among, event, 0), where) / size
+    influence = jnp.where(among, event - share, 0) / nonzero(size)
+    return share + influence + of_few_cases(share, size * where.sum(), predicted, where)

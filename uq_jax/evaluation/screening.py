@@ -15,13 +15,14 @@ from jax import Array, lax
 from uq_jax.calibrators.platt import fit_platt
 from uq_jax.errors import InputError
 from uq_jax.evaluation import added_variance
+from uq_jax.evaluation.by_class import share_among
 from uq_jax.evaluation.metric import View
 from uq_jax.metrics import detection, logistic
 from uq_jax.metrics.inputs import as_keywords
 from uq_jax.metrics.outcomes import pick
 from uq_jax.metrics.probabilities import binary_logits, log_softmax
 from uq_jax.metrics.ranking import Ranking, group_ties, sort_keys
-from uq_jax.metrics.weights import nonzero, weighted
+from uq_jax.metrics.weights import weighted
 
 # The risks at which a decision curve is drawn. They are densest where screening works.
 THRESHOLDS = (
@@ -107,7 +108,7 @@ def platt_log_likelihood(view: View) -> Array:
     protocol = view.task.protocol
 
     def fitted_on(subset: Array) -> Array:
-        calibrator = fit_platt(view.logits, view.labels, **as_keywords(subset))
+        calibrator = fit_platt(view.logits, view.labels, scarce_classes=(), **as_keywords(subset))
         return pick(log_softmax(calibrator.map_logits(view.logits)), view.labels)
 
     # [R, halves, N]. Each example is then scored by the half that it is not in.
@@ -164,11 +165,7 @@ def _predicts_positive(view: View) -> Array:
 
 
 def _share_among(event: Array, among: Array, view: View) -> Array:
-    """NaN if no example is `among` them."""
-    size = average(among, view.where)
-    share = average(event & among, view.where) / size
-    influence = among * (event - share) / nonzero(size)
-    return share + influence + _of_few_cases(share, size * view.where.sum(), view)
+    return share_among(event, among, _predicts_positive(view), view.where)
 
 
 def _of_few_cases(share: Array, cases: Array, view: View) -> Array:

@@ -104,8 +104,8 @@ class CalibrationPage(Page):
             notes.append(EXCHANGEABLE)
         if not self.converged:
             notes.append(
-                "The data do not determine a temperature: they have next to no mistake, or are no "
-                "better than chance. Fit on more examples before you deploy it."
+                "The data only bound the temperature: they have next to no mistake, or are no "
+                "better than chance."
             )
         return [*notes, self._floored()]
 
