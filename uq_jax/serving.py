@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from safetensors import safe_open
 
+__all__ = ["load"]
+
 _Arrays = Mapping[str, np.ndarray]
 _FORMAT_VERSION = 1
 _EDGE_TOLERANCE = 1e-6  # A probability this close above a bin's edge counts as on it.

@@ -88,7 +88,7 @@ def _best_mixture(likelihoods: Array, where: Array) -> Array:
         # No weight moves by more than half of itself.
         return mixture * (1 + change / jnp.maximum(1, 2 * jnp.abs(change).max())), None
 
-    mixture, _ = lax.scan(newton_step, jnp.float32([0.8, 0.15, 0.05]), _BARRIERS)
+    mixture, _ = lax.scan(newton_step, jnp.float32([0.8, 0.15, 0.05]), jnp.asarray(_BARRIERS))
     return mixture / mixture.sum()
 
 

@@ -82,7 +82,7 @@ def _without(scarce: Array, logits: Array) -> Array:
     return jnp.where(jnp.isneginf(others).all(-1, keepdims=True), logits, others)
 
 
-def smoothed(frequencies: Array, count: ArrayLike, num_classes: int) -> Array:
+def smoothed(frequencies: Array, count: Array | float, num_classes: int) -> Array:
     """Frequencies from `count` examples, after one more that is spread evenly over the classes."""
     return (count * frequencies + 1 / num_classes) / (count + 1)
 

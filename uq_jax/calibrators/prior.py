@@ -74,7 +74,7 @@ class ScoreHistogram(NamedTuple):
     counts: tuple[tuple[float, ...], ...]
 
     @classmethod
-    def of(cls, logits: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> Self:
+    def of(cls, logits: Any, labels: Any, weights: np.ndarray | None = None) -> Self:
         logits, labels, counts = kept_examples(logits, labels, None, weights)
         levels = np.arange(1, _CONFIDENCE_BINS) / _CONFIDENCE_BINS
         edges = np.quantile(_top_log_odds(logits), levels, method="lower").astype(float)

@@ -133,7 +133,7 @@ def _split_images(counts: np.ndarray, rng: np.random.Generator) -> tuple[np.ndar
     if len(usable) < 2:
         raise InputError("Selective scaling needs two images that are not all void, and has one.")
     tunes = np.isin(np.arange(len(counts)), usable[: round(len(usable) * _TUNING_SHARE)])
-    return counts * ~tunes, counts * tunes
+    return np.where(tunes, 0, counts), np.where(tunes, counts, 0)
 
 
 def _fit_detector(

@@ -198,7 +198,7 @@ def shortfall(sets: PredictionSets, class_names: Sequence[str] | None = None) ->
     needed = f"A coverage of {coverage:.6g} needs {least} examples to fit on."
     if short.size == sets.num_classes:
         return f"{needed} With fewer, every set holds all classes."
-    names = [class_names[index] if class_names else str(index) for index in short[:10]]
+    names = [class_names[index] if class_names else str(index) for index in map(int, short[:10])]
     if short.size > len(names):
         names.append(f"and {short.size - len(names)} more")
     return f"{needed} These classes have fewer, and so are in every set: {', '.join(names)}."

@@ -252,9 +252,9 @@ def upgrade_calibrator(
     return cls, implied | dict(arrays)
 
 
-def _draw_from_confidence(sets: AdaptiveSets, logits: jax.Array) -> jax.Array:
+def _draw_from_confidence(self: AdaptiveSets, logits: jax.Array) -> jax.Array:
     """The draw that these sets were fitted with, which all rows of one confidence share."""
-    _, lesser = below_top(sets.prepared(logits))
+    _, lesser = below_top(self.prepared(logits))
     digits = jnp.floor(1024 * jnp.log(jnp.maximum(lesser, 1e-37))).astype(jnp.int32)
     return ((mix(digits.astype(jnp.uint32) + 1) >> 8) + 0.5) / 2**24
 
