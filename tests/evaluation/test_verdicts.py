@@ -66,6 +66,12 @@ def test_a_difference_of_rounding_decides_nothing():
     assert table.verdict("b", "a") == table.verdict("b", "a", simultaneous=False) == "undecided"
 
 
+def test_a_score_that_is_not_finite_is_never_bold_and_spoils_no_other_verdict():
+    broken = {"infinite": np.append(-np.inf, NOISE[2, 1:]), "nan": np.nan * NOISE[3]}
+    rows = standings(table_of(cll=broken | models(20, 0)), "cll").rows
+    assert [row.side.model for row in rows if row.is_unbeaten] == ["0"]
+
+
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.sampled_from([None, "2"]))
 def test_a_verdict_is_symmetric_follows_its_interval_and_survives_concatenation(seed, focus):

@@ -579,7 +579,8 @@ def _standing(results: ScoreTable, group: _Group, side: Side) -> Standing:
 
     best, verdict, estimate = family.ranking[0], against(family.baseline), results._estimate_at(own)
     of_best = verdict if family.baseline == best else against(best)
-    is_beaten = np.isnan(estimate.value) or (of_best is not None and of_best.word == WORSE)
+    # An infinite loss has no interval, and yet is never among the best.
+    is_beaten = not np.isfinite(estimate.value) or (of_best is not None and of_best.word == WORSE)
     return Standing(side, estimate, verdict, not is_beaten)
 
 

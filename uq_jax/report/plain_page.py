@@ -60,11 +60,13 @@ class PlainPage(Page):
         return "cll" if "cll" in deciding else next(iter(deciding), None)
 
     def _scores(self) -> Sequence[str]:
-        """Those that can decide come first, and then the others that have a direction."""
+        """The ones that were compared come first, and then the others that have a direction."""
         results = self.results
         names = dict.fromkeys(entry.metric for entry in results.entries if _is_one_number(entry))
         directed = [x for x in names if core.metric_of(results, x).higher_is_better is not None]
-        return sorted(directed or names, key=lambda x: not core.metric_of(results, x).ranks)
+        compared = [pair.metric for pair in results.comparisons if pair.metric in directed]
+        others = sorted(directed or names, key=lambda x: not core.metric_of(results, x).ranks)
+        return list(dict.fromkeys([*compared, *others]))
 
     def _rows(self) -> list[Row]:
         scores, rows = set(self._scores()[:_MOST_SCORES]), {}
