@@ -404,13 +404,14 @@ def _reading(model: Predictions, name: str, alignment: Alignment, used: Collecti
         phrases = [f"{' × '.join(sizes)} {model.noun}", part.how]
     if any(each.classes is not None for each in own):
         phrases.append("columns matched by name")
-    if ids and ids in part.others and (ids.name or not ids.counts_rows):
-        phrases.append(f"ids from {ids}")
+    keys = [key for key in (*alignment.rows.joined, ids) if key and key in part.others]
+    if keys and (keys[0].name or not keys[0].counts_rows):
+        phrases.append(f"ids from {keys[0]}")
     phrases.append(own[-1].how)
     ignored = [
         column.name or f"column {column.position}"
         for column in part.others
-        if column is not ids and column not in alignment.rows.joined
+        if column not in keys
         if str(column.name).casefold() not in used and (column.name or not column.counts_rows)
     ]
     phrases.append(f"ignored {listed(ignored)}" if ignored else "")
