@@ -1,6 +1,7 @@
 """The size curve beside a loop over sizes and halves, at its best and worst, and as it grows."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import torch
 import uq_jax as uq
 from benchmarks import peer_scores
 from benchmarks.inputs import cifar100_members, synthetic_members
-from benchmarks.timing import median_seconds, timed_compile
+from benchmarks.timing import median_seconds, seconds, seconds_in_plain_jax, timed_compile
 from tests import reference
 from uq_jax.evaluation.catalogue import DEFAULT_METRICS
 
@@ -24,10 +25,11 @@ def beside_a_loop() -> None:
     first = jax.device_put(members[0])
     (floor,) = median_seconds(lambda: one_pass(first))
     for title, metrics in CURVES.items():
-        own = _compare(title, members, labels, metrics, checked_sizes=(1, 2, 50))
-        print(
-            f"    {own / len(members) / floor:.1f} logsumexp passes of {1e3 * floor:.2f} ms a size"
-        )
+        own, plain, peer = _compare(title, members, labels, metrics, checked_sizes=(1, 2, 50))
+        for path, taken in {"native": own, "plain JAX": plain()}.items():
+            passes = taken / len(members) / floor
+            print(f"    {path}: {taken:.3f} s, {peer / taken:.0f}× the loop, {passes:.1f} passes")
+    print(f"  A pass is one logsumexp over a member, {1e3 * floor:.2f} ms")
 
 
 def worst_cases() -> None:
@@ -68,7 +70,8 @@ def _compare(
     labels: np.ndarray,
     metrics: tuple[str, ...],
     checked_sizes: tuple[int, ...],
-) -> float:
+) -> tuple[float, Callable[[], float], float]:
+    """Our time, a function that measures it in plain JAX, and the loop's time."""
     splits = reference.halves(len(labels), repeats=5)
     tensors = [torch.from_numpy(array) for array in (members, labels, splits)]
     arrays = jax.device_put((members, labels, splits))
@@ -80,9 +83,12 @@ def _compare(
         return peer_scores.curve(members, *tensors[1:], all_scores=len(metrics) > 1)
 
     _, compile_seconds = timed_compile(jax.jit(curve), *arrays)
-    own, peer = median_seconds(lambda: curve(*arrays), lambda: loop(tensors[0]))
-
     got, theirs, errors = curve(*arrays), loop(tensors[0][:1]), {}
+    # The loop is hundreds of fits, so one run of it is steady enough.
+    (own,), peer = (
+        median_seconds(lambda: curve(*arrays), repeats=3),
+        seconds(lambda: loop(tensors[0])),
+    )
     for size in checked_sizes:
         want = reference.scores(reference.mixture(members[:size]), labels, splits, metrics)
         for name in metrics:
@@ -93,9 +99,5 @@ def _compare(
     worst = max(errors, key=errors.__getitem__)
     assert errors["cll"] < 1e-5 and errors[worst] < 1e-2, errors
     print(f"  {title}: {peer / own:.0f}× faster, {own:.3f} s against {peer:.2f} s")
-    print(
-        f"    compiled in {compile_seconds:.1f} s; CLL within {errors['cll']:.0e} of float64",
-        end="",
-    )
-    print(f", and {worst} within {errors[worst]:.0e}" * (worst != "cll"))
-    return own
+    print(f"    compiled in {compile_seconds:.1f} s; {worst} within {errors[worst]:.0e} of float64")
+    return own, lambda: seconds_in_plain_jax(lambda: curve(*arrays)), peer

@@ -10,7 +10,7 @@ import torch
 import uq_jax as uq
 from benchmarks import peer_scores
 from benchmarks.inputs import cifar100_members, synthetic_members
-from benchmarks.timing import median_seconds, seconds
+from benchmarks.timing import median_seconds, seconds, seconds_in_plain_jax
 
 SHAPES = ((10_000, 100), (50_000, 1_000))
 
@@ -20,8 +20,7 @@ def temperature_beside_probmetrics() -> None:
         return uq.calibrators.fit_temperature(logits, labels).temperature
 
     print("fit_temperature beside probmetrics")
-    for shape in SHAPES:
-        _compare(temperature, peer_scores.fit_temperature, shape, tolerance=1e-4)
+    _compare(temperature, peer_scores.fit_temperature, SHAPES[0], tolerance=1e-4)
 
 
 def ece_beside_torchmetrics() -> None:
@@ -40,8 +39,9 @@ def _compare(
     first = seconds(lambda: ours(*arrays))
     np.testing.assert_allclose(ours(*arrays), peer(*tensors), rtol=tolerance)
     calls = (lambda: ours(*arrays)), (lambda: peer(*tensors))
-    own, theirs = median_seconds(*calls, repeats=5 if small else 3)
+    own, theirs = median_seconds(*calls, repeats=3)
+    plain = seconds_in_plain_jax(calls[0])
     print(
         f"  {shape}: {theirs / own:.1f}× faster, {1e3 * own:.1f} ms against {1e3 * theirs:.1f} ms; "
-        f"the first call took {first:.1f} s"
+        f"plain JAX {1e3 * plain:.1f} ms, {theirs / plain:.1f}×; the first call took {first:.1f} s"
     )

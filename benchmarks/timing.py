@@ -5,8 +5,11 @@ import statistics
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import jax
+
+from uq_jax.native import build
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -39,6 +42,15 @@ def median_seconds(*calls: Callable[[], object], repeats: int = 5) -> list[float
         seconds(call)
     rounds = [[turn(call) for call in calls] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def seconds_in_plain_jax(call: Callable[[], object]) -> float:
+    """The median time of a call without the native kernel."""
+    with mock.patch.object(build, "is_available", return_value=False):
+        jax.clear_caches()
+        (taken,) = median_seconds(call, repeats=2)
+    jax.clear_caches()
+    return taken
 
 
 def timed_compile(jitted: Any, *arguments: Any) -> tuple[Any, float]:

@@ -12,6 +12,7 @@ from uq_jax.evaluation import subsets
 from uq_jax.evaluation.design import make_design, member_orders
 from uq_jax.evaluation.examples import make_examples, to_fit_on
 from uq_jax.evaluation.plan import make_plan
+from uq_jax.evaluation.subset_means import average_subsets
 
 N = 4200  # Enough to be summarised.
 NAMES = ("nll", "cll", "calibrated_brier", "accuracy")
@@ -27,10 +28,9 @@ def score(members, examples, num_orders=1):
         return members[member, rows]
 
     design = make_design(len(members), range(1, len(members) + 1), num_orders, jackknife=True)
-    curve = subsets.score_curve(
-        subsets.MemberBlocks(read, members.shape), design, examples.task, PLAN.curve
-    )
-    return curve, reads
+    blocks = subsets.MemberBlocks(read, members.shape)
+    scored = subsets.score_curve(blocks, design, examples.task, PLAN.curve)
+    return average_subsets(design, scored, lambda values: values), reads
 
 
 @pytest.fixture(autouse=True)

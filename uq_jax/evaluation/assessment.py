@@ -20,6 +20,7 @@ from uq_jax.evaluation.kernel import Request, Scores, score_view
 from uq_jax.evaluation.metric import Metric, View, is_mean, kernel_of
 from uq_jax.evaluation.plan import ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
+from uq_jax.evaluation.subset_means import average_subsets
 from uq_jax.evaluation.training_runs import FOLLOWED, member_terms
 from uq_jax.evaluation.whole_set import resample_formula
 from uq_jax.metrics.top_class import predict
@@ -72,11 +73,14 @@ def _add_curve(
     sizes, task = plan.sizes(predictions), examples.task
     has_order = predictions.sampling.keeps_order or not plan.every_size
     design = make_design(members, sizes, 1 if has_order else plan.num_orders, plan.seed, jackknife)
-    curve = predictions.curve(run, design, task, plan.curve)
+
+    def followed(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        means = _means(values, examples, FOLLOWED)
+        return {name: estimates.followed(mean) for name, mean in means.items()}
+
+    curve = average_subsets(design, predictions.curve(run, design, task, plan.curve), followed)
     _add_scores(arrays, "curve", curve.overall, curve.by_example, examples)
-    while curve.jackknife:  # One at a time, since together they can be larger than a member.
-        name, values = curve.jackknife.popitem()
-        alone, without = estimates.followed(_means({name: values}, examples, FOLLOWED)[name])
+    for name, (alone, without) in curve.jackknife.items():
         arrays["terms"][name] = member_terms(alone, without)[sizes[0] - 1 :]
         arrays["orders"]["imbalance"] = design.imbalance
     return View(curve.raw, curve.logits, task, plan.final.settings, curve.fit)

@@ -22,7 +22,7 @@ from uq_jax.evaluation.held_out import HeldOut, Task
 from uq_jax.evaluation.kernel import Request
 from uq_jax.evaluation.metric import Metric, kernel_of
 from uq_jax.evaluation.subset_loop import score_subsets
-from uq_jax.evaluation.subsets import CurveScores
+from uq_jax.evaluation.subset_means import ScoredSubsets
 from uq_jax.metrics.layouts import both_classes, padded
 from uq_jax.metrics.outcomes import Outcomes, row_outcomes, split_at_prediction
 from uq_jax.sampling import Sampling
@@ -245,8 +245,8 @@ class Predictions:
         """
         return quick_jit(_outcomes_of_logits)(np.asarray(logits, np.float32), task)
 
-    def curve(self, run: int, design: Design, task: Task, request: Request) -> CurveScores:
-        """One run's scores at each size. A kind with a faster way than `outcomes` replaces this."""
+    def curve(self, run: int, design: Design, task: Task, request: Request) -> ScoredSubsets:
+        """Scores one run's subsets. A kind with a faster way than `outcomes` replaces this."""
         return score_subsets(lambda own: self.outcomes(run, own, task), design, task, request)
 
     def components(self, examples: Examples) -> Iterator[Component]:

@@ -17,7 +17,8 @@ from uq_jax.evaluation.metric_info import describe
 from uq_jax.evaluation.plan import DIAGRAMS, ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
 from uq_jax.evaluation.results import Entry, Place, ScoreTable, averaged, merged
-from uq_jax.store.cache import cached
+from uq_jax.evaluation.threads import map_in_threads
+from uq_jax.store.cache import cached, digest
 
 
 def score(
@@ -80,8 +81,8 @@ def _run(
         )
     )
     groups = np.zeros(0) if examples.groups is None else examples.groups
-    members = (model.read(run, member) for member in range(model.shape.members))
-    logits = [model.identity] if model.identity else members
+    members = ([model.read(run, member)] for member in range(model.shape.members))
+    logits = [model.identity] if model.identity else map_in_threads(digest, members)
     return cached(
         workdir,
         itertools.chain([settings, groups], jax.tree.leaves(examples.task), logits),

@@ -11,7 +11,7 @@ from uq_jax.evaluation.design import Design, Subset
 from uq_jax.evaluation.held_out import HeldOut, Task
 from uq_jax.evaluation.kernel import Request, Scored, Scores, score_view
 from uq_jax.evaluation.metric import View
-from uq_jax.evaluation.subsets import CurveScores, collect
+from uq_jax.evaluation.subset_means import ScoredSubsets
 from uq_jax.metrics.outcomes import Outcomes
 
 
@@ -20,7 +20,7 @@ def score_subsets(
     design: Design,
     task: Task,
     request: Request,
-) -> CurveScores:
+) -> ScoredSubsets:
     whole_logits = []
 
     def score(subset: Subset) -> tuple[Subset, Scored]:
@@ -31,7 +31,7 @@ def score_subsets(
         scores = quick_jit(_score, "request")(raw, logits, task, fit, request)
         return subset, Scored(scores, raw, fit)
 
-    return collect(design, map(score, design.distinct), whole_logits.pop)
+    return ScoredSubsets(map(score, design.distinct), whole_logits.pop)
 
 
 def _score(raw: Outcomes, logits: Array, task: Task, fit: HeldOut, request: Request) -> Scores:

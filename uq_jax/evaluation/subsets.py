@@ -6,11 +6,9 @@ where a score needs them, or where its summary does not reach the temperatures o
 """
 
 import math
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent import futures
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -19,65 +17,22 @@ from jax import Array
 from uq_jax.evaluation import subset_sums
 from uq_jax.evaluation.compilation import bounded_jit, quick_jit
 from uq_jax.evaluation.design import Design, Subset
-from uq_jax.evaluation.held_out import HeldOut, Task
+from uq_jax.evaluation.held_out import Task
 from uq_jax.evaluation.kernel import Request, Scored, score_logits, score_summary
+from uq_jax.evaluation.subset_means import ScoredSubsets
 from uq_jax.evaluation.subset_sums import Prefixes
+from uq_jax.evaluation.threads import map_in_threads
 from uq_jax.metrics.inputs import logits_dtype
-from uq_jax.metrics.outcomes import Outcomes
 
 T = TypeVar("T")
 
 # The most floats in the results of a batch of subsets, and in a block of logits.
-BATCH_SIZE, BLOCK_SIZE = 56 * 2**20, 12 * 2**20
+BATCH_SIZE, BLOCK_SIZE = 64 * 2**20, 12 * 2**20
 # From this many logits over all subsets, it pays to compile more programs and to optimise them.
 LONG_JOB = 10**8
 # Up to this many logits are read whole and once, since a compressed file cannot give a block.
 _KEPT_SIZE = 64 * 2**20
 _SUMMARY_FIELDS = 19
-_MAX_THREADS = 4
-
-
-class CurveScores(NamedTuple):
-    """One run's scores.
-
-    Attributes:
-        overall: `[sizes]`, as the mean over the subsets of each size.
-        by_example: Likewise, `[sizes, N]`.
-        jackknife: By example, `[2, M, N]`: each member alone, and all but it. It may be empty.
-        logits: Of the whole ensemble, whose outcomes are `raw`, and at its temperatures `fit`'s.
-    """
-
-    overall: dict[str, np.ndarray]
-    by_example: dict[str, np.ndarray]
-    jackknife: dict[str, np.ndarray]
-    logits: Array
-    raw: Outcomes
-    fit: HeldOut | None
-
-
-def collect(
-    design: Design, scored: Iterable[tuple[Subset, Scored]], whole_logits: Callable[[], Array]
-) -> CurveScores:
-    """Averages the scores of the design's distinct subsets, which may come in any order."""
-    sizes, everyone = list(design.by_size), frozenset(range(design.num_members))
-    overall, by_example, jackknife, whole = {}, {}, {}, None
-    for subset, found in scored:
-        scores, members = jax.device_get(found.scores), subset.members
-        if members == everyone:
-            whole = found
-        if count := design.counts[members]:
-            place = sizes.index(subset.size)
-            _add_at(overall, scores.overall, (len(sizes),), place, count, np.float64)
-            _add_at(by_example, scores.by_example, (len(sizes),), place, count, np.float32)
-        for side, single in enumerate([members, everyone - members]):
-            if design.jackknife and len(single) == 1:
-                shape, place = (2, len(everyone)), (side, *single)
-                _add_at(jackknife, scores.by_example, shape, place, 1, np.float32)
-    for sums in (*overall.values(), *by_example.values()):
-        for place, subsets in enumerate(design.by_size.values()):
-            sums[place] /= len(subsets)
-    assert whole is not None
-    return CurveScores(overall, by_example, jackknife, whole_logits(), whole.raw, whole.fit)
 
 
 class MemberBlocks:
@@ -114,7 +69,7 @@ class MemberBlocks:
             return _aligned_empty((len(part), self.examples, *part.shape[2:]), part.dtype)
 
         joined: Any = None
-        for rows, parts in zip(blocks, _in_threads(compute, blocks), strict=True):
+        for rows, parts in zip(blocks, map_in_threads(compute, blocks), strict=True):
             joined = joined or jax.tree.map(allocate, parts)
             for whole, part in zip(jax.tree.leaves(joined), jax.tree.leaves(parts), strict=True):
                 if part.ndim > 1:
@@ -133,8 +88,10 @@ class MemberBlocks:
         return jax.device_put(logits[0])
 
 
-def score_curve(blocks: MemberBlocks, design: Design, task: Task, request: Request) -> CurveScores:
-    return collect(design, _score_subsets(blocks, design, task, request), blocks.mean_logits)
+def score_curve(
+    blocks: MemberBlocks, design: Design, task: Task, request: Request
+) -> ScoredSubsets:
+    return ScoredSubsets(_score_subsets(blocks, design, task, request), blocks.mean_logits)
 
 
 def _score_subsets(
@@ -216,7 +173,8 @@ def _score_each(
     def of_index(index: int) -> Scored:
         return jax.block_until_ready(score(jax.tree.map(lambda each: each[index], arrays)))
 
-    return zip(batch, _in_threads(of_index, range(len(batch))), strict=True)
+    # As a generator, this lets go of the batch's arrays before the next batch is read.
+    yield from zip(batch, map_in_threads(of_index, range(len(batch))), strict=True)
 
 
 def _batches(subsets: list[Subset], floats_each: int) -> list[list[Subset]]:
@@ -235,35 +193,8 @@ def _prefixes(subsets: Sequence[Subset]) -> Prefixes:
     return Prefixes(*(jax.device_put(np.array(x, np.int32)) for x in (orders, order, sizes)))
 
 
-def _in_threads(function: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-    """`map`, a few items ahead. XLA gives one thread to much of a program, and NumPy to all."""
-    yield function(items[0])  # The first call may compile.
-    count = min(os.cpu_count() or 1, _MAX_THREADS)
-    with futures.ThreadPoolExecutor(count) as threads:
-        running = []
-        for item in items[1:]:
-            running.append(threads.submit(function, item))
-            if len(running) > count:
-                yield running.pop(0).result()
-        yield from (each.result() for each in running)
-
-
 def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """At a multiple of 64 bytes, where JAX takes an array on the CPU without a copy."""
     memory = np.empty(math.prod(shape) + 64, dtype)
     start = -memory.ctypes.data % 64 // memory.itemsize
     return memory[start : start + math.prod(shape)].reshape(shape)
-
-
-def _add_at(
-    sums: dict[str, Any],
-    values: dict[str, Array],
-    shape: tuple[int, ...],
-    place: int | tuple[int, ...],
-    count: int,
-    dtype: type,
-) -> None:
-    for name, value in values.items():
-        if name not in sums:
-            sums[name] = np.zeros((*shape, *np.shape(value)), dtype)
-        sums[name][place] += count * np.asarray(value, dtype)

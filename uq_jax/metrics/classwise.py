@@ -2,13 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from uq_jax.metrics.binning import EDGE_TOLERANCE, Bins, absolute_gap, bin_sums, expected_error
-from uq_jax.metrics.blocks import map_rows
 from uq_jax.metrics.inputs import as_examples, as_mask, check_choice, compiled
-from uq_jax.metrics.outcomes import survey
+from uq_jax.metrics.outcomes import pick, survey
 from uq_jax.metrics.probabilities import lesser_log_odds
 from uq_jax.metrics.weights import restrict
 
@@ -52,26 +52,32 @@ def class_bins(
     threshold: ArrayLike | None = None,
 ) -> Bins:
     classes = logits.shape[-1]
-    top = lax.stop_gradient(logits).max(-1)
-    total = map_rows(lambda block, top: jnp.exp(block - top[:, None]).sum(-1), logits, top)
-    total = jnp.where((labels >= 0) & (labels < classes), total, jnp.nan)
-    rows, raw, _ = survey(lax.stop_gradient(logits), jnp.zeros_like(labels))
+    rows, raw, _ = survey(logits, labels)
+    top = pick(logits, rows.prediction)
 
-    def one_class(index: Array) -> Bins:
-        gap, kept = logits[:, index] - top, where
-        probs = jnp.exp(gap) / total
-        log_odds = jnp.where(
-            rows.prediction == index, raw.log_odds, lesser_log_odds(gap, raw.log_odds)
-        )
+    def one_class(index: Array, column: Array) -> Bins:
+        gap, kept = column - top, where
+        probs = jnp.exp(gap) * raw.confidence
+        is_top = rows.prediction == index
+        log_odds = jnp.where(is_top, raw.log_odds, lesser_log_odds(gap, raw.log_odds))
         if threshold is not None:
             # Written so that a NaN is kept, and spoils the sums.
             kept = restrict(where, ~(probs * (1 - EDGE_TOLERANCE) <= threshold))
         return bin_sums(probs, labels == index, kept, num_bins, binning, log_odds)
 
     if jax.default_backend() != "cpu":
-        return jax.vmap(one_class)(jnp.arange(classes))
-    # One class at a time needs no second array of the logits' size.
-    return lax.map(one_class, jnp.arange(classes))
+        return jax.vmap(one_class)(jnp.arange(classes), logits.T)
+    # A few classes at a time need no second array of the logits' size, and share their cache lines.
+    width = min(max(classes // 8, 1), 16)
+    starts = np.minimum(np.arange(0, classes, width), classes - width)
+
+    def of_group(start: Array) -> Bins:
+        columns = lax.dynamic_slice_in_dim(logits, start, width, axis=1).T
+        return lax.map(lambda each: one_class(*each), (start + jnp.arange(width), columns))
+
+    group = np.arange(classes) // width
+    places = group, np.arange(classes) - starts[group]
+    return jax.tree.map(lambda sums: sums[places], lax.map(of_group, jnp.asarray(starts)))
 
 
 @compiled

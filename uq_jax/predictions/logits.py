@@ -12,7 +12,8 @@ from uq_jax.evaluation.design import Design
 from uq_jax.evaluation.held_out import Task
 from uq_jax.evaluation.kernel import Request
 from uq_jax.evaluation.predictions import NO_EVENT, Predictions
-from uq_jax.evaluation.subsets import CurveScores, MemberBlocks, score_curve
+from uq_jax.evaluation.subset_means import ScoredSubsets
+from uq_jax.evaluation.subsets import MemberBlocks, score_curve
 from uq_jax.metrics.distributions import are_distributions
 
 
@@ -23,7 +24,7 @@ class Logits(Predictions, axis="c"):
     holds_scores = True
     lacks: ClassVar[Mapping[str, str]] = {"event": NO_EVENT}
 
-    def curve(self, run: int, design: Design, task: Task, request: Request) -> CurveScores:
+    def curve(self, run: int, design: Design, task: Task, request: Request) -> ScoredSubsets:
         return score_curve(self._blocks(run), design, task, request)
 
     def mean_logits(self, run: int = 0) -> Array:
