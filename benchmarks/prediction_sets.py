@@ -82,7 +82,7 @@ def main() -> None:
         if not by_class:
             peers["MAPIE"] = functools.partial(mapie, score, *data)
         sets, (taken, *theirs) = np.asarray(own()), median_seconds(own, *peers.values(), repeats=3)
-        title = score + ", by class" * by_class
+        title = f"{score}, by class" if by_class else score
         print(f"{title}: {1e3 * taken:.2f} ms, {sets.sum(-1).mean():.3f} classes in a set")
         for (name, peer), time in zip(peers.items(), theirs, strict=True):
             made = peer() if name == "MAPIE" else torchcp(score, by_class, *doubles)

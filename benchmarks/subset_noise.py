@@ -23,9 +23,9 @@ BANDS = (1, 2, 4, 8, 16, 32)
 
 def report(members: np.ndarray, labels: np.ndarray) -> None:
     model, examples, plan = uq.Predictions(members), make_examples(labels), make_plan(SCORES)
-    count, curves = len(members), []
+    count, curves, pairs = len(members), [], model.pair_statistics(0, examples.task)
     for seed in range(DESIGNS):
-        design = make_design(count, range(1, count + 1), None, seed)
+        design = make_design(count, range(1, count + 1), None, seed, pair_statistics=lambda: pairs)
         scores = average_subsets(design, model.curve(0, design, examples.task, plan.curve), dict)
         curves.append(examples.resamples.means(scores.by_example))
     starts = [start for start in BANDS if start < count]

@@ -9,7 +9,7 @@ import pytest
 import uq_jax as uq
 from tests import reference
 from uq_jax.evaluation import subsets
-from uq_jax.evaluation.design import make_design, member_orders
+from uq_jax.evaluation.design import Subset, make_design, member_orders
 from uq_jax.evaluation.examples import make_examples, to_fit_on
 from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.subset_means import average_subsets
@@ -98,16 +98,22 @@ def test_a_number_of_orders_is_honoured():
         assert [x.members for x in chosen] == [set(order[:size]) for order in orders.tolist()]
 
 
-def test_the_subsets_add_under_a_tenth_of_the_half_width():
-    members, labels = reference.problem(members=30, examples=1000, classes=5)
-    probs = reference.probs(members * np.linspace(0.9, 1.1, 30)[:, None, None])
+def test_the_subsets_add_under_a_tenth_of_the_half_width_where_members_come_in_families():
+    networks, labels = reference.problem(members=6, examples=1000, classes=5)
+    noise = np.random.default_rng(0).standard_normal((30, 1000, 5), np.float32)
+    members = np.tile(networks, (5, 1, 1)) + noise / 2
+    probs = reference.probs(members)
+    pairs = uq.Predictions(members).pair_statistics(0, make_examples(labels).task)
 
     def by_example(subset):
         mean = probs[[*subset.members]].mean(0)
         return mean.argmax(-1) == labels, np.log(mean[np.arange(1000), labels])
 
-    designs = [make_design(30, range(1, 31), None, seed) for seed in range(16)]
-    for size in (1, 2, 3, 5, 8, 12, 17, 23, 28):
-        values = np.array([np.mean([*map(by_example, x.by_size[size])], 0) for x in designs])
-        half_width = 1.96 * values.std(-1).mean(0) / np.sqrt(1000)
-        assert (values.mean(-1).std(0, ddof=1) < 0.1 * half_width).all(), size
+    sizes, rng = (2, 3, 5, 8, 12, 17, 23, 28), np.random.default_rng(1)
+    designs = [make_design(30, sizes, None, seed, False, lambda: pairs) for seed in range(12)]
+    for size in sizes:
+        random = [Subset(tuple(rng.permutation(30)), size) for _ in range(500)]
+        values = np.mean([*map(by_example, random)], 0)
+        got = np.array([np.mean([*map(by_example, x.by_size[size])], (0, 2)) for x in designs])
+        error = np.sqrt(np.mean((got - values.mean(-1)) ** 2, 0))
+        assert (error < 0.1 * 1.96 * values.std(-1) / np.sqrt(1000)).all(), size

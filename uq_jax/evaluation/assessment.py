@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -72,7 +73,9 @@ def _add_curve(
     jackknife = predictions.sampling.has_member_variance and runs == 1 and members > 1
     sizes, task = plan.sizes(predictions), examples.task
     has_order = predictions.sampling.keeps_order or not plan.every_size
-    design = make_design(members, sizes, 1 if has_order else plan.num_orders, plan.seed, jackknife)
+    num_orders = 1 if has_order else plan.num_orders
+    pairs = functools.partial(predictions.pair_statistics, run, task)
+    design = make_design(members, sizes, num_orders, plan.seed, jackknife, pairs)
 
     def followed(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         means = _means(values, examples, FOLLOWED)

@@ -2,7 +2,8 @@
 
 To first order, a subset's score is a sum of one term for each member. Those terms cancel when every
 member is used equally often, and what remains shrinks as the subsets grow. So a balanced design
-needs far fewer subsets than random orders do.
+needs far fewer subsets than random orders do. The terms of pairs matter where some members resemble
+each other. Of many balanced designs, we take the one whose pairs are most like the average pair.
 """
 
 import collections
@@ -10,7 +11,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -26,6 +27,8 @@ _MAX_IMBALANCE = 0.18
 _SUBSETS_PER_SPREAD = 16
 # Any curve may have this many subsets, which makes that of a small ensemble nearly exact.
 _FREE_SUBSETS = 160
+# The most random cycles of the members to choose among, and the most pairs in all of them.
+_MAX_CYCLES, _MAX_PAIRS = 500, 2 * 10**6
 
 Order = tuple[int, ...]
 
@@ -78,13 +81,23 @@ class Design:
 
 
 def make_design(
-    members: int, sizes: range, num_orders: int | None, seed: int = 0, jackknife: bool = False
+    members: int,
+    sizes: range,
+    num_orders: int | None,
+    seed: int = 0,
+    jackknife: bool = False,
+    pair_statistics: Callable[[], np.ndarray | None] = lambda: None,
 ) -> Design:
-    """Balanced, unless `num_orders` asks for every prefix of so many orders. 1 is the given one."""
+    """Balanced, unless `num_orders` asks for every prefix of so many orders. 1 is the given one.
+
+    `pair_statistics()` may give `[K, M, M]`, whose means over a subset's pairs go with its scores.
+    """
     if num_orders is None:
-        rng = np.random.default_rng(seed)
-        cycles = [tuple(rng.permutation(members).tolist()) for _ in range(_FREE_SUBSETS)]
-        return Design({size: _balanced(cycles, size) for size in sizes}, jackknife)
+        count = min(max(_MAX_PAIRS // members**2, 1), _MAX_CYCLES)
+        in_order = np.tile(np.arange(members), (count, 1))
+        cycles = np.random.default_rng(seed).permuted(in_order, axis=1)
+        deviations = functools.cache(lambda: _in_cycle_order(pair_statistics(), cycles))
+        return Design({size: _balanced(size, cycles, deviations) for size in sizes}, jackknife)
     orders = [tuple(order) for order in member_orders(members, num_orders, seed).tolist()]
     return Design({size: [Subset(order, size) for order in orders] for size in sizes}, jackknife)
 
@@ -101,24 +114,47 @@ def _orders(seed: int, members: int, count: int) -> Array:
     return make_orders(jax.random.key(seed), members, count)
 
 
-def _balanced(cycles: Sequence[Order], size: int) -> list[Subset]:
-    """All subsets of this size if they are few, and otherwise arcs of the random `cycles`."""
-    members = len(cycles[0])
+def _balanced(size: int, cycles: np.ndarray, deviations: Callable[[], np.ndarray]) -> list[Subset]:
+    """All subsets of this size if they are few, and otherwise arcs of the best of the `cycles`."""
+    members = cycles.shape[1]
     if size == members:
-        return [Subset(cycles[0], size)]
+        return [Subset(tuple(cycles[0].tolist()), size)]
     spread = math.sqrt(1 / size - 1 / members)
     count = max(math.ceil(_SUBSETS_PER_SPREAD * spread), _FREE_SUBSETS // members)
-    if math.comb(members, size) <= 2 * count:
-        chosen = itertools.combinations(range(members), size)
-        return [Subset((*own, *sorted(set(range(members)) - set(own))), size) for own in chosen]
-    if count >= members:
-        whole = cycles[: math.ceil(count / members)]
-        return [Subset(x, size) for cycle in whole for x in _rotations(cycle, range(members))]
-    # Evenly spaced arcs use each member either of two neighbouring numbers of times.
-    while math.sqrt((uses := count * size / members) % 1 * (1 - uses % 1)) > _MAX_IMBALANCE * uses:
+    if size == 1 or math.comb(members, size) <= 2 * count:
+        return [_first(own, members) for own in itertools.combinations(range(members), size)]
+    num_cycles, count = math.ceil(count / members), min(count, members)
+    while _imbalance_of_arcs(count * size / members) > _MAX_IMBALANCE:
         count += 1
-    starts = (index * members // count for index in range(count))
-    return [Subset(order, size) for order in _rotations(cycles[0], starts)]
+    starts = np.arange(count) * members // count
+    # Large subsets vary little, and share their sums if they share a cycle.
+    if size <= members // 2:
+        is_in_arc = ((np.arange(members) - starts[:, None]) % members < size).astype(np.float32)
+        errors = deviations() @ (is_in_arc.T @ is_in_arc).ravel()
+        cycles = cycles[np.argsort((errors**2).sum(0), kind="stable")]
+    chosen = map(tuple, cycles[:num_cycles].tolist())
+    return [Subset(order, size) for cycle in chosen for order in _rotations(cycle, starts)]
+
+
+def _first(chosen: Order, members: int) -> Subset:
+    return Subset((*chosen, *sorted(set(range(members)) - set(chosen))), len(chosen))
+
+
+def _imbalance_of_arcs(mean_uses: float) -> float:
+    """Evenly spaced arcs use each member one of the two nearest whole numbers of times."""
+    fraction = mean_uses % 1
+    return math.sqrt(fraction * (1 - fraction)) / mean_uses
+
+
+def _in_cycle_order(statistics: np.ndarray | None, cycles: np.ndarray) -> np.ndarray:
+    """`[K, cycles, M * M]`: how far each pair's statistics lie from those of the average pair."""
+    if statistics is None:
+        return np.zeros((0, len(cycles), cycles.shape[1] ** 2))
+    is_self = np.eye(cycles.shape[1], dtype=bool)
+    of_self, of_others = (statistics[:, x].mean(1)[:, None, None] for x in (is_self, ~is_self))
+    centred = (statistics - np.where(is_self, of_self, of_others)).astype(np.float32)
+    pairs = (cycles[:, :, None] * cycles.shape[1] + cycles[:, None, :]).reshape(len(cycles), -1)
+    return centred.reshape(len(centred), -1).take(pairs, axis=1)
 
 
 def _rotations(cycle: Order, starts: Iterable[int]) -> list[Order]:

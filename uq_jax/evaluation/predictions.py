@@ -249,6 +249,10 @@ class Predictions:
         """Scores one run's subsets. A kind with a faster way than `outcomes` replaces this."""
         return score_subsets(lambda own: self.outcomes(run, own, task), design, task, request)
 
+    def pair_statistics(self, run: int, task: Task) -> np.ndarray | None:
+        """`[K, M, M]`: what tells pairs of members apart, for the choice of typical subsets."""
+        return None
+
     def components(self, examples: Examples) -> Iterator[Component]:
         """The parts that are scored one by one. The model's score is their mean."""
         yield Component({}, self, examples)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import scipy.special
 from jax import Array
 
 from uq_jax.evaluation import subset_sums
@@ -33,6 +34,7 @@ LONG_JOB = 10**8
 # Up to this many logits are read whole and once, since a compressed file cannot give a block.
 _KEPT_SIZE = 64 * 2**20
 _SUMMARY_FIELDS = 19
+_SHORT_RUN = 8
 
 
 class MemberBlocks:
@@ -86,6 +88,21 @@ class MemberBlocks:
         logits, _ = self.mix([Subset(tuple(range(self.members)), self.members)])
         logits -= np.float32(math.log(self.members))
         return jax.device_put(logits[0])
+
+
+def pair_statistics(blocks: MemberBlocks, task: Task) -> np.ndarray:
+    """`[3, M, M]` on a sample: two members' overlap, sharpness and label probability."""
+    labels, where = np.asarray(task.labels), np.asarray(task.where)
+    rows = np.flatnonzero(where)[:: max(np.count_nonzero(where) // subset_sums.SAMPLE_RUNS, 1)]
+    overlap, at_label = np.zeros((blocks.members, blocks.members)), np.zeros(blocks.members)
+    for start in rows:
+        run = slice(start, start + _SHORT_RUN)
+        with np.errstate(invalid="ignore"):
+            probs = np.nan_to_num(scipy.special.softmax(blocks.read(run).astype(np.float32), -1))
+        at_label += probs[:, np.arange(probs.shape[1]), labels[run]].sum(1)
+        overlap += (flat := probs.reshape(blocks.members, -1)) @ flat.T
+    sharpness = overlap.diagonal()
+    return np.stack([overlap, (sharpness + sharpness[:, None]) / 2, at_label + at_label[:, None]])
 
 
 def score_curve(

@@ -17,8 +17,8 @@ def map_rows(
 ) -> T:
     """`function(matrix, *others)`, whose arguments and results all have a row for each example.
 
-    The CPU compiler stores the intermediates of a reduction. In blocks they stay in the cache, and
-    a large input needs no several copies of its own size. Accelerators fuse them, and need none.
+    The CPU compiler stores the intermediates of a reduction, so that a large input would need
+    several copies of its own size. Accelerators fuse them, and need no blocks.
     """
     arguments = (matrix, *others)
     rows, block = len(matrix), max(size // matrix.shape[-1], 1)

@@ -85,7 +85,7 @@ def ood_auroc(
     """The chance that an OOD example is the more uncertain of a pair; a tie counts half.
 
     Args:
-        uncertainty: `[...]`, higher for a less familiar example: an entropy, or minus a confidence.
+        uncertainty: `[...]`, higher where OOD is likelier: an entropy, or minus a confidence.
         is_ood: `[...]` bool, True for an out-of-distribution (OOD) example.
         where: `[...]` bool. False leaves an example out.
         weights: `[...]`, at least 0. Whole numbers act as repeated rows.
@@ -116,7 +116,7 @@ def ood_aupr(
     The mean over them of the share that is OOD among the examples at least as uncertain.
 
     Args:
-        uncertainty: `[...]`, higher for a less familiar example: an entropy, or minus a confidence.
+        uncertainty: `[...]`, higher where OOD is likelier: an entropy, or minus a confidence.
         is_ood: `[...]` bool, True for an out-of-distribution (OOD) example.
         where: `[...]` bool. False leaves an example out.
         weights: `[...]`, at least 0. Whole numbers act as repeated rows.
@@ -146,7 +146,7 @@ def ood_fpr_at_95_tpr(
     """The share of in-distribution examples flagged on catching 95% of the OOD ones.
 
     Args:
-        uncertainty: `[...]`, higher for a less familiar example: an entropy, or minus a confidence.
+        uncertainty: `[...]`, higher where OOD is likelier: an entropy, or minus a confidence.
         is_ood: `[...]` bool, True for an out-of-distribution (OOD) example.
         where: `[...]` bool. False leaves an example out.
         weights: `[...]`, at least 0. Whole numbers act as repeated rows.

@@ -103,13 +103,13 @@ def at_least_one(total: Array) -> Array:
 
 def outcomes_at(rows: Rows, beta: ArrayLike, sums: OtherSums) -> Outcomes:
     log_odds = jnp.where(jnp.isnan(rows.label_gap), jnp.nan, beta * rows.margin - sums.log_total)
-    confidence, doubt = jax.nn.sigmoid(log_odds), jax.nn.sigmoid(-log_odds)
+    confidence, complement = jax.nn.sigmoid(log_odds), jax.nn.sigmoid(-log_odds)
     impossible = jnp.isinf(rows.label_gap)
     log_likelihood = jax.nn.log_sigmoid(log_odds) - beta * jnp.where(impossible, 0, rows.label_gap)
     log_likelihood = jnp.where(impossible, -jnp.inf, log_likelihood)
-    other_squares = doubt**2 * jnp.exp(sums.log_squares - 2 * sums.log_total)
+    other_squares = complement**2 * jnp.exp(sums.log_squares - 2 * sums.log_total)
     brier = other_squares + jnp.where(
-        rows.correct == 1, doubt**2, 1 + confidence**2 - 2 * jnp.exp(log_likelihood)
+        rows.correct == 1, complement**2, 1 + confidence**2 - 2 * jnp.exp(log_likelihood)
     )
     correct = jnp.broadcast_to(rows.correct, log_odds.shape)
     return Outcomes(correct, confidence, log_odds, log_likelihood, brier)

@@ -13,7 +13,7 @@ from uq_jax.evaluation.held_out import Task
 from uq_jax.evaluation.kernel import Request
 from uq_jax.evaluation.predictions import NO_EVENT, Predictions
 from uq_jax.evaluation.subset_means import ScoredSubsets
-from uq_jax.evaluation.subsets import MemberBlocks, score_curve
+from uq_jax.evaluation.subsets import MemberBlocks, pair_statistics, score_curve
 from uq_jax.metrics.distributions import are_distributions
 
 
@@ -26,6 +26,9 @@ class Logits(Predictions, axis="c"):
 
     def curve(self, run: int, design: Design, task: Task, request: Request) -> ScoredSubsets:
         return score_curve(self._blocks(run), design, task, request)
+
+    def pair_statistics(self, run: int, task: Task) -> np.ndarray:
+        return pair_statistics(self._blocks(run), task)
 
     def mean_logits(self, run: int = 0) -> Array:
         return self._blocks(run).mean_logits()
