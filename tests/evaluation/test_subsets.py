@@ -58,9 +58,9 @@ def test_blocks_give_the_curve_and_the_jackknife_of_float64(kind):
     for name in ("mutual_information", "disagreement"):
         want = float(getattr(uq.metrics, name)(members).mean())
         assert curve.overall[name][-1] == pytest.approx(want, rel=1e-3)
-    assert max(reads) < N
-    if kind == "usual":  # A sample, one read for all subsets, and one for the whole's logits.
-        assert sum(reads) < 3.5 * 3 * N
+    assert reads.count(N) == 1  # Only the member that corrects the sample is read whole.
+    if kind == "usual":  # Beside that, a sample, one read for all subsets, and one for the mean.
+        assert sum(reads) < 3 * 3 * N
 
 
 def test_summaries_take_their_temperature_from_a_validation_set():
@@ -111,9 +111,11 @@ def test_the_subsets_add_under_a_tenth_of_the_half_width_where_members_come_in_f
 
     sizes, rng = (2, 3, 5, 8, 12, 17, 23, 28), np.random.default_rng(1)
     designs = [make_design(30, sizes, None, seed, False, lambda: pairs) for seed in range(12)]
+    shares = []
     for size in sizes:
         random = [Subset(tuple(rng.permutation(30)), size) for _ in range(500)]
         values = np.mean([*map(by_example, random)], 0)
         got = np.array([np.mean([*map(by_example, x.by_size[size])], (0, 2)) for x in designs])
-        error = np.sqrt(np.mean((got - values.mean(-1)) ** 2, 0))
-        assert (error < 0.1 * 1.96 * values.std(-1) / np.sqrt(1000)).all(), size
+        shares.append((got - values.mean(-1)) / (1.96 * values.std(-1) / np.sqrt(1000)))
+    # Twelve designs measure one size poorly, so the small sizes are pooled, and so are the large.
+    assert (np.sqrt(np.mean(np.reshape(shares, (2, -1, 2)) ** 2, axis=1)) < 0.1).all()
