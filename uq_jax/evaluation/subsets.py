@@ -57,7 +57,9 @@ class MemberBlocks:
     def map(self, function: Callable[[np.ndarray, slice], T], floats_per_row: int) -> T:
         """Joins `function(block, rows)`, of arrays `[S]` or `[S, rows, ...]`, over blocks."""
         width = max(self.members * self.classes, 4 * floats_per_row)
-        size = min(max(BLOCK_SIZE // width // 32, 1) * 32, self.examples)
+        count = math.ceil(self.examples * width / BLOCK_SIZE)
+        # The kernel takes up to 16 rows at a time.
+        size = min(math.ceil(self.examples / count / 16) * 16, self.examples)
         # The last block overlaps the one before it, so that all have one shape.
         starts = [*range(0, self.examples - size, size), self.examples - size]
         blocks = [slice(start, start + size) for start in starts]
