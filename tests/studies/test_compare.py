@@ -219,7 +219,7 @@ def test_a_method_from_outside_reaches_the_report(moved, trained):
 
 @pytest.mark.slow
 def test_the_report_says_when_a_chain_gains_from_training_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(compare.study, "publish", lambda results, workdir: results)
+    monkeypatch.setattr(compare.study, "publish", lambda results, *_: results)
     # At this rate the deep ensemble learns almost nothing.
     recipe = dataclasses.replace(CONFIG.train, learning_rate=1e-4)
     chain = Snapshots(cycle_epochs=1, learning_rate=0.1)

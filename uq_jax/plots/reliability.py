@@ -80,14 +80,30 @@ def risk_diagram(bins: Bins, *, color: str = COLOURS[0], ax: Axes | None = None)
     bins = map_sums(lambda sums: np.float64(sums[1] if sums.ndim > 1 else sums), bins)
     bins = map_sums(itemgetter(bins.count > 0), bins)
     lower, upper = accuracy_bounds(bins)
-    said, was = np.clip(bins.confidence, _RAREST, 1 - _RAREST), bins.accuracy
-    shown = np.concatenate([said, lower[was > 0], upper[was < 1], upper[was == 0], lower[was == 1]])
+    predicted, observed = np.clip(bins.confidence, _RAREST, 1 - _RAREST), bins.accuracy
+    shown = np.concatenate(
+        [
+            predicted,
+            lower[observed > 0],
+            upper[observed < 1],
+            upper[observed == 0],
+            lower[observed == 1],
+        ]
+    )
     odds = scipy.special.logit(np.clip(shown, _RAREST, 1 - _RAREST))
     limits = scipy.special.expit([odds.min() - 0.4, odds.max() + 0.4])
     ax.set(xscale="logit", yscale="logit")
-    ax.vlines(said, np.maximum(lower, limits[0]), np.minimum(upper, limits[1]), color, linewidth=1)
-    for marker, chosen in (("v", was == 0), ("o", (was > 0) & (was < 1)), ("^", was == 1)):
-        ax.plot(said[chosen], was[chosen].clip(*limits), marker, color=color, markersize=4)
+    ax.vlines(
+        predicted, np.maximum(lower, limits[0]), np.minimum(upper, limits[1]), color, linewidth=1
+    )
+    for marker, chosen in (
+        ("v", observed == 0),
+        ("o", (observed > 0) & (observed < 1)),
+        ("^", observed == 1),
+    ):
+        ax.plot(
+            predicted[chosen], observed[chosen].clip(*limits), marker, color=color, markersize=4
+        )
     ax.plot([limits[0], limits[1]], [limits[0], limits[1]], **GUIDE)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(_RoundRisks())
@@ -96,7 +112,7 @@ def risk_diagram(bins: Bins, *, color: str = COLOURS[0], ax: Axes | None = None)
 
 
 class _RoundRisks(Locator):
-    """It follows the view, which panels with shared axes widen after each is drawn."""
+    """Ticks at round risks. They follow the view, which a panel on a shared axis may widen."""
 
     def __call__(self) -> list[float]:
         assert self.axis is not None

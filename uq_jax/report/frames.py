@@ -54,12 +54,12 @@ def _rows(estimate: Estimate, place: Row) -> list[Row]:
     axes = {name: points for name, points in place.items() if isinstance(points, tuple)}
     covers, rows = estimate.covers, []
     for index, (value, lower, upper) in enumerate(zip(*map(np.ravel, estimate), strict=True)):
-        is_told = not np.isnan(lower) or covers.startswith("no interval")
+        is_explained = not np.isnan(lower) or covers.startswith("no interval")
         measured = {
             "value": value,
             "lower": lower,
             "upper": upper,
-            "interval": covers if is_told else None,
+            "interval": covers if is_explained else None,
         }
         rows.append(place | {name: points[index] for name, points in axes.items()} | measured)
     return rows
@@ -96,7 +96,7 @@ def as_table(results: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
 
 
 def _from_rows(rows: pd.DataFrame) -> pd.DataFrame:
-    """What differs between the rows names the table's own."""
+    """The index is made of those columns whose values differ between the rows."""
     settings = [name for name in rows if name not in _MEASUREMENT]
     index = [name for name in settings if len(rows[name].drop_duplicates()) > 1] or ["model"]
     cells = _cells(Interval(*rows[["value", "lower", "upper"]].to_numpy().T))

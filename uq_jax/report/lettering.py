@@ -30,8 +30,10 @@ def lettering(texts: Iterable[str]) -> Iterator[dict[str, str]]:
     for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
         # The last resort has a box for every character.
         if missing and font.style == "normal" and "Last Resort" not in font.name:
-            families += [font.name] * bool(missing & _characters(font.fname))
-            missing -= _characters(font.fname)
+            found = missing & _characters(font.fname)
+            if found:
+                families.append(font.name)
+                missing -= found
     runs = re.findall(f"[{re.escape(''.join(missing))}]+", text) if missing else []
     stand_ins = {run: f"[{index}]" for index, run in enumerate(dict.fromkeys(runs), 1)}
     token = _STAND_INS.set(stand_ins)

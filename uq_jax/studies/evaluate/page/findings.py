@@ -35,7 +35,7 @@ class Criterion(NamedTuple):
     """A score that ranks the models, and the words for what it asks, such as "As they stand"."""
 
     metric: str
-    title: str
+    title: str = ""
 
     @property
     def in_a_sentence(self) -> str:
@@ -95,11 +95,11 @@ def outcomes(results: ScoreTable, after: Criterion, before: Criterion) -> list[s
     """Which model is better after calibration, and which as they stand."""
     calibrated, raw = (outcome(results, each.metric) for each in (after, before))
     if calibrated == raw:
-        margin = _margin(results, after.metric)
+        margin = _margin(results, Criterion(after.metric))
         return [f"Both {after.in_a_sentence} and {before.in_a_sentence}, {raw}{margin}."]
     return [
-        f"{after.title}, {calibrated}{_margin(results, after.metric)}.",
-        f"{before.title}, {raw}{_margin(results, before.metric)}{_cause(results, before.metric)}.",
+        f"{after.title}, {calibrated}{_margin(results, after)}.",
+        f"{before.title}, {raw}{_margin(results, before)}{_cause(results, before.metric)}.",
     ]
 
 
@@ -129,22 +129,24 @@ def _no_winner(results: ScoreTable, baseline: str) -> str:
     return f"none can be told apart from {results.title(baseline) if results.focus else 'the best'}"
 
 
-def _margin(results: ScoreTable, metric: str) -> str:
+def _margin(results: ScoreTable, criterion: Criterion) -> str:
     """The size of the difference between two models, if it is decided."""
     if len(results.models) != 2:
         return ""
-    best, other = core.ranked(results, metric)
-    verdict = core.decide(results, Pair(best, other, metric))
-    return _by_how_much(results, verdict, metric)
+    best, other = core.ranked(results, criterion.metric)
+    return _by_how_much(
+        results, core.decide(results, Pair(best, other, criterion.metric)), criterion
+    )
 
 
-def _by_how_much(results: ScoreTable, verdict: Verdict, name: str) -> str:
+def _by_how_much(results: ScoreTable, verdict: Verdict, criterion: Criterion) -> str:
+    """It names the score, unless the criterion's title has."""
     if verdict.word == UNDECIDED:
         return ""
-    metric = core.metric_of(results, name)
+    metric = core.metric_of(results, criterion.metric)
+    score = "" if metric.label.lower() in criterion.title.lower() else f" in {metric.label}"
     value, bounds, _ = number_cell(metric, verdict.difference * verdict.sign)
-    unit = " points" if metric.percent else ""
-    return f" by {value}{unit} in {metric.label or name} ({bounds})"
+    return f" by {value}{score} ({bounds})"
 
 
 def _cause(results: ScoreTable, metric: str) -> str:
@@ -227,7 +229,8 @@ def gain_from_members(results: ScoreTable, model: str) -> str:
     if math.isnan(verdict.difference.lower):
         return ""
     verb = {BETTER: "beat", WORSE: "lose to", UNDECIDED: "cannot be told apart from"}[verdict.word]
-    return f"Its {sizes[-1]} members {verb} one alone{_by_how_much(results, verdict, 'cll')}."
+    margin = _by_how_much(results, verdict, Criterion("cll"))
+    return f"Its {sizes[-1]} members {verb} one alone{margin}."
 
 
 def members(results: ScoreTable) -> str:

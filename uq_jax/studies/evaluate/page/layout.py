@@ -33,11 +33,12 @@ _AFTER_CALIBRATION = (
 _AS_THEY_STAND = (
     Criterion("expected_cost", "In expected cost"),
     Criterion("nll", "As they stand"),
-    Criterion("confidence_nll", "As they stand"),
+    Criterion("confidence_nll", "By NLL of confidence"),
 )
 _MEANINGS = {
     "nll": "NLL scores a model as it stands, and CLL after temperature scaling.",
     "calibration_loss": "Calibration loss is the part of NLL that scaling removes.",
+    "expected_cost": "Cost is per example, when a model decides by its own probabilities.",
     "au_arc": "AU-ARC is the mean accuracy as the least confident answers are rejected.",
     "confidence_nll": "NLL of confidence asks only whether an answer is right: read accuracy too.",
     "dee": "DEE is the number of independent networks that reach the same CLL.",
@@ -98,7 +99,7 @@ class ComparisonPage(Page):
     def headline_scores(self) -> list[str]:
         """Those of the criteria, those that the user asked for, and then the most telling."""
         asked = [criterion.metric for criterion in reversed(self.criteria)]
-        usual = ("perplexity", "calibration_loss", "ece", "dee", "brier", "confidence_brier")
+        usual = ("nll", "perplexity", "calibration_loss", "ece", "dee", "brier", "confidence_brier")
         return self.having(["accuracy", *asked, *self.extra, *usual])[:MOST_SCORES]
 
     def legend(self) -> str:

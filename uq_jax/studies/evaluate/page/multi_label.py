@@ -34,7 +34,8 @@ class MultiLabelPage(ComparisonPage):
 
     def headline_scores(self) -> list[str]:
         usual = ("auprc", "calibration_loss", "ece", "dee", "auroc", "brier")
-        return self.having(["label_accuracy", "nll", "cll", *self.extra, *usual])[:MOST_SCORES]
+        asked = [criterion.metric for criterion in reversed(self.criteria)]
+        return self.having(["label_accuracy", *asked, *self.extra, "nll", *usual])[:MOST_SCORES]
 
     def legend(self) -> str:
         return sentences(

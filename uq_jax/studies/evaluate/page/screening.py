@@ -143,11 +143,13 @@ class ScreeningPage(ComparisonPage):
             number(core.metric_of(results, name), results.get(worst, name), digits=2)
             for name in ("calibration_slope", "calibration_intercept")
         )
-        text = (
-            f"As it stands, {results.title(worst)} is miscalibrated: its ECE is "
-            f"{percentage(results.get(worst, 'ece'))}, and its risks have a slope of {slope} "
-            f"and an intercept of {intercept}, where 1 and 0 are right."
-        )
+        ece = percentage(results.get(worst, "ece"))
+        text = f"As it stands, {results.title(worst)} is miscalibrated, with an ECE of {ece}."
+        # Classes that separate have no slope.
+        if not math.isnan(results.get(worst, "calibration_slope")):
+            text += (
+                f" Its risks have slope {slope} and intercept {intercept}, where 1 and 0 are right."
+            )
         also = f"Calibration also helps {named(results, others, 3)}." if others else ""
         return sentences(text, also)
 
