@@ -200,6 +200,9 @@ def test_another_teacher_cannot_resume_a_students_work_directory(tmp_path):
     other = dataclasses.replace(method, teacher=linear_teacher(KERNELS[1]))
     with pytest.raises(uq.InputError, match=r"method\.distillation\.teacher"):
         students(toy.linear, toy.vectors(), other, workdir=tmp_path)
+    other.teacher = Teacher(toy.linear, method.teacher.members, preprocess=shrunk)
+    with pytest.raises(uq.InputError, match="teacher_inputs"):
+        students(toy.linear, toy.vectors(), other, workdir=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ from tests.models import numpy_networks
 from tests.segmentation import folders
 from uq_jax import cli
 from uq_jax.data.scene_folders import inspect_folder, label_scenes
+from uq_jax.evaluation.results import standings
+from uq_jax.report.wording import percentage
 from uq_jax.segmentation.saved import SavedConfig, open_saved
 from uq_jax.store.calibrators import write_calibrator
 from uq_jax.store.csv_files import load_results
@@ -144,7 +146,8 @@ def test_the_fits_see_no_test_mask_and_only_what_changed_is_scored(
 )
 def test_other_layouts_give_the_same_probabilities(root, tmp_path, change, probs):
     inventory = inspect_folder(root / "data", trains=False)
-    files = open_saved(folders.write_logits(tmp_path, 0, change), inventory, SavedConfig(), probs)
+    source = uq.Source(folders.write_logits(tmp_path, 0, change), "probs" if probs else "logits")
+    files = open_saved(source, inventory, SavedConfig())
 
     got, want = files.logits("test", 3, (20, 30)), folders.logits("test", 3)
 
@@ -157,10 +160,13 @@ def test_other_layouts_give_the_same_probabilities(root, tmp_path, change, probs
         (None, "", "s2.png has no partner"),
         (np.zeros((4, 20, 25)), "", "s2.npy has shape (4, 20, 25), but"),
         (np.zeros((3, 32, 32)), "", "Cut off any padding"),
-        (np.full((3, 20, 25), np.nan), "", "s2.npy: it holds NaN"),
-        (np.full((3, 20, 25), 1 / 3), "", "Pass the folder as --probs"),
+        (np.full((3, 20, 25), np.nan), "", "s2.npy: row 0"),
+        (np.full((3, 20, 25), 1 / 3), "", "as --probs"),
         (folders.logits("val", 2).transpose(2, 0, 1), "", "belong to the same scene"),
         (np.zeros((20, 25), int), "", "before argmax"),
+        (..., "--metrics=au_arc", "needs all pixels at once"),
+        (..., "--metrics=cll", "scored under every calibrator"),
+        (..., "--focus=vector_shrunk", "is not among none, temperature"),
         (..., "--groups=(s", "groups=(s is no regular expression"),
         (..., "--groups=[0-3]", "finds nothing in s4"),
         (..., "--config.data.num_train=2", "has 0 images to train on"),
@@ -225,10 +231,35 @@ def test_too_few_groups_get_no_interval_and_the_reader_is_told(
     assert all(said in text for text in (*capsys.readouterr(), results._repr_html_()))
     for name in ("results.csv", "differences.csv"):
         assert pd.read_csv(workdir / name)[["lower", "upper"]].isna().all(axis=None)
-    got = 100 * values(workdir)["net"].xs(("test", "image_mean_ece"), level=[1, 2])
-    gain = f"changes its ECE by −{got['none'] - got['temperature']:.2f} points."
+    got = values(workdir)["net"].xs(("test", "image_mean_ece"), level=[1, 2])
+    gain = f"and {percentage(got['temperature'])} with temperature."
     assert gain in results._repr_html_()
     assert values(workdir)["net"].equals(values(saved)["net"])
+
+
+def test_added_scores_are_means_over_the_labelled_pixels(root, saved, tmp_path, no_page):
+    workdir = shutil.copytree(saved, tmp_path / "run")
+    first = uq.Metric("first", lambda logits, _: logits[:, 0], higher_is_better=True)
+    config = segment.Config(calibrators=("temperature",), metrics=(first, "overconfidence", "nll"))
+
+    segment.run(config, workdir, logits=[root / "net"], focus="temperature")
+
+    results, (images, (logits, labels)) = uq.Results.load(workdir), pixels("test")
+    temperature = reference.temperature(*pixels("val")[1])
+    want = np.mean([reference.log_probs(image / temperature)[:, 0].mean() for image, _ in images])
+    got = results.get("net", "image_mean_first", calibrator="temperature")
+    assert float(got) == pytest.approx(want, rel=1e-4)
+    want = reference.probs(logits).max(-1).mean() - reference.accuracy(logits, labels)
+    assert float(results.get("net", "pooled_overconfidence")) == pytest.approx(want, abs=1e-5)
+    assert standings(results, "pooled_first").baseline.at["calibrator"] == "temperature"
+
+
+def test_classes_in_another_order_are_refused(root, tmp_path, capsys):
+    logits = folders.write_logits(tmp_path / "net", 0, lambda x: x[..., ::-1])
+
+    assert run(root, tmp_path / "run", f"--logits={logits}") == 2
+
+    assert "another order" in capsys.readouterr().err
 
 
 def stored_calibrators(folder):
@@ -256,8 +287,9 @@ def test_calibrators_are_kept_for_the_same_logits_and_set_aside_for_others(
     if member == "net":
         assert after == before and not aside
     else:
-        assert list(aside.values()) == [before["temperature.safetensors"]]
-        assert after["selective.safetensors"] == before["selective.safetensors"]
+        # The one that was not asked for again is of other logits too.
+        assert set(aside.values()) == set(before.values())
+        assert list(after) == ["temperature.safetensors"]
         want = reference.temperature(*pixels("val", functools.partial(folders.logits, member=1))[1])
         got = uq.load_calibrator(folder / "temperature.safetensors").temperature
         assert got == pytest.approx(want, rel=1e-4)
@@ -332,6 +364,7 @@ def test_training_learns_reports_and_resumes(root, tmp_path, monkeypatch, capsys
 
     got, page = values(tmp_path), (tmp_path / "report.html").read_text()
     assert got["unet4", "none", "test", "pooled_accuracy"] > 0.6
+    assert got["unet4", "none", "train", "train_accuracy"] > 0.6
     for name in ("temperature", "local_temperature", "selective", "selective_flat", "meta_cal"):
         assert (
             got["unet4", name, "night", "pooled_miou"]

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.special
+from flax import nnx
 from safetensors.numpy import save_file
 
 import uq_jax as uq
@@ -12,9 +13,14 @@ from experiments import distill_cifar100, distill_fashion_mnist
 from tests.training import toy
 from uq_jax import cli
 from uq_jax.distillation import Teaching
+from uq_jax.evaluation.results import standings
+from uq_jax.settings import with_defaults
 from uq_jax.store.csv_files import load_results
 from uq_jax.studies import compare, distill
 from uq_jax.studies.distill.arms import make_arms
+from uq_jax.studies.distill.config import suitable_defaults
+from uq_jax.studies.distill.teachers import find_teachers
+from uq_jax.studies.question import Question
 from uq_jax.training import Recipe, loop
 
 RECIPE = Recipe(epochs=2, batch_size=20)
@@ -39,9 +45,9 @@ def alone(**teacher):
     return tiny(teacher=teacher, arms=(), num_seeds=1, quality=distill.QualityConfig(20, 0))
 
 
-def run(config, workdir, make_teacher=toy.MLP, data=None):
-    data = data or toy.vectors(toy.jitter)
-    distill.run(config, workdir, make_teacher=make_teacher, make_student=toy.linear, data=data)
+def run(config, workdir, make_teacher=toy.MLP, data=None, **options):
+    options = {"make_student": toy.linear, "data": data or toy.vectors(toy.jitter)} | options
+    return distill.run(config, workdir, make_teacher=make_teacher, **options)
 
 
 def stored(workdir, split, name):
@@ -102,6 +108,52 @@ def test_what_reads_the_label_is_never_a_test_score(study):
     page = (study / "report.html").read_text()
     assert "to beat later methods is not tested" in page
     assert page.count("<img") == len(list((study / "figures").glob("*.pdf"))) == 4
+
+
+@pytest.mark.slow
+def test_the_chosen_students_are_set_against_scratch_and_the_page_is_stored(study):
+    results = uq.Results.load(study)
+
+    found = standings(results, "cll", "scratch")
+
+    chosen = load_results(study).query("metric == 'chosen' and value == 1")
+    assert {row.side.model for row in found.rows} == set(chosen.model)
+    assert found.baseline.model == "scratch" and len(chosen) == 5
+    assert str(results).split()[0] in (study / "report.html").read_text()
+    assert results.title("oracle_1.0") == "oracle (γ = 1)"
+
+
+@pytest.mark.slow
+def test_a_users_score_and_focus_need_no_training(study, tmp_path, no_training, no_page):
+    workdir = shutil.copytree(study, tmp_path / "run")
+    first = uq.Metric("first", lambda logits, _: logits[:, 0], higher_is_better=True)
+    # The arms and their settings are taken from the directory.
+    config = distill.Config(metrics=(first,))
+
+    results = run(config, workdir, question=Question(focus="response"))
+
+    want = scipy.special.log_softmax(stored(study, "test", "oracle_0.1"), axis=-1)[..., 0].mean()
+    assert float(results.get("oracle_0.1", "first")) == pytest.approx(want, rel=1e-5)
+    assert standings(results, "first", "scratch").baseline.model == "response"
+
+
+class OtherActivation(toy.MLP):
+    def __call__(self, x):
+        return self.fc(self.dropout(nnx.relu(self.norm(self.hidden(x)))))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"make_teacher": OtherActivation}, r"teachers\.model_outputs"),
+        ({"teacher_preprocess": lambda x: x / 2}, r"teachers\.inputs"),
+        ({"make_student": lambda rngs: nnx.Sequential(toy.linear(rngs), nnx.tanh)}, "model"),
+    ],
+)
+def test_a_changed_network_is_noticed_on_resuming(study, no_training, changes, message):
+    with pytest.raises(uq.InputError, match=message):
+        run(tiny(), study, **changes)
 
 
 @pytest.mark.parametrize("best", ORACLES)
@@ -184,6 +236,32 @@ def test_a_teacher_comes_from_a_file_and_may_not_change(tmp_path):
     save_file({"weight": 2 * weight, "bias": np.zeros(3, np.float32)}, path)
     with pytest.raises(uq.InputError, match=r"teachers\.member\.0"):
         run(alone(weights=str(path)), tmp_path / "run", toy.linear)
+
+
+def test_a_teacher_from_a_file_is_standardised_as_it_was_trained(tmp_path):
+    path, data = tmp_path / "teacher.safetensors", toy.images()
+    save_file({"weight": np.eye(3, 4, dtype=np.float32), "bias": np.zeros(3, np.float32)}, path)
+    config = distill.TeacherConfig(weights=str(path))
+
+    with pytest.raises(uq.InputError, match=r"Give teacher\.mean and teacher\.std"):
+        find_teachers(config, data, toy.linear, None)
+    config.mean, config.std = (0.2,), (0.5,)
+    teachers = find_teachers(config, data, toy.linear, None)
+
+    want = (data.test.inputs / 255 - 0.2) / 0.5
+    np.testing.assert_allclose(teachers.data.preprocess(data.test.inputs), want, atol=1e-6)
+
+
+def test_only_the_embedded_sample_is_cut(tmp_path):
+    def defaults(config, data=None):
+        return with_defaults(config, suitable_defaults(config, tmp_path, data, None))
+
+    named = distill.Config()
+    named.data.name = "cifar10"
+
+    assert defaults(distill.Config()).data.train_split == "train[:1024]"
+    assert defaults(named).data.train_split == "train"
+    assert defaults(named).teacher.train.learning_rate == 0.1
 
 
 def test_ways_combine():

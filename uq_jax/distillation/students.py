@@ -85,6 +85,10 @@ class Distillation(Method):
         with explaining("The teacher must take the student's inputs"):
             jax.eval_shape(loss, self.teacher, trainer.network.shapes, batch)
 
+    def fingerprints(self, trainer: Trainer) -> dict[str, str]:
+        """What lets a work directory notice another teacher's code or preprocessing."""
+        return self.teacher.record(trainer.data) if self.teaching.needs_teacher else {}
+
     def plan(self, trainer: Trainer) -> Plan:
         """The recipe's plan, with the teaching as its loss."""
         # As arguments of the step, a large teacher's weights stay out of the compiled program.

@@ -19,11 +19,14 @@ from uq_jax.methods import Ensemble
 from uq_jax.methods.ensemble import plain_network
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.models.pretrained import Pretrained
+from uq_jax.store.migrations import STUDENTS_INPUTS
 from uq_jax.training import Weights
+from uq_jax.training.devices import jit_once
 from uq_jax.training.fingerprints import weights_fingerprint
 from uq_jax.training.frameworks.flax_nnx import weights_of
 from uq_jax.training.network import MakeModel, Network
 from uq_jax.training.objective import Batch
+from uq_jax.training.sketches import LOOSE_TOLERANCE, sketch_values
 
 _COMPARED_EXAMPLES = 8
 
@@ -123,7 +126,7 @@ class Teacher:
     @classmethod
     def trained_on(cls, data: Dataset, network: Network, members: Sequence[Weights]) -> Self:
         """A teacher that takes its inputs as `data` gives them."""
-        takes_pixels = is_pixels(next(data.train.batches([np.arange(1)])))
+        takes_pixels = is_pixels(_first_examples(data))
         return cls.tree_unflatten(_Definition(network, data.preprocess, takes_pixels), members)
 
     @property
@@ -138,20 +141,33 @@ class Teacher:
     def preprocess_for(self, data: Dataset) -> Preprocess:
         """What turns the raw inputs of a student's `data` into the teacher's."""
         own, takes_pixels = self._definition.preprocess, self._definition.takes_pixels
-        raw = next(data.train.batches([np.arange(min(len(data.train), _COMPARED_EXAMPLES))]))
-        if takes_pixels not in (None, is_pixels(raw)):
+        if takes_pixels not in (None, is_pixels(_first_examples(data))):
             which = "teacher's" if takes_pixels else "student's"
             raise InputError(
                 f"Only the {which} raw inputs are uint8 images, so the teacher would get inputs of "
                 "another scale than it was trained on. Give both the same kind."
             )
-        if own is None and not _have_same_values(raw, data.preprocess(raw)):
+        if own is None and changes_inputs(data):
             raise InputError(
                 "The student's inputs are preprocessed, and the teacher may expect otherwise. Give "
                 "the teacher preprocess=, the function that it was trained with, or make it with "
                 "Teacher.from_ensemble."
             )
         return own or data.preprocess
+
+    def record(self, data: Dataset) -> dict[str, str]:
+        """What a work directory holds fixed, beside the weights, of a teacher for this data."""
+        preprocess = self.preprocess_for(data)
+
+        def logits(teacher: Self, raw: Inputs) -> Array:
+            return jax.nn.log_softmax(teacher.models()[0](preprocess(raw)).astype(jnp.float32))
+
+        with jax.default_matmul_precision("highest"):
+            outputs = jit_once(logits)(self, _first_examples(data))
+        return {
+            "teacher_inputs": describe_inputs(preprocess, data),
+            "teacher_outputs": sketch_values(outputs, LOOSE_TOLERANCE),
+        }
 
     def models(self) -> list[Any]:
         """Each member as a model that maps inputs to logits."""
@@ -189,6 +205,23 @@ class Teacher:
     def __repr__(self) -> str:
         """A work directory records this, and so refuses to resume with another teacher."""
         return f"Teacher({', '.join(map(weights_fingerprint, self.members))})"
+
+
+def changes_inputs(data: Dataset) -> bool:
+    """Whether a data set's preprocessing does more than cast its raw inputs."""
+    raw = _first_examples(data)
+    return not _have_same_values(raw, data.preprocess(raw))
+
+
+def describe_inputs(preprocess: Preprocess, students_data: Dataset) -> str:
+    """What a work directory records of a teacher's preprocessing."""
+    raw = _first_examples(students_data)
+    own, students = (sketch_values(each(raw)) for each in (preprocess, students_data.preprocess))
+    return STUDENTS_INPUTS if own.matches(students) else own
+
+
+def _first_examples(data: Dataset) -> Inputs:
+    return next(data.train.batches([np.arange(min(len(data.train), _COMPARED_EXAMPLES))]))
 
 
 def _have_same_values(first: Inputs, second: Inputs) -> bool:

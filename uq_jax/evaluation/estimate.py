@@ -326,6 +326,11 @@ def over_runs(runs: Sequence[Estimate], pool: str) -> Estimate:
     )
 
 
+def mean_over_runs(runs: Sequence[Estimate], model: str, pool: str) -> Estimate:
+    """`over_runs` for a model that may have been trained only once."""
+    return over_runs(runs, pool) if len(runs) > 1 else conditional(runs[0], model)
+
+
 def over_members(
     curve: Estimate, terms: np.ndarray, pool: str, imbalance: np.ndarray, independent: bool
 ) -> Estimate:

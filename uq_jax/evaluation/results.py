@@ -12,7 +12,7 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation import verdicts
 from uq_jax.evaluation.catalogue import BUILT_IN
 from uq_jax.evaluation.equivalent import equivalent
-from uq_jax.evaluation.estimate import UNLIMITED, Estimate, mean_of, with_shrunk_variance
+from uq_jax.evaluation.estimate import UNLIMITED, Estimate, constant, mean_of, with_shrunk_variance
 from uq_jax.evaluation.half_widths import LEVEL
 from uq_jax.evaluation.metric_info import MetricInfo, describe
 from uq_jax.evaluation.verdicts import BETTER, WORSE, Needs, Rule, Verdict
@@ -608,6 +608,14 @@ def leaning(results: ScoreTable, model: str) -> str:
         return "none"
     _, lower, upper = results.get(model, "overconfidence").of_these_networks()
     return "over" if lower > 0 else "under" if upper < 0 else "both"
+
+
+def entries_of(model: str, scores: Mapping[str, Any], at: Place) -> list[Entry]:
+    """A model's entries at one place, from estimates or plain numbers by name."""
+    return [
+        Entry(model, metric, score if isinstance(score, Estimate) else constant(score), at)
+        for metric, score in scores.items()
+    ]
 
 
 def all_pairs(models: Iterable[str], metrics: Sequence[str], **at: object) -> list[Pair]:

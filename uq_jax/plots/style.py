@@ -29,6 +29,8 @@ GUIDE: Style = {"color": "0.55", "linewidth": 0.9, "linestyle": ":", "zorder": 1
 # The ensembling methods that reports most often show together have the safe colours.
 _METHODS = ("deep_ensemble", "snapshots", "fge", "mc_dropout", "swag", "csgld", "single", "laplace")
 _NAMED = dict(zip((*_METHODS, "vi", "none"), COLOURS, strict=True)) | {"model": COLOURS[0]}
+# The default networks of `shift`.
+_NAMED |= dict(zip(("lenet", "resnet8@0.5", "vit_xxs7", "mixer_xxs7"), COLOURS, strict=False))
 _GOLDEN_RATIO, _PRIME = (math.sqrt(5) - 1) / 2, 1_000_003
 # From the OKLab colour space (Ottosson 2020) to cone responses, and from those to linear sRGB.
 _TO_CONES = np.array([[1, 0.3963, 0.2158], [1, -0.1056, -0.0639], [1, -0.0895, -1.2915]])

@@ -13,7 +13,7 @@ from uq_jax.evaluation.estimate import Estimate, Interval
 from uq_jax.evaluation.results import ScoreTable, decide, diagram_of, sizes_of
 from uq_jax.evaluation.verdicts import UNDECIDED, Verdict
 from uq_jax.metrics.binning import Bins, width_edges
-from uq_jax.plots.style import COLOURS, GUIDE, Style, colour_of, labelled_axes
+from uq_jax.plots.style import GUIDE, Style, colour_of, labelled_axes
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import PAPER_WIDTH, panels
@@ -165,18 +165,3 @@ def draw_intervals(
     value, lower, upper = interval
     ax.plot(places, value, markersize=4, linewidth=1.2, **style)
     ax.vlines(places, lower, upper, color=style["color"], linewidth=1)
-
-
-def draw_changes(
-    ax: Axes, label: str, names: Sequence[str], intervals: np.ndarray, hollow: ArrayLike = False
-) -> None:
-    """A row for each name, with its value and bounds `[3, K]` beside a line at 0."""
-    labelled_axes(ax, label, "").axvline(0, **GUIDE)
-    ax.locator_params("x", nbins=5)
-    value, lower, upper = np.ma.masked_invalid(intervals)
-    places = range(len(names))
-    ax.hlines(places, lower, upper, color=COLOURS[0])
-    faces = np.where(np.broadcast_to(hollow, len(names)), "white", COLOURS[0])
-    ax.scatter(value, places, 24, faces.tolist(), edgecolors=COLOURS[0], zorder=3)
-    ax.set_yticks(places, list(map(as_text, names)))
-    ax.set_ylim(len(names) - 0.5, -0.5)

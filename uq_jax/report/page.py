@@ -13,7 +13,7 @@ import matplotlib.figure
 import pandas as pd
 
 from uq_jax.evaluation.half_widths import Units
-from uq_jax.evaluation.results import Place, ScoreTable
+from uq_jax.evaluation.results import Pair, Place, ScoreTable
 from uq_jax.report.tables import Row, Table
 from uq_jax.report.wording import ACRONYMS, named, shortened
 
@@ -99,6 +99,10 @@ class Page(abc.ABC):
     def unfolded(self) -> Collection[str]:
         """The titles of the sections that bear on the answer. The others start folded."""
         return ()
+
+    def differences(self) -> Sequence[Pair]:
+        """The rows of `differences.csv`, which may be more than the families of verdicts hold."""
+        return self.results.comparisons
 
     def files(self) -> dict[str, pd.DataFrame]:
         """More CSVs, by name."""

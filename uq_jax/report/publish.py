@@ -37,7 +37,7 @@ def write(page: Page, workdir: Path) -> None:
     tables = {"results.csv": results_frame(results, page.own_columns)} | page.files()
     if page.difference_columns:
         tables["differences.csv"] = differences_frame(
-            results, results.comparisons, page.difference_columns
+            results, page.differences(), page.difference_columns
         )
     folders = {
         "tables": workdir,

@@ -43,8 +43,8 @@ class PixelAccumulator:
     - `miou`: the mean IoU of the classes that are labelled or predicted somewhere;
     - `accuracy`, `nll`, `brier` and `ece`, as in `uq.metrics`;
     - `ece_floor`: about what a calibrated model's ECE is from noise, were pixels independent;
-    - `right_ece`, `wrong_ece`: of the right and the wrong pixels. These are the mean doubt of the
-      first and the mean confidence of the second, and are not 0 for a calibrated model;
+    - `right_ece`, `wrong_ece`: of the right and the wrong pixels. These are the mean of 1 −
+      confidence and the mean confidence, and are not 0 for a calibrated model;
     - `boundary_ece`, `interior_ece`: a boundary pixel has a pixel labelled as another class within
       `boundary_radius` rows and columns. Void is no class, and makes no boundary;
     - `class_iou` and `class_ece`, `[C]`. The latter is of the pixels *predicted* as each class.

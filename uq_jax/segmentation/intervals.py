@@ -100,6 +100,24 @@ def score_estimates(
     return _estimates(all_scores, sums, np.array([part.count > 0 for part in summaries]), resamples)
 
 
+def mean_estimates(
+    sums: np.ndarray, pixels: np.ndarray, resamples: Resamples
+) -> dict[str, Estimate]:
+    """The `pooled` and `image_mean` means `[K]`, from each image's sums `[N, K]` and pixels."""
+    has_pixels = pixels > 0
+    totals = {"sums": sums.T, "means": sums.T / np.maximum(pixels, 1)}
+    totals |= {"pixels": pixels, "images": has_pixels}
+    totals = {name: values.astype(np.float32) for name, values in totals.items()}
+    return _estimates(_means, totals, has_pixels, resamples)
+
+
+def _means(totals: Sums) -> Scores:
+    return {
+        "pooled": totals["sums"] / totals["pixels"],
+        "image_mean": totals["means"] / totals["images"],
+    }
+
+
 def detector_counts(
     calibrator: SelectiveScaling,
     logits: Images,

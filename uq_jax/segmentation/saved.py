@@ -12,7 +12,8 @@ from uq_jax.data.scene_folders import Inventory, SceneFiles
 from uq_jax.errors import InputError, error_context
 from uq_jax.models.resizing import resize_on_host
 from uq_jax.predictions.arrays import ARRAY_SUFFIXES, StoredArray, open_arrays
-from uq_jax.predictions.checks import are_probabilities, as_logits
+from uq_jax.predictions.checks import as_logits, check_scores
+from uq_jax.predictions.source import Source
 from uq_jax.settings import Settings
 
 # The axes of height, width and classes.
@@ -47,17 +48,26 @@ class SavedScores:
     def digest(self) -> str:
         return hashlib.sha256(b"".join([bytes(self.probs), *self.digests.values()])).hexdigest()
 
+    def describe(self) -> str:
+        """How the files were read."""
+        count = sum(map(len, self.paths.values()))
+        holds = "probabilities" if self.probs else "logits"
+        return (
+            f"{count:,} arrays [{', '.join(self.layout.upper())}] of {holds}; {self.num_classes} "
+            "classes; matched to the masks by name, and resized to them where they differ"
+        )
+
     def logits(self, split: str, index: int, size: Sequence[int]) -> np.ndarray:
         """Float32 `[*size, C]`. What was saved is resized bilinearly, be it logits or probs."""
         scores = resize_on_host(_read(self.paths[split][index], self.layout), size)
         return as_logits(scores.reshape(-1, scores.shape[-1]), probs=self.probs).reshape(*size, -1)
 
 
-def open_saved(root: Path, inventory: Inventory, config: SavedConfig, probs: bool) -> SavedScores:
-    """Checks all of `root/SPLIT/NAME.npy`. A shifted domain that has no folder is left out."""
+def open_saved(source: Source, inventory: Inventory, config: SavedConfig) -> SavedScores:
+    """Checks each `SPLIT/NAME.npy` of a source. A shifted domain without a folder is left out."""
     if config.layout not in ("", *_LAYOUTS):
         raise InputError(f"saved.layout={config.layout!r} is unknown. Use chw or hwc.")
-    paths = _find(root, inventory, "probs" if probs else "logits")
+    paths = _find(source.data, inventory, source.holds)
     masks = {
         path: pair
         for split in paths
@@ -68,9 +78,9 @@ def open_saved(root: Path, inventory: Inventory, config: SavedConfig, probs: boo
     for path, pair in masks.items():
         scores = _read(path, layout)
         with error_context(str(path)):
-            _check(scores.reshape(-1, channels), probs)
+            check_scores(scores.reshape(-1, channels), source)
         digests[pair.mask] = hashlib.sha256(repr(scores.shape).encode() + scores.tobytes()).digest()
-    return SavedScores(paths, layout, probs, max(channels, 2), digests)
+    return SavedScores(paths, layout, source.probs, max(channels, 2), digests)
 
 
 def _find(root: Path, inventory: Inventory, kind: str) -> dict[str, list[Path]]:
@@ -157,17 +167,3 @@ def _read(path: Path, layout: str) -> np.ndarray:
     if array.ndim == 2:
         return array[..., None]
     return array.reshape(array.shape[-3:]).transpose(_LAYOUTS[layout])
-
-
-def _check(scores: np.ndarray, probs: bool) -> None:
-    scores = scores.astype(np.float32)
-    if not np.isfinite(scores.max(axis=-1)).all():
-        raise InputError("it holds NaN or infinity. If float16 overflowed, save it as float32.")
-    if scores.shape[1] == 1:
-        distributions = probs and 0 <= scores.min() <= scores.max() <= 1
-    else:
-        distributions = are_probabilities(scores)
-    if distributions and not probs:
-        raise InputError("these are probabilities. Pass the folder as --probs.")
-    if probs and not distributions:
-        raise InputError("these are not probabilities. If they are logits, pass them as --logits.")

@@ -15,8 +15,10 @@ import jax.numpy as jnp
 
 from uq_jax.decisions.nonconformity import below_top
 from uq_jax.decisions.sets import AdaptiveSets, RegularisedSets
+from uq_jax.metrics import nll
 from uq_jax.metrics.hashing import mix
 from uq_jax.metrics.outcomes import MAX_MARGIN
+from uq_jax.metrics.probabilities import divide_logits
 from uq_jax.sampling import Sampling
 
 # The config.json of a work directory.
@@ -24,6 +26,9 @@ from uq_jax.sampling import Sampling
 _TRAINING_STUDIES = ("compare", "train_ensemble", "distill", "shift", "segment")
 _NETWORK_NAME = re.compile(r"(model|student|teacher\.model)\.name")
 _PRETRAIN = re.compile(r"method\.(\w+)\.pretrain")
+_TEACHER = re.compile(r"method\.(\w+)\.teacher")
+# On record for a teacher whose preprocessing is its student's, as every teacher's once was.
+STUDENTS_INPUTS = "the student's"
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
@@ -38,12 +43,16 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
             implied[f"{match[1]}.batch_norm"] = True
         if (match := _PRETRAIN.fullmatch(name)) and value is None:
             implied[f"starts_from.{match[1]}"] = "deep_ensemble"
+        if match := _TEACHER.fullmatch(name):
+            implied[f"method.{match[1]}.fingerprint.teacher_inputs"] = STUDENTS_INPUTS
     # shift records a pretrained network's preprocessing by its repr, whose class had another name.
     renamed = {
         name: value.replace(" Standardise(", " PixelScaling(")
         for name, value in config.items()
         if name.startswith("model.") and name.endswith(".input")
     }
+    if record["study"] == "distill":
+        implied["teachers.inputs"] = STUDENTS_INPUTS
     if "fingerprint.model" in config:
         implied["fingerprint.loss"] = "cross-entropy"
         implied["fingerprint.augment_batch"] = "none"
@@ -250,6 +259,28 @@ def upgrade_calibrator(
     if cls.kind in _SHARED_DRAW_SETS and "tied_rows" not in arrays:
         cls, implied["tied_rows"] = _SHARED_DRAW_SETS[cls.kind], None
     return cls, implied | dict(arrays)
+
+
+def current_pixel_calibrators(
+    metadata: Mapping[str, Mapping[str, str]], scale: Any, logits: Any, labels: Any
+) -> list[str]:
+    """Which of the calibrators that `segment` stored with `fitted_on` are of these pixels.
+
+    That is a digest which only the code of its day can make again. It stands for these pixels if
+    the calibrator `temperature`, which is `scale`, bears it and is at their optimum.
+    """
+    stamp = metadata["temperature"].get("fitted_on")
+    if stamp is None or scale.kind != "temperature":
+        return []
+
+    def loss(step: jax.Array) -> jax.Array:
+        scaled = divide_logits(jnp.asarray(logits), scale.temperature * (1 + step))
+        return nll(scaled, labels, floor=1e-12)
+
+    slope, curvature = jax.value_and_grad(jax.grad(loss))(0.0)
+    if not abs(slope) < 1e-4 * curvature:
+        return []
+    return [name for name, own in metadata.items() if own.get("fitted_on") == stamp]
 
 
 def _draw_from_confidence(self: AdaptiveSets, logits: jax.Array) -> jax.Array:

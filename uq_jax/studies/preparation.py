@@ -1,7 +1,7 @@
 """What the studies that train do first: get their data and networks, and say what they are."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,9 +10,17 @@ from uq_jax.data import DataConfig, Dataset, load
 from uq_jax.data.inputs import is_pytree
 from uq_jax.data.sources import EMBEDDED_SAMPLE
 from uq_jax.errors import InputError
+from uq_jax.evaluation.catalogue import find_metrics
+from uq_jax.evaluation.examples import make_examples
+from uq_jax.evaluation.metric import Metric, kernel_of
+from uq_jax.evaluation.plan import make_plan
+from uq_jax.evaluation.scoring import score
+from uq_jax.predictions import Predictions
 from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
 from uq_jax.training.network import MakeModel
+
+_TRIED_EXAMPLES = 16
 
 
 def uses_sample(config: DataConfig, own: Dataset | None) -> bool:
@@ -41,6 +49,23 @@ def network_of(
         raise InputError(f"{config.name} takes one array of images. Give a network of your own.")
     name = config.name if config.width == 1 else f"{config.name} at width {config.width:g}"
     return functools.partial(models.build, config, data.input_shape, data.num_classes), name
+
+
+def extra_metrics(metrics: Sequence[str | Metric], num_classes: int) -> tuple[Metric, ...]:
+    """The scores that a user adds. They are tried now, so that none fails after the training."""
+    found = find_metrics(metrics)
+    labels = np.arange(_TRIED_EXAMPLES) % num_classes
+    logits = Predictions(np.random.default_rng(0).normal(size=(len(labels), num_classes)))
+    for metric in found:
+        if "ood" in kernel_of(metric).needs:
+            raise InputError(
+                f"{metric.name} needs another domain. shift scores it on its OOD sets by itself."
+            )
+        if reason := logits.why_not(metric):
+            raise InputError(f"{metric.name} cannot be scored: {reason}")
+    if found:
+        score({"trial": logits}, make_examples(labels), make_plan(found))
+    return found
 
 
 def describe_data(data: Dataset) -> str:

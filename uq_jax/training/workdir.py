@@ -178,6 +178,8 @@ def _settings(trainer: Trainer, method: Any) -> dict[str, Any]:
     recipes = {name: value for name, value in settings.items() if isinstance(value, Recipe)}
     settings |= {name: _as_recorded(trainer, recipe) for name, recipe in recipes.items()}
     sketches = {name: recipe_sketches(trainer, recipe) for name, recipe in recipes.items()}
+    if hasattr(method, "fingerprints"):
+        sketches |= method.fingerprints(trainer)
     # A nested dataclass stays one value, so that replacing it with None counts as a change.
     return flatten(sketches, "fingerprint") | {
         name: [value] if flatten(value, name).keys() != {name} else value

@@ -15,8 +15,10 @@ from tests.training import toy
 from uq_jax import cli
 from uq_jax.data.arrays import hold_out
 from uq_jax.evaluation import assessment
+from uq_jax.sampling import MemberFlags
 from uq_jax.store.csv_files import load_results
 from uq_jax.studies import shift as shift_study
+from uq_jax.studies.shift.saved import SavedFlags, open_saved
 
 SIZES = {"net_small": 1, "net_large": 1, "deep": 3, "cheap": 2}
 LABELS = np.sort(np.random.default_rng(0).integers(3, size=300))
@@ -224,14 +226,58 @@ def test_no_corrupted_copy_of_a_fitted_example_is_scored(saved, results, tmp_pat
     assert set(LABELS[FITTED]) == {0, 1, 2}  # Although the examples are sorted by class.
 
 
-def test_the_headline_names_the_best_of_all_models(saved, study, results, monkeypatch):
-    pages = []
-    monkeypatch.setattr("uq_jax.report.publish.write_page", lambda *page: pages.append(page))
+def test_the_stored_results_advise_the_best_model_under_shift(study, results):
+    hardest = results.query("metric == 'cll' and corruption == 'mean' and severity == 5")
+    best = hardest.groupby("model").value.last().idxmax()
 
-    shift(saved, study, "--reference=deep", "--chain=cheap")
+    text = str(uq.Results.load(study))
 
-    assert results.query("metric == 'cll'").sort_values("value").model.iloc[-1] == "deep"
-    assert pages[0][0].finding().startswith("On clean examples, deep is right on")
+    assert text.startswith(f"Use {best}") and "chance" not in text
+
+
+def test_the_temperatures_interval_is_that_of_its_refits(results):
+    logits, labels = logits_of("net_small")[0, FITTED], LABELS[FITTED]
+    resamples = np.random.default_rng(0).integers(len(labels), size=(200, len(labels)))
+    refits = [reference.temperature(logits[rows], labels[rows]) for rows in resamples]
+
+    got = results.query("model == 'net_small' and metric == 'temperature'").iloc[0]
+
+    assert got.value == pytest.approx(reference.temperature(logits, labels), rel=1e-4)
+    np.testing.assert_allclose([got.lower, got.upper], np.quantile(refits, [0.025, 0.975]), 0.12)
+
+
+def test_members_are_called_training_runs_only_if_the_user_says_so(saved):
+    def model(**flags):
+        given = SavedFlags(
+            [str(saved / "deep")], (), None, None, (), (), (), (), None, MemberFlags(**flags)
+        )
+        return open_saved(given, 0.2)[0].read("snow_2")["deep"]
+
+    assert model().sampling.kind == "unknown"
+    assert model(samples=["deep"]).sampling.kind == "samples"
+    assert model(seeds=["deep"]).shape[:2] == (3, 1)
+    np.testing.assert_array_equal(
+        model(seeds=["deep"]).read(2), logits_of("deep", "snow", 2)[2, SCORED]
+    )
+
+
+@pytest.mark.slow
+def test_samples_groups_and_added_scores(saved, tmp_path, capsys, no_page):
+    groups = np.arange(300) % 60
+    np.save(tmp_path / "groups.npy", groups)
+    flags = "--samples=deep", f"--groups={tmp_path / 'groups.npy'}", "--metrics=overconfidence"
+
+    assert shift(saved, tmp_path / "run", *flags, "--focus=cheap", models=["deep", "cheap"]) == 0
+
+    results, printed = uq.Results.load(tmp_path / "run"), capsys.readouterr().out
+    gap = results.difference("deep", "cheap", "cll", severity=5)
+    assert "48" in str(gap.units) and "groups" in gap.covers and not gap.speaks_for_methods
+    assert "training runs" not in results.get("deep", "cll").covers
+    assert "Read deep: 3 members × 300 rows" in printed and "fog and snow at severity" in printed
+    scored = np.isin(groups, hold_out(60, 0.2)[0])
+    probs = reference.probs(logits_of("deep"))[:, scored].mean(0)
+    want = probs.max(-1).mean() - (probs.argmax(-1) == LABELS[scored]).mean()
+    assert float(results.get("deep", "overconfidence")) == pytest.approx(want, abs=1e-5)
 
 
 def test_a_second_run_scores_nothing_again(saved, study, monkeypatch, no_page):
@@ -275,9 +321,11 @@ def _with_other_labels(folder):
             "needs 300 of 3",
         ),
         (lambda f: np.save(f / "snow.npy", logits_of("net_small")), "", "must hold 5 sets"),
-        (lambda f: np.save(f / "ood.npy", np.ones((5, 4))), "", "ood.npy: its [members, rows"),
+        (lambda f: np.save(f / "ood.npy", np.ones((5, 4))), "", "of net_small are [1, 1, 4]"),
         (lambda f: (f / "fog_4.npy").rename(f / "fog_0.4.npy"), "", "fog_0.4 has a fraction"),
         (_with_other_labels, "", "its labels differ from the clean set"),
+        (None, "--samples=nobody", "not among the models"),
+        (None, "--metrics=ood_auroc", "needs another domain"),
         (None, "--reference=nobody", "not among the models"),
         (None, "--parameters=net_small=big", "is no size"),
         (None, "--config.pair=net_small", "Name two of"),

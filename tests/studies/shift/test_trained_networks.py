@@ -18,7 +18,7 @@ from uq_jax.data.arrays import hold_out
 from uq_jax.store.csv_files import load_results
 from uq_jax.studies import compare, shift
 from uq_jax.studies.shift import prediction, study
-from uq_jax.studies.shift.images import Images
+from uq_jax.studies.shift.images import ImageSets
 from uq_jax.studies.shift.networks import find_candidates
 from uq_jax.training import Recipe, loop
 from uq_jax.training.network import Network
@@ -48,7 +48,7 @@ def stored(workdir, split, name="own"):
 
 
 def images_of(config, name):
-    split = Images(config, config.data, DATA.test, 3).open(name)
+    split = ImageSets(config, config.data, DATA.test, 3).open(name)
     return next(split.batches([np.arange(len(split))])), split.labels
 
 
@@ -65,14 +65,14 @@ def write_images(folder, count, classes, size=(9, 7, 3)):
 def predicted(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("shift")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(study, "score_and_publish", lambda *_, **__: None)
+        patch.setattr(study, "_score_and_publish", lambda *_, **__: None)
         shift.run(tiny(), workdir, data=DATA)
     return workdir
 
 
 @pytest.fixture
 def no_scores(monkeypatch):
-    monkeypatch.setattr(study, "score_and_publish", lambda *_, **__: None)
+    monkeypatch.setattr(study, "_score_and_publish", lambda *_, **__: None)
 
 
 @pytest.fixture
@@ -161,8 +161,6 @@ def test_a_new_name_does_not_free_the_record_of_a_longer_one(tmp_path, no_scores
     old, new = (shift.Candidate(name, toy.CNN) for name in ("net@2.5", "net@2"))
     (tmp_path / "run").mkdir()
     monkeypatch.setattr(study, "predict_all", lambda *_: None)
-    monkeypatch.setattr(study, "contact_sheet", lambda *_: {})
-    monkeypatch.setattr(study.predictions, "load_labels", lambda *_: None)
     shift.run(tiny(networks=(old,)), tmp_path / "run", data=DATA)
     (tmp_path / "run/checkpoints/net@2.5").mkdir(parents=True)
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from uq_jax.distillation import Teaching
 from uq_jax.errors import InputError
+from uq_jax.evaluation.results import Place
 from uq_jax.settings import Settings
-from uq_jax.studies.distill.page.findings import ENSEMBLE, SCRATCH, TEACHER
 from uq_jax.training import Recipe
 
+TEACHER, ENSEMBLE, SCRATCH = "teacher", "teacher_ensemble", "scratch"
 WAYS = (
     SCRATCH,
     "label_smoothing",
@@ -30,17 +31,19 @@ _RESPONDING = {"response", "ensemble", "raised_logit", "oracle"}
 class Ways(Settings):
     """The settings of the named ways to teach.
 
-    Every way that matches responses shares the first three, so that only its targets differ.
+    The ways that match responses share the first three, so that only their targets differ. The
+    other defaults are those that validation data chose in `experiments/distillation.md`.
 
     Attributes:
-        label_weight: Of the cross-entropy, beside the response loss. Without that it is 1.
-        response_weight: Of the response loss.
-        temperature: At which responses are compared.
-        hint_weight: For `hints`.
-        attention_weight: For `attention`.
-        label_smoothing: For `label_smoothing`.
-        logit_raises: `raised_logit` tries each, and the validation set chooses.
-        gammas: Likewise for `oracle`. They are per example: the paper's divided by 64.
+        label_weight: The weight of the cross-entropy beside the response loss. In an arm that has
+            no response loss, it is 1.
+        response_weight: The weight of the response loss.
+        temperature: The temperature at which responses are compared.
+        hint_weight: The weight of the loss of `hints`.
+        attention_weight: The weight of the loss of `attention`.
+        label_smoothing: The share of the label that `label_smoothing` spreads over all classes.
+        logit_raises: The amounts that `raised_logit` tries. The validation set chooses one.
+        gammas: The values of γ that `oracle` tries. They are the paper's divided by 64.
     """
 
     label_weight: float = 1.0
@@ -73,7 +76,7 @@ class Arm:
 
 
 def make_arms(listed: Sequence[str | Arm], ways: Ways, num_teachers: int) -> list[Arm]:
-    """The scratch student is the yardstick, so it comes first whether it is listed or not."""
+    """The scratch student is the baseline, so it comes first whether it is listed or not."""
     listed = listed.split(",") if isinstance(listed, str) else listed
     arms = []
     for entry in listed:
@@ -93,6 +96,30 @@ def make_arms(listed: Sequence[str | Arm], ways: Ways, num_teachers: int) -> lis
             )
         arm.teaching.check(f"{arm.name}: ")
     return [dataclasses.replace(arm, family=arm.family or arm.name) for arm in arms]
+
+
+def columns_of(arm: Arm) -> Place:
+    """An arm's place in the results."""
+    return {
+        "size": 1,
+        "family": arm.family,
+        "gamma": arm.teaching.gamma,
+        "logit_raise": arm.teaching.logit_raise,
+    }
+
+
+def title_of(arm: Arm) -> str:
+    """What a page calls an arm. A user's own keeps its name."""
+    is_named_way = named_arms([arm.name]) == (arm.family,)
+    if not is_named_way or (arm.name != arm.family and not _swept_settings(arm)):
+        return arm.name
+    title = arm.family.replace("_", " ").replace("+", " + ")
+    return title if arm.name == arm.family else f"{title} ({_swept_settings(arm)})"
+
+
+def _swept_settings(arm: Arm) -> str:
+    values = {"": arm.teaching.logit_raise, "γ = ": arm.teaching.gamma}
+    return ", ".join(f"{name}{value:g}" for name, value in values.items() if value)
 
 
 def named_arms(names: Sequence[str]) -> tuple[str, ...]:

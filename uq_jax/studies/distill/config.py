@@ -6,6 +6,9 @@ from pathlib import Path
 
 from uq_jax.data import DataConfig, Dataset
 from uq_jax.distillation.quality import QualityConfig
+from uq_jax.errors import require_counts
+from uq_jax.evaluation.metric import Metric
+from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models import ModelConfig
 from uq_jax.settings import StudySettings
 from uq_jax.store.paths import local_path
@@ -22,8 +25,12 @@ from uq_jax.training.network import MakeModel
 class Config(StudySettings):
     """Who teaches whom, and how.
 
+    A field that you do not set takes the value that the work directory has stored, if there is one.
+
     Attributes:
-        data: The data set and its augmentation.
+        data: The data set and its augmentation. By default 1,024 images of the embedded sample are
+            trained on, and the whole training split of any other data. With `teacher.workdir`, the
+            default is that run's data.
         teacher: The teachers.
         student: The students' network.
         train: How each student is trained.
@@ -31,7 +38,8 @@ class Config(StudySettings):
         ways: The settings of the named ways.
         num_seeds: Students in each arm. The i-th of every arm shares its seed.
         quality: How knowledge is measured.
-        num_bins: For ECE.
+        metrics: More scores for the table: names from `uq.METRICS`, or your own.
+        num_bins: The number of bins of ECE.
         seed: The same seed gives the same results.
         devices: How the work is spread over devices and hosts.
     """
@@ -42,13 +50,20 @@ class Config(StudySettings):
     train: Recipe = field(default_factory=lambda: Recipe(epochs=60, batch_size=64))
     arms: tuple[str | Arm, ...] = WAYS
     ways: Ways = field(default_factory=Ways)
-    num_seeds: int = 3
+    num_seeds: int = 5
     quality: QualityConfig = field(default_factory=QualityConfig)
+    metrics: tuple[str | Metric, ...] = field(default=(), metadata={"alias": "metrics"})
     num_bins: int = 15
     seed: int = 0
     devices: DeviceConfig = field(default_factory=DeviceConfig)
 
     not_resumed = ("arms",)
+
+    def check(self) -> None:
+        """Refuses a setting that cannot be used."""
+        require_counts(num_seeds=self.num_seeds)
+        check_num_bins(self.num_bins)
+        self.teacher.check()
 
 
 def suitable_defaults(

@@ -5,16 +5,22 @@ from dataclasses import field
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from uq_jax import models
 from uq_jax.data import Dataset
+from uq_jax.data.arrays import is_pixels
+from uq_jax.data.dataset import Preprocess
+from uq_jax.data.transforms import Standardise
+from uq_jax.distillation.teacher import changes_inputs, describe_inputs
 from uq_jax.errors import InputError, require_counts
 from uq_jax.methods import Members, Method
+from uq_jax.report.wording import counted
 from uq_jax.sampling import Sampling
 from uq_jax.settings import Settings
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
-from uq_jax.studies.distill.page.findings import TEACHER
+from uq_jax.studies.distill.arms import TEACHER
 from uq_jax.studies.finished_comparison import (
     check_same_data,
     check_same_network,
@@ -24,7 +30,12 @@ from uq_jax.studies.finished_comparison import (
 from uq_jax.studies.preparation import network_of
 from uq_jax.training import Cost, Recipe, Trainer, Weights
 from uq_jax.training.checkpoints import DiskStore
-from uq_jax.training.fingerprints import model_fingerprint, weights_fingerprint
+from uq_jax.training.fingerprints import (
+    model_fingerprint,
+    outputs_record,
+    recipe_sketches,
+    weights_fingerprint,
+)
 from uq_jax.training.frameworks.flax_nnx import weights_of
 from uq_jax.training.network import MakeModel, Network, random_weights
 from uq_jax.training.weights import fill_leaves
@@ -40,11 +51,15 @@ class TeacherConfig(Settings):
 
     Attributes:
         model: Their network.
-        train: How they are trained.
+        train: How they are trained. With other data than the embedded sample, another network or
+            another optimiser, the default learning rate is 0.1.
         num_members: How many make up the ensemble.
         workdir: A `compare` run on the same data, whose deep ensemble teaches. It is only read,
             and it gives the network and the recipe.
         weights: A safetensors file with PyTorch's names, for a single teacher of `model`.
+        mean: Each channel's mean by which the teachers' images are standardised, on a scale from 0
+            to 1 as in torchvision's `Normalize`. `weights` needs it, and `std`.
+        std: Likewise, each channel's standard deviation.
     """
 
     model: models.ModelConfig = field(default_factory=models.ModelConfig)
@@ -52,17 +67,35 @@ class TeacherConfig(Settings):
     num_members: int = 3
     workdir: str = ""
     weights: str = ""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+
+    @property
+    def count(self) -> int:
+        """The number of teachers."""
+        return 1 if self.weights else self.num_members
 
     def check(self) -> None:
         require_counts("teacher.", num_members=self.num_members)
         self.train.check("teacher.train.")
         if self.workdir and self.weights:
             raise InputError("teacher.workdir and teacher.weights are both set. Give one.")
+        in_range = all(0 <= x <= 1 for x in self.mean) and all(0 < x <= 1 for x in self.std)
+        if len(self.mean) != len(self.std) or not in_range:
+            raise InputError(
+                "teacher.mean and teacher.std need one number for each channel, on a scale from 0 "
+                "to 1, such as 0.485,0.456,0.406 and 0.229,0.224,0.225."
+            )
 
 
 @dataclasses.dataclass
 class Teachers(Method):
-    """The teachers as an ensemble to score. They are trained here unless they were `loaded`."""
+    """The teachers as an ensemble to score. They are trained here unless they were `loaded`.
+
+    Attributes:
+        data: The study's data, with the teachers' preprocessing.
+        origin: Where they come from, in words.
+    """
 
     name = TEACHER
     # Every student learns from the same teachers, so they are taken as given.
@@ -70,6 +103,8 @@ class Teachers(Method):
 
     make_model: MakeModel
     network_name: str
+    data: Dataset
+    origin: str
     recipe: Recipe | None
     loaded: list[tuple[Weights, Cost]] = field(default_factory=list)
 
@@ -81,29 +116,70 @@ class Teachers(Method):
             cost=lambda count: sum((cost for _, cost in members[:count]), Cost()),
         )
 
-    def record(self) -> dict[str, object]:
+    def record(self, trainer: Trainer, students_data: Dataset) -> dict[str, object]:
         """What the students depend on, for the work directory to hold fixed."""
         return {
             "origin": "loaded" if self.loaded else "trained",
             "train": self.recipe,
-            "fingerprint": model_fingerprint(Network(self.make_model)),
+            "fingerprint": model_fingerprint(trainer.network),
+            "inputs": describe_inputs(trainer.data.preprocess, students_data),
+            **outputs_record(trainer),
+            **({} if self.loaded else recipe_sketches(trainer, trainer.recipe)),
             "member": {
                 index: weights_fingerprint(each[0]) for index, each in enumerate(self.loaded)
             },
         }
 
 
-def find_teachers(config: TeacherConfig, data: Dataset, make_model: MakeModel | None) -> Teachers:
+def find_teachers(
+    config: TeacherConfig,
+    data: Dataset,
+    make_model: MakeModel | None,
+    preprocess: Preprocess | None,
+) -> Teachers:
     """Reads whatever is stored, so that a wrong path is refused before any training."""
+    data = dataclasses.replace(data, preprocess=_preprocess_of(config, data, preprocess))
     if config.workdir:
         return _from_comparison(local_path(config.workdir), config, data, make_model)
     make_model, name = network_of(config.model, data, make_model)
     if not config.weights:
-        return Teachers(make_model, name, config.train)
+        origin = f"trained for {counted(config.train.epochs, 'epoch')}"
+        return Teachers(make_model, name, data, origin, config.train)
     key, network = jax.random.key(0), Network(make_model)
     model = network.build(random_weights(network, key), key)
     models.load_weights(model, config.weights)
-    return Teachers(make_model, name, None, [(weights_of(model), Cost())])
+    loaded = [(weights_of(model), Cost())]
+    return Teachers(make_model, name, data, "loaded from a file", None, loaded)
+
+
+def _preprocess_of(config: TeacherConfig, data: Dataset, own: Preprocess | None) -> Preprocess:
+    if own is not None and config.mean:
+        raise InputError("teacher_preprocess and teacher.mean are both given. Give one.")
+    if own is not None:
+        return own
+    if config.mean:
+        raw = next(data.train.batches([np.arange(1)]))
+        if not is_pixels(raw) or len(config.mean) not in (1, raw.shape[-1]):
+            raise InputError(
+                "teacher.mean and teacher.std are for uint8 images, and need a number for each of "
+                "their channels. For other inputs, give teacher_preprocess."
+            )
+        mean, std = (tuple(255 * x for x in values) for values in (config.mean, config.std))
+        return Standardise(mean, std)
+    if config.weights and changes_inputs(data):
+        raise InputError(
+            "teacher.weights does not say how that network's inputs were standardised. Give "
+            "teacher.mean and teacher.std as it was trained with, or in Python teacher_preprocess."
+            f"{_students_statistics(data)}"
+        )
+    return data.preprocess
+
+
+def _students_statistics(data: Dataset) -> str:
+    if not isinstance(own := data.preprocess, Standardise):
+        return ""
+    mean, std = (",".join(f"{x / 255:.6g}" for x in values) for values in (own.mean, own.std))
+    return f" The students have {mean} and {std}."
 
 
 def _from_comparison(
@@ -128,4 +204,5 @@ def _from_comparison(
             )
         cost = Cost(recipe.epochs, float(arrays["seconds"]))
         members.append((fill_leaves(network.shapes, arrays), cost))
-    return Teachers(make_model, name, recipe, members)
+    origin = f"trained for {counted(recipe.epochs, 'epoch')} by an earlier run"
+    return Teachers(make_model, name, data, origin, recipe, members)

@@ -5,18 +5,16 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
 
-from uq_jax import calibrators, metrics, segmentation
+from uq_jax import calibrators, segmentation
 from uq_jax.calibrators import Calibrator
 from uq_jax.calibrators.base import Identity
 from uq_jax.calibrators.meta import ScaledMetaCal
-from uq_jax.calibrators.temperature import FLAT, TemperatureScaling, starting_temperature
+from uq_jax.calibrators.temperature import FLAT, starting_temperature
 from uq_jax.data.scenes import SceneSet
 from uq_jax.errors import InputError
-from uq_jax.evaluation.plan import FLOOR
-from uq_jax.metrics.probabilities import divide_logits
+from uq_jax.store import migrations
 from uq_jax.store.cache import digest
 from uq_jax.store.calibrators import read_calibrator, write_calibrator
 from uq_jax.studies.segment import shrinkage
@@ -103,21 +101,22 @@ def fit_calibrators(
     """Fits those that `folder` lacks for these logits and these images. `none` comes first."""
     stamp = digest([model.identity, data.fingerprints["val"], seed])
     validation = _Validation(logits_of(model, data, "val", reread=True), seed)
-    paths = {name: folder / f"{name}.safetensors" for name in names}
+    paths = {name: folder / f"{name}.safetensors" for name in CALIBRATORS}
     notes = {name: _read(path)[1] for name, path in paths.items() if path.exists()}
-    current = [stamp]
-    if any("inputs" not in own for own in notes.values()):
-        current += _older_stamp(folder / "temperature.safetensors", validation)
-    stamps = {name: own.get("inputs", own.get("fitted_on")) for name, own in notes.items()}
-    if missing := [name for name in paths if stamps.get(name) not in current]:
+    stamps = {name: own.get("inputs") for name, own in notes.items()}
+    if None in stamps.values() and "temperature" in notes:
+        scale = _read(paths["temperature"])[0]
+        current = migrations.current_pixel_calibrators(notes, scale, *validation.pixels)
+        stamps |= dict.fromkeys(current, stamp)
+    # Those that are not asked for go too, or they would pass for calibrators of these logits.
+    for name in (name for name, own in stamps.items() if own != stamp):
+        _set_aside(paths[name])
+    if missing := [name for name in names if stamps.get(name) != stamp]:
         with progress_bar("Fitting calibrators", len(missing)) as bar:
             for name in missing:
-                fitted = validation.fit(name)
-                if name in notes:
-                    _set_aside(paths[name])
-                write_calibrator(fitted, paths[name], {"inputs": stamp})
+                write_calibrator(validation.fit(name), paths[name], {"inputs": stamp})
                 bar.update()
-    fitted = {name: read_calibrator(path)[0] for name, path in paths.items()}
+    fitted = {name: read_calibrator(paths[name])[0] for name in names}
     return {"none": Identity(num_classes=data.num_classes), **fitted}
 
 
@@ -127,26 +126,6 @@ def _read(path: Path) -> tuple[Calibrator, dict[str, str]]:
         return read_calibrator(path)
     except InputError as error:
         raise InputError(f"{error} It was left as it is. To fit it anew, move it away.") from None
-
-
-def _older_stamp(path: Path, validation: _Validation) -> list[str]:
-    """Older files have `fitted_on`, a digest that only the code of their day can make again.
-
-    It stands for these pixels if the temperature that bears it is at their optimum.
-    """
-    if not path.exists():
-        return []
-    scale, notes = _read(path)
-    if not isinstance(scale, TemperatureScaling) or "fitted_on" not in notes:
-        return []
-    logits, labels = validation.pixels
-
-    def nll(step: jax.Array) -> jax.Array:
-        scaled = divide_logits(jax.numpy.asarray(logits), scale.temperature * (1 + step))
-        return metrics.nll(scaled, labels, floor=FLOOR)
-
-    slope, curvature = jax.value_and_grad(jax.grad(nll))(0.0)
-    return [notes["fitted_on"]] if abs(slope) < 1e-4 * curvature else []
 
 
 def _set_aside(path: Path) -> None:

@@ -8,6 +8,7 @@ from dataclasses import field
 from uq_jax.data.crops import Augmentation
 from uq_jax.data.scenes import SceneConfig
 from uq_jax.errors import InputError, require_counts
+from uq_jax.evaluation.metric import Metric
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models.segmenters import SegmenterConfig
 from uq_jax.segmentation.inference import Inference
@@ -38,6 +39,9 @@ class Sweep(Settings):
 class Config(StudySettings):
     """Which network is calibrated, and what it is set beside.
 
+    By default the network fits its training scenes, so nothing augments them. A field that you do
+    not set takes the value that the work directory has stored, if there is one.
+
     Attributes:
         data: The scenes.
         model: The main network.
@@ -52,7 +56,9 @@ class Config(StudySettings):
         sweep: Capacity, crop sizes and scales.
         calibrators: Which to fit on the validation images.
         saved: How to read logits that were saved elsewhere.
-        num_bins: For ECE.
+        metrics: More scores for the tables. Each must be a mean over pixels: `overconfidence`,
+            `predictive_entropy`, `confidence_nll`, `confidence_brier`, or your own `uq.Metric`.
+        num_bins: The number of bins of ECE.
         boundary_radius: A boundary pixel has another class within this many rows and columns.
         seed: The same seed gives the same results.
         devices: How training is spread over devices and hosts.
@@ -84,6 +90,7 @@ class Config(StudySettings):
     sweep: Sweep = field(default_factory=Sweep)
     calibrators: tuple[str, ...] = tuple(USUAL_CALIBRATORS)
     saved: SavedConfig = field(default_factory=SavedConfig)
+    metrics: tuple[str | Metric, ...] = field(default=(), metadata={"alias": "metrics"})
     num_bins: int = 15
     boundary_radius: int = 2
     seed: int = 0
@@ -91,6 +98,7 @@ class Config(StudySettings):
     groups: str = field(default="", metadata={"alias": "groups"})
 
     def check(self) -> None:
+        """Refuses a setting that cannot be used."""
         for section in (self.data, self.train, self.augment, self.inference):
             section.check()
         check_num_bins(self.num_bins)

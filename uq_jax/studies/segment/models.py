@@ -25,18 +25,18 @@ class SceneModel:
         name: Its `model` in the results.
         predict: Maps a split's name, a scene's index and that scene to logits `[H, W, C]`.
         identity: Changes whenever its logits for the same scenes might.
-        facts: Metrics that need no scenes, such as `parameters`.
+        constants: Metrics that need no scenes, such as `parameters`.
         size: The number of networks in it.
     """
 
     name: str
     predict: Callable[[str, int, Scene], np.ndarray]
     identity: str
-    facts: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    constants: Mapping[str, float] = dataclasses.field(default_factory=dict)
     size: int = 1
 
 
-class Lineup(NamedTuple):
+class SceneModels(NamedTuple):
     """All that is scored.
 
     Attributes:
@@ -54,9 +54,11 @@ def ensemble_of(members: Sequence[SceneModel]) -> SceneModel:
         height, width = scene.mask.shape
         return np.asarray(ensemble_logits(logits))[:height, :width]
 
-    facts = {name: sum(member.facts[name] for member in members) for name in members[0].facts}
+    constants = {
+        name: sum(member.constants[name] for member in members) for name in members[0].constants
+    }
     identity = " ".join(member.identity for member in members)
-    return SceneModel(REFERENCE, predict, identity, facts, len(members))
+    return SceneModel(REFERENCE, predict, identity, constants, len(members))
 
 
 def padded(array: np.ndarray, fill: float) -> np.ndarray:

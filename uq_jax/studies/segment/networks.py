@@ -18,7 +18,7 @@ from uq_jax.segmentation.training import as_dataset, pixel_cross_entropy
 from uq_jax.store.cache import digest
 from uq_jax.store.paths import local_path
 from uq_jax.studies.segment.config import Config
-from uq_jax.studies.segment.models import Lineup, SceneModel
+from uq_jax.studies.segment.models import SceneModel, SceneModels
 from uq_jax.training import Trainer, Weights
 from uq_jax.training.devices import compiler_options
 from uq_jax.training.frameworks.flax_nnx import weights_of
@@ -41,7 +41,7 @@ class Networks:
         self.parameters = {name: network.num_parameters for name, network in networks.items()}
         self.encoders = {name: self._check_encoder(name, data) for name in self._models}
 
-    def train(self) -> Lineup:
+    def train(self) -> SceneModels:
         """Trains what the work directory lacks."""
         config = self._config
         name, crop, usual = config.model.name, config.crop, config.inference
@@ -79,7 +79,7 @@ class Networks:
                 if config.sweep.scales
             },
         }
-        return Lineup(members, {factor: row for factor, row in sweeps.items() if len(row) > 1})
+        return SceneModels(members, {factor: row for factor, row in sweeps.items() if len(row) > 1})
 
     def _encoder_file(self, name: str) -> Path | None:
         text = self._config.encoder_weights

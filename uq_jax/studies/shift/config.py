@@ -5,6 +5,8 @@ from dataclasses import field
 
 from uq_jax.data import CORRUPTIONS, DataConfig, Dataset
 from uq_jax.errors import InputError, require_counts
+from uq_jax.evaluation.catalogue import find_metrics
+from uq_jax.evaluation.metric import Metric
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.settings import StudySettings
@@ -34,8 +36,13 @@ def _adam() -> Recipe:
 class Config(StudySettings):
     """Which models meet which images.
 
+    By default every network fits its training set; `experiments/regime.py` chose the recipe on
+    validation data. A field that you do not set takes the value that the work directory has stored.
+
     Attributes:
-        data: The data set and its augmentation.
+        data: The data set, by default without augmentation. 1,024 images of the embedded sample are
+            trained on, and the whole training split of any other data. With `ensembles.workdir`,
+            the default is that run's data.
         networks: The networks to train: `NAME`, `NAME@WIDTH`, or your own `Candidate`.
         train: How they are trained, unless a `Candidate` has its own recipe.
         num_seeds: How often each is trained. Its scores are the mean over these runs.
@@ -49,7 +56,8 @@ class Config(StudySettings):
         ood: Other data sets, to be told from this one: `digits`, `folder:PATH` or a data name.
         held_out_classes: Classes that no network learns, to be told from the rest likewise.
         calibration_share: The share of the clean test set that temperatures are fitted on.
-        num_bins: For ECE.
+        metrics: More scores for the tables: names from `uq.METRICS`, or your own.
+        num_bins: The number of bins of ECE. Minderer et al. (2021) have 100, of equal mass.
         binning: For ECE: "mass" for equal counts, or "width" for equal intervals.
         pair: The two models whose costs of selective prediction are compared. By default they are
             the most accurate one and the best calibrated other one.
@@ -78,6 +86,7 @@ class Config(StudySettings):
     ood: tuple[str, ...] = ("digits",)
     held_out_classes: tuple[int, ...] = ()
     calibration_share: float = 0.2
+    metrics: tuple[str | Metric, ...] = field(default=(), metadata={"alias": "metrics"})
     num_bins: int = 15
     binning: str = "width"
     pair: tuple[str, ...] = ()
@@ -85,10 +94,12 @@ class Config(StudySettings):
     devices: DeviceConfig = field(default_factory=DeviceConfig)
 
     def check(self) -> None:
+        """Refuses a setting that cannot be used."""
         for name in ("networks", "pretrained", "corruptions", "ood", "pair"):
             if isinstance(value := getattr(self, name), str):
                 raise InputError(f"{name} must be a tuple of names: write ({value!r},).")
         require_counts(num_seeds=self.num_seeds)
+        find_metrics(self.metrics)
         check_num_bins(self.num_bins)
         check_choice("binning", self.binning, ("width", "mass"))
         for name in self.corruptions:

@@ -16,7 +16,6 @@ from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.ensemble import member_logits
 from uq_jax.methods.fitting import fit_ensemble, gives_logits, is_built_in
 from uq_jax.models import ModelConfig
-from uq_jax.predictions.stored import as_predictions
 from uq_jax.settings import Settings
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.member_logits import REFERENCE, TTA
@@ -45,7 +44,7 @@ class EnsembleConfig(Settings):
         workdir: Its work directory, which is only read.
         methods: Names of its models, such as `snapshots` or `single_tta`, and your own `Method`
             objects. Empty means all those without test-time augmentation. The deep ensemble is
-            the yardstick, so it is scored whether it is listed or not.
+            the reference of DEE, so it is scored whether it is listed or not.
     """
 
     workdir: str = ""
@@ -109,9 +108,9 @@ def _ensemble(
     name: str, method: Method, trainer: Trainer, path: Path, stored: StoredConfig
 ) -> StudyModel:
     logits = predictions.load_model(path, "test", name)
-    like = as_predictions(logits)
-    size, tta = like.shape.members, stored["tta_draws"] * name.endswith(TTA)
-    ensembles = [fit_ensemble(trainer, method, size, repeat) for repeat in range(like.shape.runs)]
+    repeats, size = len(logits.runs), len(logits.runs[0])
+    tta = stored["tta_draws"] if name.endswith(TTA) else 0
+    ensembles = [fit_ensemble(trainer, method, size, repeat) for repeat in range(repeats)]
     is_ours = is_built_in(method) and trainer.network.framework.is_built_in
     if not (
         is_ours or gives_logits(ensembles[0], 0, logits.runs[0][0], "test", tta, logits.platform)
@@ -138,12 +137,12 @@ def _ensemble(
     # This changes if compare has trained the method again.
     record["logits"] = sketch_values(logits.runs[0][0, :64], LOOSE_TOLERANCE)
     parameters = trainer.network.num_parameters
-    if like.sampling.kind == "joint":
+    if logits.sampling.kind == "joint":
         record["members"] = size  # Another size is another ensemble, and no part of this one.
         member = ensembles[0].weights(0)  # Its layers may differ from the ordinary network's.
         parameters = sum(map(np.size, jax.tree.leaves(getattr(member, "params", member))))
     return StudyModel(
-        name, name, parameters, record | {"tta": tta}, start, len(ensembles), size, like
+        name, name, parameters, record | {"tta": tta}, start, repeats, size, logits.sampling
     )
 
 

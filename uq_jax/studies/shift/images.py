@@ -16,7 +16,7 @@ from uq_jax.data.views import SplitView, renumber
 from uq_jax.errors import InputError
 from uq_jax.store.paths import local_path
 from uq_jax.studies.shift.config import Config
-from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, calibration_rows, set_name
+from uq_jax.studies.shift.sets import CALIBRATION, CLEAN, OOD, SetNames, calibration_rows, set_name
 from uq_jax.training.fingerprints import split_fingerprint
 from uq_jax.training.randomness import derive_key
 
@@ -26,7 +26,7 @@ _THUMBNAIL = FitTo((16, 16, 3))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Images:
+class ImageSets:
     """Makes each set when it is asked for, so that none has to be kept.
 
     Attributes:
@@ -43,33 +43,35 @@ class Images:
     num_classes: int
     resize: Resize | None = None
 
-    def resized(self, resize: Resize) -> "Images":
+    def resized(self, resize: Resize) -> "ImageSets":
         return dataclasses.replace(self, test=load_test(self.data, resize)[0], resize=resize)
 
     @functools.cached_property
-    def layout(self) -> Layout:
-        ood = [*self._sources, *[_HELD_OUT] * bool(self.config.held_out_classes)]
+    def sets(self) -> SetNames:
+        ood = list(self._sources)
+        if self.config.held_out_classes:
+            ood.append(_HELD_OUT)
         severities = tuple(sorted(set(self.config.severities)))
-        return Layout(self.config.chosen_corruptions(), severities, tuple(ood))
+        return SetNames(self.config.chosen_corruptions(), severities, tuple(ood))
 
     def check(self) -> None:
         """Finds what is missing or unusable before anything is trained."""
         first = next(self.test.batches([np.arange(1)]))[0]
-        corruptions, severities = self.layout.corruptions, self.layout.severities
+        corruptions, severities = self.sets.corruptions, self.sets.severities
         is_pixels = first.dtype == np.uint8 and first.ndim == 3 and first.shape[-1] in (1, 3)
         if (corruptions or self.config.ood) and not is_pixels:
             raise InputError(
                 f"corruptions and ood need uint8 images [H, W, 1 or 3], not {first.dtype} "
                 f"{first.shape}. Give such images, or set both to ()."
             )
-        for name in (CALIBRATION, *(OOD + name for name in self.layout.ood)):
+        for name in (CALIBRATION, *(OOD + name for name in self.sets.ood)):
             if len(self.open(name)) == 0:
                 raise InputError(f"The set {name} has no images. Give it some, or leave it out.")
         if source := self.config.published:
             check_published(source, corruptions, severities, self.test, self.data.data_dir)
 
     def open(self, name: str) -> Split:
-        """A set by its name in the layout. A corrupted one has the rows of the clean one."""
+        """A set by its name. A corrupted one has the rows of the clean one."""
         if name == OOD + _HELD_OUT:
             rows = np.flatnonzero(self._labels < 0)
             return SplitView(self.test, rows, self._labels[rows])
@@ -81,7 +83,7 @@ class Images:
         clean = SplitView(self.test, rows, self._labels[rows])
         if name in (CALIBRATION, CLEAN):
             return clean
-        corruption, severity = next(pair for pair in self.layout.pairs if set_name(*pair) == name)
+        corruption, severity = next(pair for pair in self.sets.pairs if set_name(*pair) == name)
         return self._corrupted(clean, corruption, severity)
 
     def _corrupted(self, clean: SplitView, name: str, severity: int) -> SplitView:

@@ -8,9 +8,7 @@ import numpy as np
 
 from uq_jax.data import Split
 from uq_jax.data.streaming import Resize
-from uq_jax.predictions import (
-    Predictions,
-)
+from uq_jax.sampling import Sampling
 
 # (repeat, member, images) -> logits [N, C]
 Predict = Callable[[int, int, Split], np.ndarray]
@@ -28,7 +26,7 @@ class StudyModel:
         start: Trains or loads it. It is called only if a prediction is missing.
         repeats: Independent runs, whose scores are averaged.
         members: In each run, whose probabilities are averaged.
-        like: Its predictions in a comparison, which say how its members were trained.
+        sampling: How its members arose, if it is an ensemble of `compare`.
         resize: Its own way from an original image to pixels, in place of the data set's.
     """
 
@@ -39,12 +37,12 @@ class StudyModel:
     start: Callable[[], Predict]
     repeats: int = 1
     members: int = 1
-    like: Predictions | None = None
+    sampling: Sampling | None = None
     resize: Resize | None = None
 
     @property
     def is_trained_here(self) -> bool:
-        return self.like is None and self.resize is None
+        return self.sampling is None and self.resize is None
 
 
 def family_of(name: str) -> str:

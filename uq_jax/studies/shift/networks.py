@@ -13,7 +13,7 @@ from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.model import Predict, StudyModel, family_of
 from uq_jax.training import DeviceConfig, Recipe, Trainer
 from uq_jax.training.checks import check_network
-from uq_jax.training.fingerprints import model_fingerprint, outputs_record
+from uq_jax.training.fingerprints import model_fingerprint, outputs_record, recipe_sketches
 from uq_jax.training.network import MakeModel, Network
 
 
@@ -58,8 +58,11 @@ class Sweep(Settings):
 
         def variant(decay: float = recipe.weight_decay, **changes: str | float) -> Candidate:
             model = dataclasses.replace(base, **changes)
-            name = _name_of(model) + "_no_bn" * (not model.batch_norm)
-            name += f"_wd{decay:g}" * (decay != recipe.weight_decay)
+            name = _name_of(model)
+            if not model.batch_norm:
+                name += "_no_bn"
+            if decay != recipe.weight_decay:
+                name += f"_wd{decay:g}"
             return Candidate(name, model, dataclasses.replace(recipe, weight_decay=decay))
 
         if self.depth and not re.match(r"(resnet|preresnet|wrn)\d", base.name):
@@ -80,7 +83,7 @@ def find_candidates(
     """Each with its recipe. A sweep's variant that is listed too is trained once."""
     listed = [_as_candidate(network) for network in networks]
     found = [dataclasses.replace(each, recipe=each.recipe or recipe) for each in listed]
-    for _, _, variant in sweep.variants(recipe) if sweep else ():
+    for _, _, variant in (sweep or Sweep()).variants(recipe):
         if variant not in found:
             found.append(variant)
     return found
@@ -112,7 +115,7 @@ def trained_model(
         return lambda repeat, _, split: trainer.predict(Network.logits, weights[repeat], split, key)
 
     record = {"train": trainer.recipe, "fingerprint": model_fingerprint(trainer.network)}
-    record |= outputs_record(trainer)
+    record |= outputs_record(trainer) | recipe_sketches(trainer, trainer.recipe)
     if isinstance(candidate.model, ModelConfig):
         record["model"] = candidate.model
     family = candidate.family or family_of(candidate.name)

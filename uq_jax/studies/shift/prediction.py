@@ -12,26 +12,25 @@ from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.errors import InputError
-from uq_jax.predictions import (
-    Predictions,
-)
+from uq_jax.predictions import Predictions
 from uq_jax.predictions.stored import as_predictions
 from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.atomic import atomic_path
 from uq_jax.store.member_logits import StoredLogits
-from uq_jax.studies.shift.images import Images
-from uq_jax.studies.shift.layout import CLEAN, OOD, Layout, set_name
+from uq_jax.studies.shift.images import ImageSets
 from uq_jax.studies.shift.model import Predict, StudyModel
+from uq_jax.studies.shift.sets import CLEAN, OOD, SetNames, set_name
 from uq_jax.studies.training_fit import TRAIN, training_sample
 from uq_jax.training import hosts
 from uq_jax.training.progress import progress_bar
 
 _VALUES_IN_A_BATCH = 2**19
+_ONE_NETWORK = Sampling("independent")
 
 
 def predict_all(
-    models: Sequence[StudyModel], images: Images, data: Dataset | None, workdir: Path
+    models: Sequence[StudyModel], images: ImageSets, data: Dataset | None, workdir: Path
 ) -> None:
     """Models that see the same pixels share each set, which is then corrupted once."""
     for resize in dict.fromkeys(model.resize for model in models):
@@ -44,8 +43,8 @@ def predict_all(
 
 def read_set(workdir: Path, models: Sequence[StudyModel], name: str) -> dict[str, Predictions]:
     def read(model: StudyModel) -> Predictions:
-        own = as_predictions(StoredLogits(model.name, _stored_runs(workdir, model, name)))
-        return own.with_sampling((model.like or own).sampling)
+        runs = _stored_runs(workdir, model, name)
+        return as_predictions(StoredLogits(model.name, runs, model.sampling or _ONE_NETWORK))
 
     return {model.name: read(model) for model in models}
 
@@ -56,11 +55,11 @@ def _stored_runs(workdir: Path, model: StudyModel, name: str) -> list[np.ndarray
     return [run[: model.members] for run in runs[: model.repeats]]
 
 
-def contact_sheet(workdir: Path, layout: Layout) -> dict[str, list[np.ndarray]]:
+def contact_sheet(workdir: Path, sets: SetNames) -> dict[str, list[np.ndarray]]:
     """For each corruption, the first scored image from clean to the highest severity."""
     names = {
-        corruption: [CLEAN, *(set_name(corruption, severity) for severity in layout.severities)]
-        for corruption in layout.corruptions
+        corruption: [CLEAN, *(set_name(corruption, severity) for severity in sets.severities)]
+        for corruption in sets.corruptions
     }
     return {key: [np.load(_picture(workdir, name)) for name in row] for key, row in names.items()}
 
@@ -69,7 +68,7 @@ def _picture(workdir: Path, name: str) -> Path:
     return workdir / "predictions" / name / "pictures" / "first.npy"
 
 
-def _predict(models: Sequence[StudyModel], images: Images, workdir: Path) -> dict[str, Predict]:
+def _predict(models: Sequence[StudyModel], images: ImageSets, workdir: Path) -> dict[str, Predict]:
     """Returns the models that had to be started."""
 
     def is_missing(name: str, model: StudyModel) -> bool:
@@ -77,7 +76,7 @@ def _predict(models: Sequence[StudyModel], images: Images, workdir: Path) -> dic
         return sizes != [model.members] * model.repeats
 
     missing = {
-        name: [model for model in models if is_missing(name, model)] for name in images.layout.names
+        name: [model for model in models if is_missing(name, model)] for name in images.sets.names
     }
     needed = {model.name: model for waiting in missing.values() for model in waiting}
     if not needed:
@@ -118,8 +117,7 @@ def _store(model: StudyModel, predict: Predict, split: Split, workdir: Path, nam
     shape = model.repeats, model.members
     members = itertools.starmap(logits_of, np.ndindex(shape))
     with predictions.joined(members, (*shape, len(split)), workdir) as runs:
-        sampling = model.like.sampling if model.like else Sampling("samples")
-        saved = StoredLogits(model.name, runs, sampling)
+        saved = StoredLogits(model.name, runs, model.sampling or _ONE_NETWORK)
         hosts.on_first(lambda: predictions.save_model(workdir, name, saved))
 
 

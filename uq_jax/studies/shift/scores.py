@@ -1,179 +1,200 @@
-"""From each model's predictions on every set, read one at a time, to the study's `Results`."""
+"""From each model's predictions on every set, read one at a time, to the study's table."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-import jax
 import numpy as np
+from jax import Array
 
-from uq_jax import metrics
 from uq_jax.calibrators import fit_temperature
-from uq_jax.evaluation import estimate, ood
-from uq_jax.evaluation.bootstrap import map_draws, resample_counts
-from uq_jax.evaluation.catalogue import BUILT_IN
-from uq_jax.evaluation.estimate import Estimate
-from uq_jax.evaluation.examples import Examples, make_examples, to_fit_on
-from uq_jax.evaluation.metric_info import describe
+from uq_jax.errors import InputError
+from uq_jax.evaluation import ood
+from uq_jax.evaluation.catalogue import find_metrics
+from uq_jax.evaluation.examples import make_examples, to_fit_on
+from uq_jax.evaluation.metric import Kernel, Metric, View, ranks
 from uq_jax.evaluation.plan import make_plan
-from uq_jax.evaluation.resamples import Resamples
-from uq_jax.evaluation.results import Entry, ScoreTable, averaged, dee_entries, merged
-from uq_jax.evaluation.scoring import pool_of, score
-from uq_jax.evaluation.selective import AXES, SELECTIVE
-from uq_jax.predictions import (
-    Predictions,
+from uq_jax.evaluation.results import (
+    Entry,
+    ScoreTable,
+    all_pairs,
+    averaged,
+    dee_entries,
+    entries_of,
+    merged,
+    sizes_of,
 )
-from uq_jax.store.cache import cached
-from uq_jax.studies.shift.layout import CALIBRATION, CLEAN, OOD, Layout, set_name
-from uq_jax.studies.shift.page.lineup import SCORES, SETS
+from uq_jax.evaluation.scoring import score
+from uq_jax.evaluation.selective import AXES, SELECTIVE
+from uq_jax.predictions import Predictions
+from uq_jax.studies.question import Question
+from uq_jax.studies.shift.config import Config
+from uq_jax.studies.shift.sets import CALIBRATION, CLEAN, OOD, SetNames, set_name
 from uq_jax.training.progress import progress_bar
 
-# A set's name -> each model's predictions on it
-Read = Callable[[str], Mapping[str, Predictions]]
-_TEMPERATURE_DRAWS = 200
+SCORES = ("accuracy", "nll", "cll", "brier", "calibrated_brier", "ece", "calibrated_ece")
+CONFORMAL = ("set_coverage", "set_size")
 
 
-class Binning(NamedTuple):
-    num_bins: int
-    binning: str
+def _fit_temperature(view: View) -> Array:
+    weights = view.where.astype(np.float32)
+    return fit_temperature(view.logits, view.labels, weights=weights).temperature
 
 
-def score_sets(
-    workdir: Path,
-    read: Read,
-    layout: Layout,
-    labels: Sequence[np.ndarray],
-    bins: Binning,
-    reference: str | None,
+# Unlike the built-in `temperature`, it is fitted anew to each resample of the examples.
+_TEMPERATURE = Metric(
+    "refitted_temperature", Kernel(overall=_fit_temperature, needs=("logits",)), per_example=False
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class ShiftedPredictions:
+    """All models on all sets, whether they were trained here or saved elsewhere.
+
+    Attributes:
+        read: Maps a set's name to each model's predictions on it.
+        sets: The sets that there are.
+        families: Each model's family.
+        parameters: The number in one member of each model, where that is known.
+        calibration_labels: Those of the examples that temperatures are fitted on.
+        labels: Those of the scored examples.
+        groups: Each scored example's group.
+        reference: The ensemble that DEE is counted in.
+    """
+
+    read: Callable[[str], Mapping[str, Predictions]]
+    sets: SetNames
+    families: Mapping[str, str]
+    parameters: Mapping[str, float]
+    calibration_labels: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray | None = None
+    reference: str | None = None
+
+
+def check_names(names: Sequence[str], config: Config, question: Question) -> None:
+    """Refuses names that clash, and settings that name no model."""
+    folded = [name.casefold() for name in names]  # Some file systems ignore case.
+    for name in names:
+        if folded.count(name.casefold()) > 1:
+            raise InputError(f"Two models are named {name}. Drop one, or give it another name.")
+    pair = tuple(config.pair)
+    if pair and not (len(set(pair)) == len(pair) == 2 and set(pair) <= set(names)):
+        raise InputError(f"pair={pair} cannot be used. Name two of {', '.join(names)}.")
+    question.check(names, [metric.name for metric in _metrics(config) if ranks(metric)])
+
+
+def score_study(
+    predictions: ShiftedPredictions, config: Config, workdir: Path, fits: Sequence[Entry] = ()
 ) -> ScoreTable:
-    """`labels` are those of the calibration share, and those of the scored examples."""
-    examples = make_examples(labels[1], validation=to_fit_on(labels[0]))
-    plan = dataclasses.replace(make_plan(SCORES, (*SELECTIVE, *SETS), *bins), diagram_bins=15)
-    fitted_on = read(CALIBRATION)
+    """The study's table. Its context holds what the page must know of the models and sets."""
+    families, sets = predictions.families, predictions.sets
+    fit = _score_calibration_set(predictions, config, workdir)
+    table = _score_sets(predictions, config, workdir)
+    entries = [
+        entry._replace(metric="temperature")
+        for entry in fit.entries
+        if entry.metric == _TEMPERATURE.name
+    ]
+    for name, count in predictions.parameters.items():
+        entries += entries_of(name, {"parameters": count}, {"size": sizes_of(table, name)[-1]})
+    order = list(families)
+    entries = sorted([*entries, *table.entries, *fits], key=lambda each: order.index(each.model))
+    severities = [0, *sets.severities] if sets.corruptions else [0]
+    names = [metric.name for metric in _metrics(config)]
+    context = {
+        "families": dict(families),
+        "parameters": {name: predictions.parameters.get(name, math.nan) for name in families},
+        "corruptions": sets.corruptions,
+        "severities": severities,
+        "ood": sets.ood,
+        "pair": tuple(config.pair) or _pair_to_compare(fit),
+        "pair_was_given": bool(config.pair),
+        "extra": names[len(SCORES) :],
+    }
+    return dataclasses.replace(
+        table,
+        entries=[each._replace(at={**each.at, "family": families[each.model]}) for each in entries],
+        comparisons=[pair for x in severities for pair in all_pairs(families, names, severity=x)],
+        reference=predictions.reference,
+        study="shift",
+        context=context,
+    )
 
-    with progress_bar("Scoring", len(fitted_on) * (1 + len(layout.pairs))) as bar:
+
+def _metrics(config: Config) -> tuple[Metric, ...]:
+    """The usual scores, and then the user's. Some are always there, at the full size."""
+    always = (*CONFORMAL, "converged", "temperature")
+    return find_metrics([*SCORES, *(metric for metric in config.metrics if metric not in always)])
+
+
+def _score_calibration_set(
+    predictions: ShiftedPredictions, config: Config, workdir: Path
+) -> ScoreTable:
+    plan = make_plan(("accuracy", "ece"), [_TEMPERATURE], config.num_bins, config.binning)
+    examples = make_examples(predictions.calibration_labels)
+    plan = dataclasses.replace(plan, every_size=False, is_small=True)
+    return score(predictions.read(CALIBRATION), examples, plan, workdir, {"split": CALIBRATION})
+
+
+def _pair_to_compare(fit: ScoreTable) -> tuple[str, ...]:
+    """It is chosen on the calibration set, so that a comparison is not chosen by its result."""
+    if len(fit.models) < 2:
+        return ()
+    accurate = max(fit.models, key=lambda name: float(fit.get(name, "accuracy")))
+    others = (name for name in fit.models if name != accurate)
+    return accurate, min(others, key=lambda name: float(fit.get(name, "ece")))
+
+
+def _score_sets(predictions: ShiftedPredictions, config: Config, workdir: Path) -> ScoreTable:
+    read, sets, reference = predictions.read, predictions.sets, predictions.reference
+    validation = to_fit_on(predictions.calibration_labels)
+    examples = make_examples(predictions.labels, groups=predictions.groups, validation=validation)
+    metrics = _metrics(config)
+    plan = make_plan(
+        metrics, (*SELECTIVE, *CONFORMAL, "converged"), config.num_bins, config.binning
+    )
+    plan = dataclasses.replace(plan, diagram_bins=15)
+    fitted_on, names = read(CALIBRATION), {metric.name for metric in metrics}
+
+    with progress_bar("Scoring", len(fitted_on) * (1 + len(sets.pairs))) as bar:
 
         def of_set(name: str, corruption: str, severity: int) -> ScoreTable:
             models = {key: model.concatenate(fitted_on[key]) for key, model in read(name).items()}
             at = {"corruption": corruption, "severity": severity}
             return score(models, examples, plan, workdir, at, bar.update)
 
-        levels, singly = [of_set(CLEAN, "none", 0)], []
-        for severity in layout.severities if layout.corruptions else ():
-            sets = [of_set(set_name(name, severity), name, severity) for name in layout.corruptions]
-            levels.append(averaged(sets, corruption="mean"))
-            singly += (
-                _last(entry) for each in sets for entry in each.entries if entry.metric in SCORES
-            )
+        by_severity, by_corruption = [of_set(CLEAN, "none", 0)], []
+        for severity in sets.severities if sets.corruptions else ():
+            each = [of_set(set_name(name, severity), name, severity) for name in sets.corruptions]
+            by_severity.append(averaged(each, corruption="mean"))
+            by_corruption += (_at_full_size(x) for x in merged(*each).entries if x.metric in names)
 
+    # Whether a temperature converged is a fact of the calibration set, and the same in every set.
     entries = [
-        entry for name in fitted_on for entry in _fit(fitted_on, name, examples, bins, workdir)
+        entry._replace(at={"size": entry.at["size"], "split": CALIBRATION})
+        for entry in by_severity[0].entries
+        if entry.metric == "converged"
     ]
-    for level in levels:
-        entries += map(_shaped, level.entries)
-        entries += dee_entries(level.entries, level.curve(reference, "cll")) if reference else ()
-    entries += (*singly, *_detection(read, layout, examples))
-    detection = {"ood_auroc": BUILT_IN["ood_auroc"]}
-    hidden = [entry for entry in entries if entry.metric.startswith("fit_")]
-    listed = [entry for entry in entries if not entry.metric.startswith("fit_")]
-    known = {name: describe(metric) for name, metric in (plan.metrics | detection).items()}
-    return ScoreTable(
-        listed, [*merged(*levels).diagrams, *hidden], known, sampling=levels[0].sampling
-    )
+    for table in by_severity:
+        entries += (_with_its_axis(x) for x in table.entries if x.metric != "converged")
+        if reference is not None:
+            entries += dee_entries(table.entries, table.curve(reference, "cll"))
+    entries += by_corruption
+    for split in (OOD + name for name in sets.ood):
+        entries += ood.detection_entries(read(CLEAN), read(split), examples.resamples, split)
+    return dataclasses.replace(merged(*by_severity), entries=entries)
 
 
-def _last(entry: Entry) -> Entry:
+def _at_full_size(entry: Entry) -> Entry:
     sizes = entry.at["size"]
     if not isinstance(sizes, tuple):
         return entry
     return entry._replace(estimate=entry.estimate[-1], at={**entry.at, "size": sizes[-1]})
 
 
-def _shaped(entry: Entry) -> Entry:
+def _with_its_axis(entry: Entry) -> Entry:
     """Only CLL is listed at every size. A selective score has an axis of its own."""
-    entry = entry if entry.metric == "cll" else _last(entry)
+    entry = entry if entry.metric == "cll" else _at_full_size(entry)
     return entry._replace(at={**entry.at, **AXES.get(entry.metric.removeprefix("calibrated_"), {})})
-
-
-def _fit(
-    models: Mapping[str, Predictions], name: str, examples: Examples, bins: Binning, workdir: Path
-) -> Iterator[Entry]:
-    """What the full size gives on the calibration share. The pair to compare is chosen by it."""
-    assert examples.validation is not None
-    model, labels, runs = models[name], examples.validation.labels, []
-    for logits in (model.mean_logits(run) for run in range(model.shape.runs)):
-        compute = functools.partial(_fit_and_resample, logits, labels, bins)
-        runs.append(cached(workdir, [logits, labels, *bins], compute)["fit"])
-    units, at = (
-        examples.validation.resamples.units(),
-        {"size": model.shape.members, "split": CALIBRATION},
-    )
-    each = [
-        estimate.from_draws(r["temperature"], r["draws"], units, estimate.CONFIDENCE) for r in runs
-    ]
-    yield Entry(name, "temperature", _of_runs(each, models, name), at)
-    for metric in ("converged", "fit_accuracy", "fit_ece"):
-        yield Entry(name, metric, estimate.constant(np.mean([run[metric] for run in runs])), at)
-
-
-@jax.jit(static_argnames="bins")
-def _fit_and_resample(logits: jax.Array, labels: np.ndarray, bins: Binning) -> dict[str, dict]:
-    def draw(key: jax.Array) -> jax.Array:
-        counts = resample_counts(key, jax.numpy.ones(len(labels), bool))
-        return fit_temperature(logits, labels, weights=counts).temperature
-
-    scale = fit_temperature(logits, labels)
-    found = {
-        "temperature": scale.temperature,
-        "draws": map_draws(draw, None, _TEMPERATURE_DRAWS, logits.size),
-        "converged": scale.converged,
-        "fit_accuracy": metrics.accuracy(logits, labels),
-        "fit_ece": metrics.ece(logits, labels, **bins._asdict()),
-    }
-    return {"fit": found}
-
-
-def _of_runs(runs: Sequence[Estimate], models: Mapping[str, Predictions], name: str) -> Estimate:
-    return (
-        estimate.over_runs(runs, pool_of(models, name))
-        if runs[1:]
-        else estimate.conditional(runs[0], name)
-    )
-
-
-def _detection(read: Read, layout: Layout, examples: Examples) -> Iterator[Entry]:
-    def doubts(models: Mapping[str, Predictions]) -> dict[tuple[str, int], list[np.ndarray]]:
-        # A network's runs are an ensemble too, which mutual information needs.
-        pooled = [
-            (n, m.runs_as_members())
-            for n, m in models.items()
-            if m.shape.members == 1 < m.shape.runs
-        ]
-        return {
-            (name, model.shape.members): [
-                ood.uncertainties(model, r) for r in range(model.shape.runs)
-            ]
-            for name, model in (*models.items(), *pooled)
-        }
-
-    clean = read(CLEAN) if layout.ood else {}
-    familiar = doubts(clean)
-    for split in (OOD + name for name in layout.ood):
-        foreign = doubts(read(split))
-        resamples = examples.resamples, Resamples(next(iter(foreign.values()))[0].shape[1], key=1)
-        for (name, size), ours in familiar.items():
-            runs = [
-                ood.detection(*two, resamples)
-                for two in zip(ours, foreign[name, size], strict=True)
-            ]
-            detectors = ood.DETECTORS[: 3 if size > 1 else 2]
-            for metric in runs[0]:
-                each = [run[metric][: len(detectors)] for run in runs]
-                mean = (
-                    _of_runs(each, clean, name) if metric == "ood_auroc" else estimate.mean_of(each)
-                )
-                yield Entry(
-                    name, metric, mean, {"size": size, "split": split, "detector": detectors}
-                )

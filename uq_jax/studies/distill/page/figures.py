@@ -1,7 +1,6 @@
 """The figures of a distillation study."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import matplotlib.figure
 import numpy as np
@@ -10,35 +9,16 @@ from matplotlib.lines import Line2D
 
 from uq_jax.evaluation.results import ScoreTable, find
 from uq_jax.plots.style import COLOURS, Style, labelled_axes, series_style
-from uq_jax.report.drawings import draw_changes, draw_intervals, stacked
+from uq_jax.report.drawings import draw_intervals, stacked
 from uq_jax.report.lettering import as_text
 from uq_jax.report.page import Figure
 from uq_jax.report.panels import add_legend, panels
-from uq_jax.studies.distill.page.findings import SCRATCH, TEACHER, chosen, settings
+from uq_jax.studies.distill.page.findings import settings
+from uq_jax.studies.distill.quality import Embeddings
 
-_GAINS = {"accuracy": ("Accuracy − scratch, points", 100), "cll": ("CLL − scratch", 1)}
 _SPACES = {"logits": "logits", "features": "features", "tsne": "t-SNE of logits"}
 GROUPINGS = {"by class": "", "by superclass": "_superclass"}
 _MAX_EMBEDDINGS = 5
-
-
-class Embedding(NamedTuple):
-    points: np.ndarray
-    labels: np.ndarray
-
-
-def gains(results: ScoreTable) -> Figure:
-    names = [name for name in settings(results) if name != SCRATCH]
-    figure, axes = panels(1, 2, (4.8, 0.9 + 0.28 * len(names)), sharey=True)
-    passed_over = [name not in chosen(results).values() for name in names]
-    for ax, (metric, (label, unit)) in zip(axes.flat, _GAINS.items(), strict=True):
-        intervals = stacked((results.difference(name, SCRATCH, metric) for name in names), unit)
-        draw_changes(ax, label, list(map(results.title, names)), intervals, passed_over)
-    caption = (
-        "Each arm's gain over the scratch student on the test set, with its paired 95% interval. "
-        "Hollow points are settings that the validation set did not choose."
-    )
-    return Figure("gains", figure, caption)
 
 
 def targets_by_gamma(results: ScoreTable) -> Figure:
@@ -67,22 +47,22 @@ def students_by_gamma(results: ScoreTable) -> Figure:
     shares = {"accuracy": "Test accuracy, %", "ece": "Test ECE, %"}
     caption = (
         "The oracle's students, with 95% intervals; γ = 0 is plain distillation. The intervals of "
-        "accuracy share the test examples, so judge differences by the paired ones above."
+        "accuracy share the test examples, so judge differences by the paired ones in the tables."
     )
     return Figure("students_by_gamma", _by_gamma(results, models, shares), caption)
 
 
-def tsne(embeddings: Mapping[float, Embedding], class_names: Sequence[str]) -> Figure:
+def tsne(embeddings: Embeddings, class_names: Sequence[str]) -> Figure:
     gammas = sorted(embeddings)
     places = np.linspace(0, len(gammas) - 1, min(len(gammas), _MAX_EMBEDDINGS)).round()
-    figure, axes = panels(1, len(places), (2.6, 2.8))
+    figure, axes = panels(1, len(places), (2.2, 2.4))
     for ax, place in zip(axes.flat, places.astype(int), strict=True):
         points, labels = embeddings[gammas[place]]
         colours = np.array(COLOURS)[labels % len(COLOURS)]
         ax.scatter(*points.T, s=min(8, 5000 / len(labels)), c=colours, lw=0, rasterized=True)
         ax.set(title=f"γ = {gammas[place]:g}", xticks=[], yticks=[])
         ax.set_aspect("equal", adjustable="datalim")  # Resizing the box would clip its title.
-    caption = f"t-SNE of the {TEACHER}'s logits on reinforced training examples, by true class."
+    caption = "t-SNE of the teacher's logits on reinforced training examples, by true class."
     if len(class_names) > len(COLOURS):
         return Figure("tsne", figure, f"{caption} Colours repeat.")
     handles = [Line2D([], [], color=c, marker="o", ls="") for c in COLOURS[: len(class_names)]]
@@ -109,7 +89,7 @@ def _by_gamma(
         if find(results, first, f"silhouette_{space}")
     }
     styles = {name: series_style(index) for index, name in enumerate(spaces.values())}
-    figure, axes = panels(1, len(shares) + len(groupings), (2.9, 2.8))
+    figure, axes = panels(1, len(shares) + len(groupings), (2.7, 2.8))
 
     def draw(ax: Axes, metric: str, label: str, unit: int, style: Style) -> None:
         interval = stacked((results.get(models[gamma], metric) for gamma in gammas), unit)

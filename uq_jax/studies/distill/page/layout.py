@@ -1,30 +1,32 @@
 """The page of `distill`. What the oracle scores with the label in hand is kept apart from tests."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from uq_jax.evaluation.results import ScoreTable
+from uq_jax.evaluation.results import Pair, all_pairs, ranked
 from uq_jax.report import tables
-from uq_jax.report.page import Block, Page, Paper, Sections
-from uq_jax.report.tables import Column, Table, formatted, row, table
-from uq_jax.report.wording import Cell
+from uq_jax.report.drawings import forest
+from uq_jax.report.page import Block, Figure, Page, Paper, Sections
+from uq_jax.report.tables import Column, Row, Table, formatted, row, table
+from uq_jax.report.wording import Cell, sentences
+from uq_jax.studies.distill.arms import ENSEMBLE, SCRATCH, TEACHER
 from uq_jax.studies.distill.page import figures, findings
-from uq_jax.studies.distill.page.findings import ENSEMBLE, SCRATCH, TEACHER, chosen, settings
+from uq_jax.studies.distill.page.findings import chosen, settings
+from uq_jax.studies.distill.quality import Embeddings
 
-_METRICS = ("accuracy", "cll")
-_TABLE_NOTE = (
-    "Scores are means over the seeds, on plain test inputs. ECE's bounds are its spread, and rank "
-    "nothing. DEE is the number of teachers, or of scratch students, whose ensemble has the same "
-    "CLL. A student's time leaves out its teacher's training."
+_SCORES, _MOST_SCORES = ("accuracy", "nll", "cll", "ece"), 6
+_COST_NOTE = (
+    "DEE is the number of teachers, or of scratch students, whose ensemble has the same CLL. A "
+    "student's time leaves out its teacher's training."
 )
-_SCOPE_NOTE = "The claim of Lee et al. (2023) to beat later methods is not tested here."
 _PAIRED_NOTE = (
     "Students of one seed share their first weights, order of examples and augmentation, and are "
     "compared in pairs."
 )
 _CONTROL_NOTE = (
     "The oracle reads the true label. So do two controls that take no gradient: label smoothing, "
-    "which has no teacher, and a teacher whose logit of the true class is simply raised."
+    "which has no teacher, and a teacher whose logit of the true class is simply raised. The claim "
+    "of Lee et al. (2023) to beat later methods is not tested here."
 )
 _CHOICE_NOTE = "Each family's setting is the one with the best mean CLL on the validation set."
 _SILHOUETTE_NOTE = (
@@ -36,109 +38,144 @@ _SILHOUETTE_NOTE = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DistillPage(Page):
-    """`embeddings` are the t-SNE of the teacher's logits at each γ."""
+    """Which way of teaching gives the best student?
 
-    embeddings: Mapping[float, figures.Embedding]
+    Attributes:
+        embeddings: The t-SNE of the teacher's logits at each γ.
+        class_names: For their legend.
+        extra: The scores that the user added.
+        compared: The scores that have verdicts.
+    """
+
+    embeddings: Embeddings
     class_names: Sequence[str]
+    extra: Sequence[str]
+    compared: Sequence[str]
 
     def answer(self) -> list[str]:
-        return [self._finding()]
+        return findings.answer(self.results)
 
-    def _finding(self) -> str:
-        return findings.headline(self.results)
-
-    def notes(self) -> list[str]:
-        results = self.results
-        return [
-            findings.controls(results),
-            findings.worth(results),
-            *findings.caveats(results),
-            tables.unfitted(results, (TEACHER, SCRATCH)),
-            _SCOPE_NOTE,
-        ]
-
-    def legend(self) -> str:
-        return _TABLE_NOTE
-
-    def names(self) -> list[str]:
-        return list(self.class_names)
-
-    def paper(self) -> Paper:
-        return Paper(_main_rows(self.results), (*_METRICS, "ece"))
+    def figure(self) -> Figure | None:
+        focus = self.results.focus[0].model
+        rows = self._rows(dict.fromkeys([*self._students, focus]))
+        if len(rows) < 2:
+            return None
+        caption = f"Each way to teach − {self.results.title(focus)}."
+        return forest(self.results, rows, ("accuracy", "cll"), "gains", caption)
 
     def table(self) -> Table:
-        return self._tables()[0]
+        return tables.headline(self.results, self.paper().rows, self._scores[:_MOST_SCORES])
 
-    def _tables(self) -> list[Table]:
-        rows, metrics, _ = self.paper()
-        columns = [
-            *metrics,
-            Column("dee", Cell("DEE", "teachers")),
-            Column("dee_scratch", Cell("DEE", "scratch")),
-        ]
-        columns += [
-            tables.TRAINING_ACCURACY,
-            formatted("parameters", "Parameters", "{:,.0f}"),
-            formatted("compression", "Compression", "{:.1f}×"),
-        ]
-        return [table(self.results, rows, [*columns, *tables.cost_columns(self.results)])]
+    def legend(self) -> str:
+        return (
+            "Students' scores are means over their seeds. Bold marks the best student and all that "
+            "it does not beat, and likewise among the teachers."
+        )
+
+    def notes(self) -> list[str]:
+        return [*findings.caveats(self.results), tables.unfitted(self.results, (TEACHER, SCRATCH))]
+
+    def names(self) -> list[str]:
+        return [*super().names(), *self.class_names]
+
+    def paper(self) -> Paper:
+        teachers = (name for name in (ENSEMBLE, TEACHER) if name in self.results.models)
+        return Paper(self._rows([*teachers, *self._students]), _SCORES)
+
+    def differences(self) -> list[Pair]:
+        scored = set(ranked(self.results))
+        return all_pairs([x for x in self.results.models[::-1] if x in scored], self.compared)
 
     def sections(self) -> Sections:
-        results, arms = self.results, settings(self.results)
-        oracle, (rows, metrics, _) = chosen(results).get("oracle"), self.paper()
-        teaching: list[Block] = []
-        if others := [
-            row(results, name).minus(row(results, SCRATCH)) for name in arms if name != SCRATCH
-        ]:
-            gains = table(results, others, _METRICS, Cell("Arm", "− scratch"))
-            teaching = [figures.gains(results), gains, _PAIRED_NOTE]
-        teaching += tables.spread_over_runs(results, rows, metrics)
-        controls: list[Block] = []
-        if oracle is not None:
-            names = (name for name in chosen(results).values() if name != oracle)
-            gaps = [
-                row(results, oracle)
-                .minus(row(results, name))
-                ._replace(title=Cell(results.title(name)))
-                for name in names
-            ]
-            controls = [_CONTROL_NOTE, table(results, gaps, _METRICS, f"{oracle} −")]
+        results, rows = self.results, self.paper().rows
+        has_oracle = "oracle" in chosen(results)
         shares = [
-            Column(f"target_{m.lower()}", Cell(m, "of the targets, %")) for m in ("Accuracy", "ECE")
+            Column("target_accuracy", Cell("Accuracy", "of the targets, %")),
+            Column("target_ece", Cell("ECE", "of the targets, %")),
         ]
         return {
-            "Does teaching help?": teaching,
-            "Does the oracle's gradient give more than the label?": controls,
+            "Does teaching help?": self._gains(),
+            "Does the oracle's gradient give more than the label?": self._controls(),
+            "Scores with their intervals": [
+                table(results, rows, self._scores),
+                *tables.spread_over_runs(results, rows, self._scores),
+            ],
+            "Size and cost": self._costs(),
             "Settings, chosen on the validation set": self._choices(),
             "Knowledge in the targets": [
-                figures.targets_by_gamma(results) if oracle else "",
+                figures.targets_by_gamma(results) if has_oracle else "",
                 figures.tsne(self.embeddings, self.class_names) if self.embeddings else "",
                 self._silhouettes(settings(results, "target_accuracy"), shares),
                 _SILHOUETTE_NOTE,
             ],
             "Knowledge in the students": [
-                figures.students_by_gamma(results) if oracle else "",
-                self._silhouettes(arms, []),
+                figures.students_by_gamma(results) if has_oracle else "",
+                self._silhouettes(settings(results), []),
             ],
         }
+
+    @property
+    def _scores(self) -> list[str]:
+        return list(dict.fromkeys([*_SCORES, *self.extra]))
+
+    @property
+    def _students(self) -> list[str]:
+        """The chosen arms, from the best to the worst."""
+        arms = chosen(self.results).values()
+        return [name for name in ranked(self.results) if name in arms]
+
+    def _rows(self, names: Iterable[str]) -> list[Row]:
+        return [row(self.results, name) for name in names]
+
+    def _gains(self) -> list[Block]:
+        results = self.results
+        others = self._rows(name for name in settings(results) if name != SCRATCH)
+        if not others:
+            return []
+        gaps = [each.minus(row(results, SCRATCH)) for each in others]
+        return [table(results, gaps, self.compared, Cell("Arm", "− scratch")), _PAIRED_NOTE]
+
+    def _controls(self) -> list[Block]:
+        results = self.results
+        if "oracle" not in chosen(results):
+            return []
+        oracle = row(results, chosen(results)["oracle"])
+        others = self._rows(name for name in self._students if name != oracle.model)
+        gaps = [oracle.minus(other)._replace(title=other.title) for other in others]
+        return [
+            sentences(findings.controls(results), _CONTROL_NOTE),
+            table(results, gaps, self.compared, f"{oracle.title.text} −"),
+        ]
+
+    def _costs(self) -> list[Block]:
+        columns = [
+            Column("dee", Cell("DEE", "teachers")),
+            Column("dee_scratch", Cell("DEE", "scratch")),
+            tables.TRAINING_ACCURACY,
+            formatted("parameters", "Parameters", "{:,.0f}"),
+            formatted("compression", "Compression", "{:.1f}×"),
+            *tables.cost_columns(self.results),
+        ]
+        note = sentences(findings.worth(self.results), _COST_NOTE)
+        return [table(self.results, self.paper().rows, columns), note]
 
     def _choices(self) -> list[Block]:
         results, arms = self.results, settings(self.results)
         families = [arm["family"] for arm in arms.values()]
         rows = [
-            row(results, name)._replace(
-                title=Cell(name, "chosen" * (name in chosen(results).values()))
-            )
+            Row(Cell(results.title(name), "chosen" if name in self._students else ""), name)
             for name, arm in arms.items()
             if families.count(arm["family"]) > 1
         ]
+        if not rows:
+            return []
         columns = [
             Column(name.lower(), Cell(name, split), {"split": split})
             for split in ("validation", "test")
             for name in ("CLL", "Accuracy")
         ]
-        columns += [Column("ece", Cell("ECE", "test")), tables.cost_columns(results)[0]]
-        return [_CHOICE_NOTE, table(results, rows, columns, "Arm")] if rows else []
+        note = sentences(_CHOICE_NOTE, *findings.choices_at_an_end(results))
+        return [note, table(results, rows, columns, "Arm")]
 
     def _silhouettes(self, names: Iterable[str], first: list[Column]) -> Table:
         columns = [
@@ -146,14 +183,4 @@ class DistillPage(Page):
             for grouping, end in figures.GROUPINGS.items()
             for space, title in (("logits", "Logits"), ("features", "Features"), ("tsne", "t-SNE"))
         ]
-        return table(
-            self.results,
-            (row(self.results, x) for x in names),
-            first + columns,
-            "On training examples",
-        )
-
-
-def _main_rows(results: ScoreTable) -> list[tables.Row]:
-    teachers = (name for name in (ENSEMBLE, TEACHER) if name in results.models)
-    return [row(results, name) for name in [*teachers, *chosen(results).values()]]
+        return table(self.results, self._rows(names), first + columns, "On training examples")

@@ -8,6 +8,7 @@ from uq_jax.evaluation import results as core
 from uq_jax.evaluation.plan import FLOOR
 from uq_jax.evaluation.results import Pair, ScoreTable
 from uq_jax.evaluation.verdicts import BETTER, UNDECIDED, WORSE, Verdict
+from uq_jax.report.outcomes import MOST_NAMES, describe_standings
 from uq_jax.report.wording import (
     amount,
     counted,
@@ -21,7 +22,6 @@ from uq_jax.report.wording import (
 
 # A model is cheaper if it costs at most this share of another's training.
 _CHEAPER = 0.75
-_MOST_NAMES = 3
 _LEANINGS = {"over": "overconfident", "under": "underconfident", "both": "miscalibrated"}
 _MEMBERS = {
     "independent": "independently trained networks",
@@ -86,7 +86,7 @@ def recommendation(results: ScoreTable, choice: Choice, treatment: str) -> str:
             f"{epochs[choice.model] / epochs[choice.dearer]:.0%} of the training cost."
         )
     if choice.equals:
-        equals = listing(map(results.title, choice.equals), _MOST_NAMES, "or")
+        equals = listing(map(results.title, choice.equals), MOST_NAMES, "or")
         return f"{use}, though {equals} may be as good."
     return f"{use}."
 
@@ -105,28 +105,7 @@ def outcomes(results: ScoreTable, after: Criterion, before: Criterion) -> list[s
 
 def outcome(results: ScoreTable, metric: str) -> str:
     """Whom the focus, or else the best, beats and loses to. It is a clause, with no full stop."""
-    _, _, (baseline, _), rows = core.standings(results, metric)
-    others = [(row.side.model, row.verdict) for row in rows if row.verdict]
-    beaten, tied, winners = (
-        [results.title(name) for name, verdict in others if verdict.word == word]
-        for word in (WORSE, UNDECIDED, BETTER)
-    )
-    if len(tied) == len(others):
-        return "the two cannot be told apart" if len(rows) == 2 else _no_winner(results, baseline)
-    if len(beaten) == len(others) > 2:
-        return f"{results.title(baseline)} beats all the others"
-    groups = [("beats", beaten[::-1], "and"), ("loses to", winners, "and")]
-    # Among many models, the table's bold says best which are tied.
-    if results.focus or len(others) <= _MOST_NAMES:
-        groups.append(("cannot be told apart from", tied, "or"))
-    groups = [group for group in groups if group[1]]
-    most = _MOST_NAMES + 1 - len(groups)
-    *parts, last = (f"{verb} {listing(names, most, word)}" for verb, names, word in groups)
-    return f"{results.title(baseline)} {', '.join([*parts, f'and {last}']) if parts else last}"
-
-
-def _no_winner(results: ScoreTable, baseline: str) -> str:
-    return f"none can be told apart from {results.title(baseline) if results.focus else 'the best'}"
+    return describe_standings(results, core.standings(results, metric))
 
 
 def _margin(results: ScoreTable, criterion: Criterion) -> str:
@@ -267,7 +246,7 @@ def caveats(results: ScoreTable) -> list[str]:
     found = []
     if counts:
         found.append(
-            f"What happened was given probability 0 in {listing(counts, _MOST_NAMES)}. Such a row "
+            f"What happened was given probability 0 in {listing(counts, MOST_NAMES)}. Such a row "
             f"is scored at {FLOOR:g}; without that, NLL is infinite."
         )
     if unfitted := [name for name in results.models if full_size(name, "converged", 1) < 1]:

@@ -3,23 +3,22 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.half_widths import Units
 from uq_jax.evaluation.plan import FLOOR
-from uq_jax.report.page import Block, Page, Paper, Sections
-from uq_jax.report.tables import Column, Row, Table, formatted, table
-from uq_jax.report.wording import Cell, listing, number_cell, sentences
+from uq_jax.evaluation.results import Pair, metric_of
+from uq_jax.report import tables
+from uq_jax.report.drawings import forest
+from uq_jax.report.page import Block, Figure, Page, Paper, Sections
+from uq_jax.report.tables import Column, Row, Table, as_column, formatted, table
+from uq_jax.report.wording import Cell, heading, listing, number_cell, sentences
 from uq_jax.studies.segment.page import figures, findings
-from uq_jax.studies.segment.page.findings import BRIER, ECE, MIOU, NLL, rows_of, splits_of, units_of
-from uq_jax.studies.segment.page.pictures import Picture, scenes
+from uq_jax.studies.segment.page.findings import rows_of, units_of
+from uq_jax.studies.segment.page.pictures import ScenePicture, scenes
+from uq_jax.studies.segment.scores import BRIER, ECE, MIOU, NLL
 
-_SCORES = (
-    MIOU,
-    "pooled_accuracy",
-    ECE,
-    Column("pooled_ece", Cell("ECE", "pooled % ↓")),
-    NLL,
-    BRIER,
-)
+_MOST_SCORES = 6
+_POOLED_ECE = Column("pooled_ece", Cell("ECE", "pooled % ↓"))
 _REGIONS = [
     Column(f"pooled_{region}_ece", Cell(region.capitalize(), "ECE %"))
     for region in ("right", "wrong", "boundary", "interior")
@@ -28,26 +27,28 @@ _SYNTHETIC_NOTE = (
     "These scenes are synthetic: garments of Fashion-MNIST on a mottled ground, and in gloom the "
     "test scenes dimmed. They show what the study does, and say nothing of real photographs."
 )
-_TABLE_NOTE = (
-    "Every calibrator was fitted on the validation images alone, and is taken as given. ECE per "
-    "image is the mean of each image's own, as the papers give it. All else pools the pixels, "
-    "which lets opposite errors cancel in ECE: its bounds are its spread, and no confidence "
-    f"interval. A true class of probability 0 is scored at {FLOOR:g}."
+_SCORES_NOTE = (
+    "ECE per image is the mean of each image's own, as the papers give it. All other scores pool "
+    "the pixels, which lets opposite errors cancel in ECE: its bounds are its spread, and no "
+    f"confidence interval. A true class of probability 0 is scored at {FLOOR:g}."
 )
-_FRAMES_NOTE = "Frames of one video are not independent: if these are such, give --groups."
+_FRAMES_NOTE = (
+    "Intervals take the images as independent. If they are frames of videos, give --groups."
+)
 _MEANINGS = {
     "meta_cal": "Meta-Cal makes the pixels of high entropy all but uniform.",
     "selective": "Plain selective scaling tunes both of its temperatures by NLL.",
-    "selective_ece": "By ECE, it tunes only the flagged pixels' temperature, by pooled ECE.",
-    "selective_flat": "Flat, it makes the flagged pixels all but uniform.",
+    "selective_ece": "Selective scaling by ECE tunes only the flagged pixels' temperature.",
+    "selective_flat": "Flat selective scaling makes the flagged pixels all but uniform.",
 }
 _SHRUNK_NOTE = (
     "A shrunk calibrator is pulled toward one temperature, as far as is best for each half of the "
     "validation images under a fit to the other."
 )
 _REGION_NOTE = (
-    "The ECE of the right pixels is their mean doubt, and that of the wrong ones their mean "
-    "confidence. Neither is 0 for a calibrated network, and softening trades one for the other."
+    "The ECE of the right pixels is the mean of 1 − their confidence, and that of the wrong ones "
+    "is their mean confidence. Neither is 0 for a calibrated network, and softening trades one for "
+    "the other."
 )
 _DETECTOR_NOTE = (
     "Precision is the share of flagged pixels that are wrong, and recall the share of wrong pixels "
@@ -61,83 +62,151 @@ _SWEEP_NOTE = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SegmentPage(Page):
-    """`sweeps` has, for each thing that is varied, the model at each of its settings."""
+    """Can the confidence of a network's pixels be trusted, and which calibrator repairs it?
+
+    Attributes:
+        splits: `test`, and then the shifted domains.
+        sweeps: For each thing that is varied, the model at each of its settings.
+        extra: The scores that the user added.
+        compared: The scores that `differences.csv` lists.
+    """
 
     difference_columns = ("model", "split", "calibrator", "baseline", "baseline_calibrator")
+    splits: Sequence[str]
     sweeps: Mapping[str, Mapping[str, str]]
     class_names: Sequence[str]
     synthetic: bool
-    pictures: Sequence[Picture]
+    pictures: Sequence[ScenePicture]
+    extra: Sequence[str]
+    compared: Sequence[str]
 
     def answer(self) -> list[str]:
-        return [self._finding()]
+        return findings.answer(self.results, self.splits)
 
-    def _finding(self) -> str:
-        return "The scenes are synthetic. " * self.synthetic + findings.headline(self.results)
+    def figure(self) -> Figure | None:
+        columns = [Column(NLL, Cell(split), {"split": split}) for split in self._with_verdicts[:2]]
+        if len(self._rows) < 2 or not columns:
+            return figures.reliability(self.results, self.splits[:1], "overview")
+        return forest(self.results, self._rows, columns)
 
-    def notes(self) -> list[str]:
-        trades = (findings.trade_offs(self.results, split) for split in splits_of(self.results))
-        return [*trades, _SYNTHETIC_NOTE * self.synthetic]
+    def table(self) -> Table:
+        splits = self.splits[:2]
+        metrics = [NLL, ECE, *self.extra, MIOU, "pooled_accuracy", BRIER]
+        columns = [
+            Column(metric, self._heading(metric, split), {"split": split})
+            for split in splits
+            for metric in metrics[: _MOST_SCORES // len(splits)]
+        ]
+        return tables.headline(self.results, self._rows, columns, "Calibrator")
 
     def legend(self) -> str:
-        meanings = (text for name, text in _MEANINGS.items() if name in rows_of(self.results))
-        may_be_frames = units_of(self.results)["test"].noun == "images" and not self.synthetic
-        shrinks = any(name.endswith("_shrunk") for name in rows_of(self.results))
-        return sentences(
-            _FRAMES_NOTE * may_be_frames, _TABLE_NOTE, *meanings, _SHRUNK_NOTE * shrinks
+        text = (
+            "Calibrators are fitted on the validation images. ECE is the mean of each image's own."
         )
+        may_be_frames = self._units["test"].noun == "images" and not self.synthetic
+        return sentences(text, _FRAMES_NOTE) if may_be_frames else text
+
+    def notes(self) -> list[str]:
+        return [
+            findings.too_few(self._units),
+            *(findings.trade_offs(self.results, split) for split in self.splits),
+            tables.unfitted(self.results, self.results.models[:1]),
+            _SYNTHETIC_NOTE if self.synthetic else "",
+        ]
 
     def resampled(self, units: Units) -> str:
-        enough = {split: own for split, own in units_of(self.results).items() if own.are_enough}
-        parts = [f"the {own.count:,} {own.noun} in {split}" for split, own in enough.items()]
+        own = {split: self._units[split] for split in self._with_verdicts}
+        parts = [f"the {each.count:,} {each.noun} in {split}" for split, each in own.items()]
         return listing(parts) if parts else ""
 
     def names(self) -> list[str]:
-        return [*self.class_names, *splits_of(self.results), *(each.name for each in self.pictures)]
+        return [*self.class_names, *self.splits, *(each.name for each in self.pictures)]
 
     def paper(self) -> Paper:
-        blocks = {split: {"split": split} for split in splits_of(self.results)}
-        return Paper(list(rows_of(self.results).values()), (MIOU, ECE, NLL), blocks)
+        blocks = {split: {"split": split} for split in self.splits}
+        return Paper(self._rows, (MIOU, ECE, NLL), blocks)
 
-    def table(self) -> Table:
-        return self._tables()[0]
-
-    def _tables(self) -> list[Table]:
-        return self._by_split(self.paper().rows, _SCORES)
+    def differences(self) -> list[Pair]:
+        """A sweep's networks are listed too, though they are not among the calibrators' family."""
+        main, *others = self.results.models
+        listed, raw = {row.model for row in self._rows}, {"calibrator": "none"}
+        swept = [
+            Pair(name, main, metric, {"split": split, **raw}, raw)
+            for split in self.splits
+            for name in others
+            if name not in listed
+            for metric in self.compared
+        ]
+        return [*self.results.comparisons, *swept]
 
     def sections(self) -> Sections:
-        results, rows = self.results, rows_of(self.results)
-        others = [row for name, row in rows.items() if name not in ("none", "temperature")]
-        differences: list[Block] = [figures.changes(results)] if len(rows) > 1 else []
-        if others and "temperature" in rows:
-            gaps = [row.minus(rows["temperature"]) for row in others]
-            differences += self._by_split(gaps, (ECE, NLL, BRIER), "Calibrator − temperature")
+        scores = (MIOU, "pooled_accuracy", ECE, _POOLED_ECE, NLL, BRIER, *self.extra)
         return {
-            "Other domains": self._tables()[1:],
-            "Is the difference real?": differences,
+            "Is the difference real?": self._differences(),
+            "Scores with their intervals": [*self._by_split(self._rows, scores), self._meanings()],
             "Scenes": [scenes(self.pictures, self.class_names)],
             "The detector of wrong pixels": self._detector(),
             "Where the error lies": [
-                figures.reliability(results),
-                *self._by_split(list(rows.values()), _REGIONS),
+                figures.reliability(self.results, self.splits),
+                *self._by_split(self._rows, _REGIONS),
                 _REGION_NOTE,
-                *map(self._classes, splits_of(results)),
+                *map(self._classes, self.splits),
             ],
             "Capacity, crop size and multi-scale testing": self._sweeps() if self.sweeps else [],
         }
 
+    @property
+    def _rows(self) -> list[Row]:
+        return list(rows_of(self.results).values())
+
+    @property
+    def _units(self) -> dict[str, Units]:
+        return units_of(self.results, self.splits)
+
+    @property
+    def _with_verdicts(self) -> list[str]:
+        """The splits that have enough images, or groups, for an interval."""
+        return [split for split, units in self._units.items() if units.are_enough]
+
+    def _heading(self, metric: str, split: str) -> Cell:
+        title = heading(metric_of(self.results, metric))
+        return Cell("ECE" if metric == ECE else title.text, f"{split} {title.detail}")
+
+    def _meanings(self) -> str:
+        names = rows_of(self.results)
+        meanings = [text for name, text in _MEANINGS.items() if name in names]
+        if any(name.endswith("_shrunk") for name in names):
+            meanings.append(_SHRUNK_NOTE)
+        return sentences(_SCORES_NOTE, *meanings)
+
+    def _differences(self) -> list[Block]:
+        rows, blocks = rows_of(self.results), []
+        if len(rows) > 1:
+            gaps = [row.minus(rows["none"]) for name, row in rows.items() if name != "none"]
+            if "test" in self._with_verdicts:
+                columns = [Column(metric, at={"split": "test"}) for metric in (ECE, NLL, BRIER)]
+                caption = "Each calibrator − the uncalibrated network, on the test split."
+                blocks.append(forest(self.results, gaps, columns, "gains", caption))
+            blocks += self._by_split(gaps, (ECE, NLL, BRIER, *self.extra), "Calibrator − none")
+        others = [row for name, row in rows.items() if name not in ("none", "temperature")]
+        if others and "temperature" in rows:
+            gaps = [row.minus(rows["temperature"]) for row in others]
+            blocks += self._by_split(
+                gaps, (ECE, NLL, BRIER, *self.extra), "Calibrator − temperature"
+            )
+        return blocks
+
     def _by_split(
         self, rows: Sequence[Row], columns: Sequence[Column | str], corner: str = "Calibrator"
     ) -> list[Table]:
-        full = [Column(each) if isinstance(each, str) else each for each in columns]
         return [
             table(
                 self.results,
                 rows,
-                (c._replace(at={"split": split}) for c in full),
+                (as_column(column)._replace(at={"split": split}) for column in columns),
                 Cell(corner, f"on {split}"),
             )
-            for split in splits_of(self.results)
+            for split in self.splits
         ]
 
     def _detector(self) -> list[Block]:
@@ -145,17 +214,14 @@ class SegmentPage(Page):
         rows = [row for name, row in rows_of(results).items() if name.startswith("selective")]
         if not rows:
             return []
-        splits = [
-            Row(Cell(x), rows[0].model, {**rows[0].at, "split": x}) for x in splits_of(results)
-        ]
+
+        def error(accuracy: Estimate, _: Row) -> Cell:
+            return number_cell(metric_of(results, "pooled_accuracy"), 1 - accuracy)
+
+        splits = [Row(Cell(x), rows[0].model, {**rows[0].at, "split": x}) for x in self.splits]
         titles = {"precision": "Precision", "recall": "Recall", "flagged_share": "Flagged"}
         shares = [Column(f"detector_{name}", Cell(title, "%")) for name, title in titles.items()]
-        share = findings.metric_of(MIOU)
-        shares.append(
-            Column(
-                "pooled_accuracy", Cell("Wrong", "%"), show=lambda x, _: number_cell(share, 1 - x)
-            )
-        )
+        shares.append(Column("pooled_accuracy", Cell("Wrong", "%"), show=error))
         kinds = {"flagged": "Flagged pixels", "unflagged": "The rest"}
         temperatures = [
             formatted(f"{kind}_temperature", title, "{:.3g}") for kind, title in kinds.items()
@@ -167,33 +233,33 @@ class SegmentPage(Page):
         ]
 
     def _classes(self, split: str) -> Table:
-        results, main = self.results, self.results.models[0]
+        main = self.results.models[0]
         rows = [Row(Cell(name), main, {"split": split, "class": name}) for name in self.class_names]
         columns = [Column("pooled_class_iou", Cell("IoU", "%"))]
         columns += [
-            Column(
-                "pooled_class_ece", Cell(row.title.text, "ECE %"), {**row.at, "model": row.model}
-            )
-            for row in rows_of(results).values()
+            Column("pooled_class_ece", Cell(x.title.text, "ECE %"), {**x.at, "model": x.model})
+            for x in self._rows
         ]
-        return table(results, rows, columns, "Class", f"By predicted class, on {split}")
+        return table(self.results, rows, columns, "Class", f"By predicted class, on {split}")
 
     def _sweeps(self) -> list[Block]:
         results, main = self.results, rows_of(self.results)["none"]
-        columns = [
-            Column(metric, Cell(findings.metric_of(metric).label, f"{split} %"), {"split": split})
-            for split in splits_of(results)
+        scores = [
+            Column(metric, self._heading(metric, split), {"split": split})
+            for split in self.splits
             for metric in (MIOU, ECE)
         ]
-        blocks: list[Block] = [figures.sweeps(results, self.sweeps)]
+        blocks: list[Block] = [figures.sweeps(results, self.sweeps, self.splits)]
         for factor, models in self.sweeps.items():
             rows = [Row(Cell(setting), name, main.at) for setting, name in models.items()]
             usual = next((row.title.text for row in rows if row.model == main.model), main.model)
             gaps = [
-                Row(Cell(f"{r.title.text} − {usual}"), r.model, r.at, main)
-                for r in rows
-                if r.model != main.model
+                Row(Cell(f"{row.title.text} − {usual}"), row.model, row.at, main)
+                for row in rows
+                if row.model != main.model
             ]
-            size = [formatted("parameters", "Parameters", "{:,.0f}")] * (factor == "capacity")
-            blocks.append(table(results, rows + gaps, columns + size, figures.FACTORS[factor]))
+            columns = list(scores)
+            if factor == "capacity":
+                columns.append(formatted("parameters", "Parameters", "{:,.0f}"))
+            blocks.append(table(results, rows + gaps, columns, figures.FACTORS[factor]))
         return [*blocks, _SWEEP_NOTE]

@@ -24,7 +24,7 @@ _MAX_LEGEND = 24
 _RIGHT_AND_WRONG = ["0.88", COLOURS[1]]
 
 
-class Picture(NamedTuple):
+class ScenePicture(NamedTuple):
     """One scene's maps `[h, w]` by their titles. Large ones are thinned. Void pixels are NaN."""
 
     split: str
@@ -34,7 +34,7 @@ class Picture(NamedTuple):
 
 def picture_of(
     split: str, name: str, scene: Scene, logits: jax.Array, fitted: Mapping[str, Calibrator]
-) -> Picture:
+) -> ScenePicture:
     predicted = np.asarray(logits).argmax(axis=-1)
     maps = {"Image": scene.image} if scene.image.size else {}
     maps |= {
@@ -48,13 +48,15 @@ def picture_of(
             scaling: Any = fitted[kind]
             maps[title] = np.asarray(scaling.temperature_map(logits, image=scene.image))
     step = math.ceil(max(predicted.shape) / _MAX_SIDE)
-    return Picture(split, name, {title: np.array(x[::step, ::step]) for title, x in maps.items()})
+    return ScenePicture(
+        split, name, {title: np.array(x[::step, ::step]) for title, x in maps.items()}
+    )
 
 
-def scenes(pictures: Sequence[Picture], class_names: Sequence[str]) -> Figure:
+def scenes(pictures: Sequence[ScenePicture], class_names: Sequence[str]) -> Figure:
     titles = list(pictures[0].maps)
     ratio = float(np.mean([np.divide(*picture.maps["Truth"].shape) for picture in pictures]))
-    figure, axes = panels(len(pictures), len(titles), (1.75, 1.7 * min(max(ratio, 0.4), 1.5)))
+    figure, axes = panels(len(pictures), len(titles), (1.55, 1.5 * min(max(ratio, 0.4), 1.5)))
     palette = _palette(len(class_names))
     looks = _looks(pictures, palette)
     for column, title in zip(axes.T, titles, strict=True):
@@ -101,7 +103,7 @@ def _palette(count: int) -> list[tuple[float, float, float]]:
 
 
 def _looks(
-    pictures: Sequence[Picture], palette: list[tuple[float, float, float]]
+    pictures: Sequence[ScenePicture], palette: list[tuple[float, float, float]]
 ) -> dict[str, dict[str, Any]]:
     of_classes = {"cmap": ListedColormap(palette), "norm": Normalize(-0.5, len(palette) - 0.5)}
     looks = {
@@ -113,6 +115,6 @@ def _looks(
     }
     for title in set(_MAPS.values()) & set(pictures[0].maps):
         logs = np.concatenate([np.log(picture.maps[title]).ravel() for picture in pictures])
-        reach = np.clip(np.exp(np.quantile(np.abs(logs), 0.99)), 1.5, 10)
-        looks[title] = {"cmap": matplotlib.colormaps["RdBu_r"], "norm": LogNorm(1 / reach, reach)}
+        most = np.clip(np.exp(np.quantile(np.abs(logs), 0.99)), 1.5, 10)
+        looks[title] = {"cmap": matplotlib.colormaps["RdBu_r"], "norm": LogNorm(1 / most, most)}
     return looks

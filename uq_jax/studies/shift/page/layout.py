@@ -1,27 +1,30 @@
 """The page of `shift`."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from uq_jax.data.corruptions import DEPARTURES
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.ood import DETECTORS
-from uq_jax.evaluation.results import ScoreTable, metric_of, ranked
+from uq_jax.evaluation.results import metric_of, ranked, standings
 from uq_jax.report import tables
-from uq_jax.report.page import Block, Page, Paper, Sections
+from uq_jax.report.drawings import forest
+from uq_jax.report.page import Block, Figure, Page, Paper, Sections
 from uq_jax.report.tables import Column, Row, Table, row, table
-from uq_jax.report.wording import EXCHANGEABLE, Cell, heading
+from uq_jax.report.wording import EXCHANGEABLE, Cell, heading, sentences
+from uq_jax.studies.evaluate.page.findings import members
 from uq_jax.studies.shift.page import curves, figures, findings
-from uq_jax.studies.shift.page.lineup import SETS, Lineup
+from uq_jax.studies.shift.page.view import ShiftView
+from uq_jax.studies.shift.scores import CONFORMAL
+from uq_jax.studies.shift.sets import OOD
 
-_SHOWN = ("accuracy", "cll", "ece", "calibrated_ece")
-_TABLE_NOTE = (
-    "Models are in order of clean CLL, the log-likelihood at the temperature T, which is taken as "
-    "given. “At” a severity is the mean over the corruptions there. ECE is biased, by a different "
-    "amount for each model, so its bounds are only its spread and give no verdict."
+_HEADLINE = ("accuracy", "cll", "calibrated_ece")
+_SHOWN = ("accuracy", "nll", "cll", "ece", "calibrated_ece")
+_ECE_NOTE = (
+    "ECE is biased, by a different amount for each model, so its bounds are only its spread and "
+    "give no verdict. Its noise floor is the ECE of a calibrated model with the same confidences."
 )
 _OUR_CORRUPTIONS = (
     "These corruptions are made here, at the strengths for small images. Numbers for publication "
@@ -40,182 +43,220 @@ _DETECTION_NOTE = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ShiftPage(Page):
-    """`pictures` has the first image under each corruption, which were `made_here` or published."""
+    """Which model is best when the data shifts, and what is left of its calibration?
+
+    Attributes:
+        view: The results, with the arrangement of the models and sets.
+        extra: The scores that the user added.
+        pictures: The first scored image under each corruption, at each severity.
+        made_here: Whether those corruptions are ours, and not the published ones.
+    """
 
     own_columns = {  # noqa: RUF012  It is a class variable of `Page`.
-        **dict.fromkeys(("family", "corruption"), "object"),
-        **{"severity": "Int64", "detector": "object", "cost_ratio": "float", "abstained": "float"},
+        "family": "object",
+        "corruption": "object",
+        "severity": "Int64",
+        "detector": "object",
+        "cost_ratio": "float",
+        "abstained": "float",
     }
-    lineup: Callable[[ScoreTable], Lineup]
-    pictures: Mapping[str, Sequence[np.ndarray]]
-    made_here: bool
-
-    @functools.cached_property
-    def _lineup(self) -> Lineup:
-        return self.lineup(self.results)
+    view: ShiftView
+    extra: Sequence[str]
+    pictures: Mapping[str, Sequence[np.ndarray]] = dataclasses.field(default_factory=dict)
+    made_here: bool = False
 
     def answer(self) -> list[str]:
-        return [self._finding()]
+        return findings.answer(self.view)
 
-    def _finding(self) -> str:
-        return findings.headline(self._lineup)
-
-    def notes(self) -> list[str]:
-        return [*findings.caveats(self._lineup), tables.unfitted(self.results, self.results.models)]
-
-    def legend(self) -> str:
-        return _TABLE_NOTE
-
-    def names(self) -> list[str]:
-        return [*self.results.models, *self._lineup.families, *self._lineup.corruptions]
-
-    def paper(self) -> Paper:
-        blocks = {title.capitalize(): {"severity": x} for x, title in self._lineup.ends.items()}
-        return Paper(
-            [row(self.results, x) for x in ranked(self.results)],
-            ("accuracy", "cll", "calibrated_ece"),
-            blocks,
-        )
+    def figure(self) -> Figure | None:
+        return curves.overview(self.view) if self.view.corruptions else self._forest()
 
     def table(self) -> Table:
-        return self._tables()[0]
+        # The user's first score takes the place of ECE, which the answer has given.
+        metrics = (*_HEADLINE[:2], *self.extra, *_HEADLINE[2:])[:3]
+        columns = self._columns(metrics if self.view.corruptions else self._scores[:6])
+        return tables.headline(self.results, self.paper().rows, columns)
 
-    def _tables(self) -> list[Table]:
-        lineup = self._lineup
+    def legend(self) -> str:
+        text = "CLL and the calibrated ECE use a temperature that was fitted on clean examples."
+        if not self.view.corruptions:
+            return text
+        return f"{text} “At {self.view.severities[-1]}” is the mean over the corruptions there."
 
-        def parameters(count: Estimate, row: Row) -> Cell:
-            size = lineup.size(row.model)
-            return Cell(f"{size} × " * (size > 1) + f"{float(count):,.0f}")
-
-        columns = [
-            Column("parameters", Cell("Parameters"), show=parameters),
-            tables.formatted("temperature", "T", "{:.2f}"),
-            tables.TRAINING_ACCURACY,
+    def notes(self) -> list[str]:
+        results = self.results
+        return [
+            members(results),
+            *findings.caveats(self.view),
+            tables.unfitted(results, results.models),
         ]
-        columns += (
-            self._column(m, x) for x in lineup.ends for m in _SHOWN if not (x and m == "ece")
-        )
-        return [table(self.results, self.paper().rows, columns)]
+
+    def names(self) -> list[str]:
+        return [*super().names(), *self.view.by_family, *self.view.corruptions]
+
+    def paper(self) -> Paper:
+        blocks = {title.capitalize(): {"severity": x} for x, title in self.view.ends.items()}
+        return Paper(self._rows(ranked(self.results)), _HEADLINE, blocks)
 
     def sections(self) -> Sections:
-        lineup, results, rows = self._lineup, self.results, self.paper().rows
-        sizes = [
-            Row(
-                Cell(self.results.title(large), f"− {self.results.title(small)}"),
-                large,
-                baseline=row(self.results, small),
-            )
-            for large, small in findings.size_effects(lineup)
-        ]
-        columns = [self._column(metric, x) for x in lineup.ends for metric in _SHOWN]
-        gaps = [each.minus(rows[0]) for each in rows[1:]]
-        verdicts = [column for column in columns if "ece" not in column.metric]
-        floors = [Column(f"{m}_noise_floor", heading(metric_of(results, m))) for m in _SHOWN[2:]]
+        view = self.view
         return {
-            "Is the difference real?": [
-                table(results, gaps, verdicts, Cell("Model", f"− {rows[0].title.text}"))
-                if gaps
-                else "",
-                *tables.spread_over_runs(results, rows, _SHOWN),
-                table(results, rows, floors, folded="ECE's noise floor on clean examples"),
-            ],
+            "Is the difference real?": self._differences() if len(view.models) > 1 else [],
+            "Scores with their intervals": self._all_scores(),
             "Which architectures are calibrated?": [
-                figures.error_and_ece(lineup),
-                figures.temperatures(lineup),
-                figures.reliability(lineup),
+                figures.error_and_ece(view),
+                figures.temperatures(view),
+                figures.reliability(view),
             ],
-            "Does size help?": [table(results, sizes, columns, "Network")] if sizes else [],
-            "One setting at a time": [figures.sweeps(lineup)] if lineup.sweeps else [],
+            "Does size help?": self._sizes(),
+            "One setting at a time": [figures.sweeps(view)] if view.sweeps else [],
             "The corruptions": self._corruptions() if self.pictures else [],
-            "What survives the shift?": self._under_shift() if lineup.corruptions else [],
-            "Do conformal sets keep their coverage?": self._coverage()
-            if lineup.corruptions
-            else [],
-            "Ensembles under shift": self._ensembles() if lineup.ensembles else [],
-            "Out-of-distribution detection": [
-                *map(self._detection, lineup.ood),
-                _DETECTION_NOTE * bool(lineup.ood),
-            ],
-            "Accurate or calibrated?": self._selective() if lineup.pair else [],
+            "What survives the shift?": self._under_shift() if view.corruptions else [],
+            "Do conformal sets keep their coverage?": self._coverage() if view.corruptions else [],
+            "Ensembles under shift": self._ensembles() if view.ensembles else [],
+            "Out-of-distribution detection": self._detection() if view.ood else [],
+            "Accurate or calibrated?": self._selective() if view.pair else [],
         }
 
-    def _column(self, metric: str, severity: int) -> Column:
-        text, detail, _ = heading(metric_of(self.results, metric))
-        return Column(
-            metric, Cell(text + f" at {severity}" * bool(severity), detail), {"severity": severity}
-        )
+    def unfolded(self) -> list[str]:
+        return ["Is the difference real?"]
 
-    def _by_severity(self, metric: str, names: Iterable[str], folded: bool = False) -> Table:
-        title = heading(metric_of(self.results, metric))
-        columns = (
-            Column(metric, Cell(f"Severity {x}"), {"severity": x}) for x in self._lineup.severities
-        )
-        summary = ", ".join(filter(None, [*title[:2], "at each severity"]))
-        return table(
-            self.results, (row(self.results, x) for x in names), columns, title, summary * folded
-        )
+    @property
+    def _scores(self) -> list[str]:
+        return [*_SHOWN, *self.extra]
 
-    def _corruptions(self) -> list[Block]:
-        departures = (f"{name}: {DEPARTURES[name]}" for name in self.pictures if name in DEPARTURES)
-        note = " ".join([_OUR_CORRUPTIONS, *departures]) * self.made_here
-        return [curves.contact_sheet(self.pictures, self._lineup.severities), note]
+    def _rows(self, names: Iterable[str]) -> list[Row]:
+        return [row(self.results, name) for name in names]
 
-    def _under_shift(self) -> list[Block]:
-        lineup = self._lineup
-        drawn = ("accuracy", "calibrated_nll", "calibrated_ece") if lineup.corruptions[1:] else ()
-        return [
-            curves.by_severity(lineup),
-            *(self._by_severity(metric, lineup.models, True) for metric in ("nll", *_SHOWN)),
-            *(curves.by_corruption(lineup, metric) for metric in drawn),
+    def _columns(self, metrics: Sequence[str], ends: Iterable[int] | None = None) -> list[Column]:
+        """Each score on clean examples, and then at the highest severity."""
+        columns = []
+        for severity in self.view.ends if ends is None else ends:
+            for metric in metrics:
+                title = heading(metric_of(self.results, metric))
+                if severity:
+                    title = title._replace(text=f"{title.text} at {severity}")
+                columns.append(Column(metric, title, {"severity": severity}))
+        return columns
+
+    def _forest(self) -> Figure | None:
+        if len(self.view.models) < 2:
+            return None
+        columns = [
+            Column(metric, Cell(title.capitalize()), {"severity": severity})
+            for severity, title in self.view.ends.items()
+            for metric in ("cll", "nll")
         ]
+        return forest(self.results, self.paper().rows, columns)
 
-    def _coverage(self) -> list[Block]:
-        lineup = self._lineup
-        folded = (self._by_severity(metric, lineup.models, True) for metric in SETS)
-        return [curves.coverage(lineup), EXCHANGEABLE, *folded]
-
-    def _ensembles(self) -> list[Block]:
-        names, reference = self._lineup.ensembles, self.results.reference
-        blocks = [curves.ensembles(self._lineup), self._by_severity("cll", names)]
-        if reference is not None:
-            blocks += [
-                self._by_severity("dee", names),
-                _ENSEMBLE_NOTE.format(self.results.title(reference)),
-            ]
+    def _differences(self) -> list[Block]:
+        results, blocks = self.results, []
+        if self.view.corruptions:
+            blocks.append(self._forest())
+        deciding = [name for name in self._scores if metric_of(results, name).ranks]
+        for severity, title in self.view.ends.items():
+            baseline = row(results, standings(results, "cll", severity=severity).baseline.model)
+            gaps = [x.minus(baseline) for x in self.paper().rows if x.model != baseline.model]
+            corner = Cell(title.capitalize(), f"− {baseline.title.text}")
+            columns = self._columns(deciding, [severity])
+            blocks.append(table(results, gaps, columns, corner, f"The numbers: {title}"))
         return blocks
 
-    def _detection(self, domain: str) -> Table:
-        found = (
-            e
-            for e in self.results.entries
-            if (e.metric, e.at.get("split")) == ("ood_auroc", f"ood_{domain}")
+    def _all_scores(self) -> list[Block]:
+        results, rows = self.results, self.paper().rows
+
+        def parameters(count: Estimate, row: Row) -> Cell:
+            size, text = self.view.size(row.model), f"{float(count):,.0f}"
+            return Cell(f"{size} × {text}" if size > 1 else text)
+
+        others = [
+            Column("parameters", Cell("Parameters"), show=parameters),
+            tables.TRAINING_ACCURACY,
+            tables.formatted("temperature", "Temperature", "{:.2f}"),
+            Column("ece_noise_floor", Cell("Noise floor", "of the clean ECE, %")),
+            Column("calibrated_ece_noise_floor", Cell("Noise floor", "calibrated, %")),
+        ]
+        return [
+            *(table(results, rows, self._columns(self._scores, [x])) for x in self.view.ends),
+            table(results, rows, others),
+            _ECE_NOTE,
+        ]
+
+    def _sizes(self) -> list[Block]:
+        results = self.results
+        rows = [
+            Row(Cell(results.title(large), f"− {results.title(small)}"), large).minus(
+                row(results, small)
+            )
+            for large, small in findings.size_effects(self.view)
+        ]
+        return [table(results, rows, self._columns(_HEADLINE), "Network")] if rows else []
+
+    def _by_severity(self, metric: str, names: Iterable[str], is_folded: bool = False) -> Table:
+        title = heading(metric_of(self.results, metric))
+        columns = (
+            Column(metric, Cell(f"Severity {x}"), {"severity": x}) for x in self.view.severities
         )
-        rows = []
-        for model, _, _, at in found:
-            pooled = f"its {at['size']} runs as an ensemble" * (
-                at["size"] != self._lineup.size(model)
-            )
-            rows.append(
-                Row(
-                    Cell(self.results.title(model), pooled),
-                    model,
-                    {"size": at["size"], "split": at["split"]},
-                )
-            )
+        folded = f"{sentences(title.text, title.detail)}, at each severity" if is_folded else ""
+        return table(self.results, self._rows(names), columns, title, folded)
+
+    def _corruptions(self) -> list[Block]:
+        sheet = curves.contact_sheet(self.pictures, self.view.severities)
+        if not self.made_here:
+            return [sheet]
+        departures = (f"{name}: {DEPARTURES[name]}" for name in self.pictures if name in DEPARTURES)
+        return [sheet, sentences(_OUR_CORRUPTIONS, *departures)]
+
+    def _under_shift(self) -> list[Block]:
+        view = self.view
+        blocks: list[Block] = [curves.by_severity(view)]
+        blocks += (self._by_severity(metric, view.models, True) for metric in self._scores)
+        if len(view.corruptions) > 1:
+            drawn = "accuracy", "calibrated_nll", "calibrated_ece"
+            blocks += (curves.by_corruption(view, metric) for metric in drawn)
+        return blocks
+
+    def _coverage(self) -> list[Block]:
+        folded = (self._by_severity(metric, self.view.models, True) for metric in CONFORMAL)
+        return [curves.coverage(self.view), EXCHANGEABLE, *folded]
+
+    def _ensembles(self) -> list[Block]:
+        names, reference = self.view.ensembles, self.results.reference
+        blocks: list[Block] = [curves.ensembles(self.view), self._by_severity("cll", names)]
+        if reference is not None:
+            note = _ENSEMBLE_NOTE.format(self.results.title(reference))
+            blocks += [self._by_severity("dee", names), note]
+        return blocks
+
+    def _detection(self) -> list[Block]:
         columns = [
             Column(
-                "ood_auroc",
-                Cell(name.replace("_", " ").capitalize(), "AUROC % ↑"),
-                {"detector": name},
+                "ood_auroc", Cell(x.replace("_", " ").capitalize(), "AUROC % ↑"), {"detector": x}
             )
-            for name in DETECTORS
+            for x in DETECTORS
         ]
-        return table(self.results, rows, columns, Cell("Model", f"against {domain}"))
+        blocks: list[Block] = [
+            table(
+                self.results, self._detectors(domain), columns, Cell("Model", f"against {domain}")
+            )
+            for domain in self.view.ood
+        ]
+        return [*blocks, _DETECTION_NOTE]
+
+    def _detectors(self, domain: str) -> list[Row]:
+        rows = []
+        for model, metric, _, at in self.results.entries:
+            if metric == "ood_auroc" and at["split"] == OOD + domain:
+                is_pooled = at["size"] != self.view.size(model)
+                detail = f"its {at['size']} runs as an ensemble" if is_pooled else ""
+                place = {"size": at["size"], "split": at["split"]}
+                rows.append(Row(Cell(self.results.title(model), detail), model, place))
+        return rows
 
     def _selective(self) -> list[Block]:
-        winners = findings.selective_winners(self._lineup)
         return [
-            findings.describe_pair(self._lineup),
-            curves.selective_costs(self._lineup),
-            f"Where each model follows its own probabilities. {winners}",
+            findings.describe_pair(self.view),
+            curves.selective_costs(self.view),
+            "Where each model follows its own probabilities:",
+            findings.selective_winners(self.view),
         ]

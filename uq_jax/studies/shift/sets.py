@@ -14,7 +14,7 @@ OOD = "ood_"
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class SetNames:
     """Every corruption at every severity, and the names of the sets from other domains."""
 
     corruptions: tuple[str, ...]
@@ -35,14 +35,16 @@ def set_name(corruption: str, severity: int) -> str:
     return f"{corruption}_{severity}"
 
 
-def calibration_rows(size: int, share: float) -> tuple[np.ndarray, np.ndarray]:
+def calibration_rows(
+    size: int, share: float, noun: str = "examples"
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows to score, and those to fit temperatures on.
 
     They are a fixed random choice: the first rows of a sorted test set would be of few classes.
     """
     if not 0 < round(size * share) < size:
         raise InputError(
-            f"calibration_share={share} of {size} test examples leaves none to fit on or to "
-            "score. Give more examples, or another share."
+            f"calibration_share={share} of {size} test {noun} leaves none to fit on or to "
+            "score. Give more, or another share."
         )
     return hold_out(size, share)

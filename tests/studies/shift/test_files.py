@@ -1,7 +1,7 @@
 import pytest
 
 from uq_jax import InputError
-from uq_jax.predictions.shifted_files import find_shifted_files
+from uq_jax.studies.shift.files import find_shifted_files
 
 
 def find(folder, *names):
