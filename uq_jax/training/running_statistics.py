@@ -49,6 +49,7 @@ def settled(advance: Advance, stats: Arrays, momenta: dict[str, float], num_step
             limit = before + (np.float64(after[name]) - before) / moved_share
             stats[name] = limit.astype(stats[name].dtype)
     if derived := momenta.keys() - averages:
+        after = advance(stats, 1)
         counters = {
             name: np.full_like(value, _MANY_STEPS)
             for name, value in stats.items()
