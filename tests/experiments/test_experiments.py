@@ -130,7 +130,8 @@ def test_a_tiny_variant_scores_every_method(tmp_path, images, name, network):
 def test_the_launcher_passes_on_its_config_with_overrides(launch, monkeypatch, name):
     calls = []
 
-    def run(config, workdir, dry_run):
+    @functools.wraps(compare.run)
+    def run(config, workdir, *, dry_run, **_):
         calls.append((config, workdir, dry_run))
 
     monkeypatch.setattr(compare, "run", run)

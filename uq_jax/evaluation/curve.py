@@ -13,9 +13,9 @@ from uq_jax.evaluation import kernel, subset_sums
 from uq_jax.evaluation.catalogue import DEFAULT_METRICS, find_metrics
 from uq_jax.evaluation.held_out import CrossValidation, HeldOut, Task, held_out_near
 from uq_jax.evaluation.kernel import Request, Scores
-from uq_jax.evaluation.metric import Metric, Settings, is_mean
+from uq_jax.evaluation.metric import KernelSettings, Metric, is_mean
 from uq_jax.evaluation.splits import as_splits
-from uq_jax.evaluation.subset_sums import Mixture, Prefixes, Summary
+from uq_jax.evaluation.subset_sums import Mixture, Prefixes, SubsetSummary
 from uq_jax.metrics.inputs import as_examples, as_mask, compiled, logits_dtype
 from uq_jax.metrics.outcomes import split_at_prediction
 from uq_jax.metrics.weights import is_kept, restrict
@@ -50,7 +50,7 @@ def calibrated_log_likelihood(
     Reference:
         Ashukha et al. (2020), arXiv:2002.06470.
     """
-    request = Request(find_metrics(["cll"]), settings=Settings(floor=floor))
+    request = Request(find_metrics(["cll"]), settings=KernelSettings(floor=floor))
     return _score_model(logits, labels, request, splits, where, weights).overall["cll"]
 
 
@@ -92,7 +92,7 @@ def ensemble_curve(
         >>> uq.ensemble_curve(members, np.array([0]), metrics=("accuracy",))["accuracy"].tolist()
         [0.0, 1.0]
     """
-    request = Request(find_metrics(metrics), settings=Settings(num_bins, floor=floor))
+    request = Request(find_metrics(metrics), settings=KernelSettings(num_bins, floor=floor))
     task = _task(labels, request, splits, is_ood, where, weights)
     return _score_sizes(member_logits, task, request, orders).overall
 
@@ -168,7 +168,7 @@ def _example_request(metric: str | Metric, floor: float | None) -> Request:
         raise InputError(
             f"The metric {found.name!r} is no mean over examples. Choose one like nll."
         )
-    return Request(by_example=(found,), settings=Settings(floor=floor))
+    return Request(by_example=(found,), settings=KernelSettings(floor=floor))
 
 
 def _score_model(
@@ -268,7 +268,7 @@ def _from_summaries(request: Request, members: Array, order: Array, task: Task) 
         rows = split_at_prediction(logits, task.labels)
         return task.protocol(rows, task.fitted, fit.next_start, request.needs_squares), 0 * size
 
-    def score(summary: Summary) -> Scores:
+    def score(summary: SubsetSummary) -> Scores:
         (found, expansion), fit = summary.read(task.labels, members.shape[-1]), None
         if request.needs_fit:
             fit = held_out_near(task, found.rows, expansion)

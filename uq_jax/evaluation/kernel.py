@@ -7,8 +7,8 @@ from jax import Array
 
 from uq_jax.evaluation import metric as metrics
 from uq_jax.evaluation.held_out import HeldOut, Task, held_out_near
-from uq_jax.evaluation.metric import Diversity, Metric, Settings, View
-from uq_jax.evaluation.subset_sums import Summary
+from uq_jax.evaluation.metric import Diversity, KernelSettings, Metric, View
+from uq_jax.evaluation.subset_sums import SubsetSummary
 from uq_jax.metrics.outcomes import Outcomes, Survey, survey
 
 
@@ -18,7 +18,7 @@ class Request:
 
     overall: tuple[Metric, ...] = ()
     by_example: tuple[Metric, ...] = ()
-    settings: Settings = Settings()  # noqa: RUF009  A named tuple cannot change.
+    settings: KernelSettings = KernelSettings()  # noqa: RUF009  A named tuple cannot change.
 
     def needs(self, what: str, *, calibrated: bool = False) -> bool:
         """Whether any score, or any calibrated one, has this among its `needs`."""
@@ -63,7 +63,7 @@ def score_logits(
     return score_survey(found, fit, diversity, task, request)
 
 
-def score_summary(summary: Summary, task: Task, request: Request, classes: int) -> Scored:
+def score_summary(summary: SubsetSummary, task: Task, request: Request, classes: int) -> Scored:
     """The scores hold only if the fit's `shortcut` is 1."""
     found, expansion = summary.read(task.labels, classes)
     fit = held_out_near(task, found.rows, expansion) if request.needs_fit else None

@@ -28,7 +28,7 @@ class Diversity(NamedTuple):
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class KernelSettings:
     """What scores are computed with. Under `jit` it is static, wherever it is passed."""
 
     num_bins: int = 15
@@ -44,7 +44,7 @@ class View(NamedTuple):
     outcomes: Outcomes
     logits: Array
     task: Task
-    settings: Settings
+    settings: KernelSettings
     fit: HeldOut | None
     diversity: Diversity | None = None
     entropy: Array | None = None  # [N], where it came at no cost

@@ -8,7 +8,7 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation import screening
 from uq_jax.evaluation.catalogue import BUILT_IN, find_metrics
 from uq_jax.evaluation.kernel import Request
-from uq_jax.evaluation.metric import Kernel, Metric, Settings, is_mean, kernel_of, ranks
+from uq_jax.evaluation.metric import Kernel, KernelSettings, Metric, is_mean, kernel_of, ranks
 from uq_jax.evaluation.predictions import Predictions
 
 # The probability at which a study scores a label that the model ruled out.
@@ -108,7 +108,7 @@ def make_plan(
     def request(metrics: Sequence[Metric], plain: set[str]) -> Request:
         means = tuple(m for m in metrics if is_mean(m) and m.is_resampled and m.name not in plain)
         others = tuple(m for m in metrics if m not in means)
-        return Request(others, means, Settings(num_bins, binning, FLOOR, positive, costs))
+        return Request(others, means, KernelSettings(num_bins, binning, FLOOR, positive, costs))
 
     asked = find_metrics(curve)
     unasked = {"zero_probability"} - {metric.name for metric in asked}

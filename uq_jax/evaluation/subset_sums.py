@@ -40,7 +40,7 @@ class Prefixes(NamedTuple):
     size: Array  # [S]
 
 
-class Summary(NamedTuple):
+class SubsetSummary(NamedTuple):
     """Of subsets `[S]` and examples `[S, N]`, or of one subset without the first axis."""
 
     diversity: Diversity
@@ -61,10 +61,12 @@ def is_worth_summarising(examples: int, classes: int) -> bool:
 
 def summarise(
     members: Array, subsets: Prefixes, labels: Array, betas: Array, squares: bool
-) -> Summary:
+) -> SubsetSummary:
     """`members` is `[M, N, C]` in float32, float16 or bfloat16, and `betas` is `[S]`."""
     entropies, pairs, *sums = _subset_sums(members, *subsets, labels, betas, squares=squares)
-    return Summary(Diversity(subsets.size, entropies, pairs), (*sums[:7],), (*sums[7:],), betas)
+    return SubsetSummary(
+        Diversity(subsets.size, entropies, pairs), (*sums[:7],), (*sums[7:],), betas
+    )
 
 
 def mix(members: Array, subsets: Prefixes) -> tuple[Array, Diversity]:
@@ -83,7 +85,7 @@ def sample_rows(where: Array) -> Array:
 def rough_betas(members: Array, subsets: Prefixes, labels: Array, where: Array) -> Array:
     """Each subset's best inverse temperature on a sample. A poor one costs only time."""
 
-    def log_step(summary: Summary) -> Array:
+    def log_step(summary: SubsetSummary) -> Array:
         survey, expansion = summary.read(labels, members.shape[-1])
         return _log_step(expansion, survey.rows, where)
 

@@ -11,7 +11,7 @@ from flax import linen, nnx
 from uq_jax.data.dataset import Inputs, describe_shapes
 from uq_jax.errors import InputError, explaining
 from uq_jax.training.devices import jit_once
-from uq_jax.training.frameworks.base import Framework, Kind, Mode, Part
+from uq_jax.training.frameworks.base import Framework, Kind, Mode, StandardLayer
 from uq_jax.training.frameworks.flax_linen import Linen
 from uq_jax.training.frameworks.flax_nnx import Layer, Nnx, layers_of
 from uq_jax.training.frameworks.functions import Apply, Functions, Init
@@ -96,7 +96,7 @@ class Network:
             return {}
         return layers_of(self.framework.abstract if model is None else model, kind)
 
-    def parts(self, kind: Kind) -> dict[str, Part]:
+    def parts(self, kind: Kind) -> dict[str, StandardLayer]:
         """The layers "dense", "conv", "dropout" or "batch_norm" by path, in NNX or in Linen."""
         return {path: part for path, part in self.framework.parts.items() if part.kind == kind}
 

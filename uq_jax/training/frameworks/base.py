@@ -25,7 +25,7 @@ SWITCHES = {
 }
 
 
-class Part(NamedTuple):
+class StandardLayer(NamedTuple):
     """A standard layer, with a dropout's rate or a batch norm's epsilon."""
 
     kind: Kind
@@ -69,7 +69,7 @@ class Framework(abc.ABC):
     """
 
     shapes: Weights
-    parts: dict[str, Part]
+    parts: dict[str, StandardLayer]
     has_unknown_statistics = False
     is_built_in = False
 
@@ -101,7 +101,7 @@ def missing_switches(
     return {name: SWITCHES[name] == training for name in switches_of(method) if name not in given}
 
 
-def describe_layer(layer: Any, kinds: Mapping[type, Kind]) -> Part | None:
+def describe_layer(layer: Any, kinds: Mapping[type, Kind]) -> StandardLayer | None:
     """NNX and Linen call these settings by the same names."""
     kind: Kind | None = next((kinds[each] for each in kinds if isinstance(layer, each)), None)
-    return kind and Part(kind, getattr(layer, "rate", 0.0), getattr(layer, "epsilon", 0.0))
+    return kind and StandardLayer(kind, getattr(layer, "rate", 0.0), getattr(layer, "epsilon", 0.0))
