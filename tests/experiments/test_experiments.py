@@ -134,6 +134,7 @@ def test_the_launcher_passes_on_its_config_with_overrides(launch, monkeypatch, n
     def run(config, workdir, *, dry_run, **_):
         calls.append((config, workdir, dry_run))
 
+    run.__kwdefaults__ = compare.run.__kwdefaults__
     monkeypatch.setattr(compare, "run", run)
 
     assert launch(*name.split("-"), "--workdir=out", "--dry_run", "--config.seed=7") == 0
