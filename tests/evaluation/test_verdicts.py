@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.evaluation.simulated import N, noise, table_of
-from uq_jax.evaluation import results as core
 from uq_jax.evaluation import verdicts
 from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.half_widths import quantile
 from uq_jax.evaluation.results import Pair, decide, standings
+from uq_jax.evaluation.table_operations import concatenated
 from uq_jax.evaluation.training_runs import Pool
 
 # Rows with a mean of 0 and a standard error of 1, which are exactly uncorrelated.
@@ -81,7 +81,7 @@ def test_a_verdict_is_symmetric_follows_its_interval_and_survives_concatenation(
 
     rng = np.random.default_rng(seed)
     table = draw() if focus is None else draw().with_focus(focus)
-    both = core.concatenated({"other": draw().with_focus("0"), "own": table})
+    both = concatenated({"other": draw().with_focus("0"), "own": table})
     for a, b in itertools.combinations("01234", 2):
         gap, plain = decide(table, Pair(a, b, "cll")).difference, table.difference(a, b, "cll")
         word = "better" if gap.lower > 0 else "worse" if gap.upper < 0 else "undecided"

@@ -238,13 +238,6 @@ def _standard_errors(sizes: Array, level: float) -> Array:
     return jnp.where(are_enough, errors, jnp.nan).astype(jnp.float32)
 
 
-def resample_counts(key: Array, where: Array) -> Array:
-    """How often one resample of the kept rows holds each row `[N]`."""
-    kept, count = jnp.nonzero(where, size=where.size)[0], where.sum()
-    drawn = kept[jax.random.randint(key, where.shape, 0, count)]
-    return jnp.zeros(where.size, jnp.float32).at[drawn].add(jnp.arange(where.size) < count)
-
-
 def map_draws(draw: Callable[[Array], Array], key: Array | None, count: int, size: int) -> Array:
     if count < 1:
         raise InputError(f"An interval needs at least one draw, not {count}.")

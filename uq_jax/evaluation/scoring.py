@@ -16,7 +16,8 @@ from uq_jax.evaluation.metric import Kernel
 from uq_jax.evaluation.metric_info import describe
 from uq_jax.evaluation.plan import DIAGRAMS, ScoringPlan
 from uq_jax.evaluation.predictions import Predictions
-from uq_jax.evaluation.results import Entry, Place, ScoreTable, averaged, merged
+from uq_jax.evaluation.results import Entry, Place, ScoreTable
+from uq_jax.evaluation.table_operations import averaged, merged
 from uq_jax.evaluation.threads import map_in_threads
 from uq_jax.store.cache import cached, digest
 

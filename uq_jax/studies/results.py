@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Self
 
 from uq_jax.errors import InputError
 from uq_jax.evaluation.metric import Metric
-from uq_jax.evaluation.results import ScoreTable, concatenated
+from uq_jax.evaluation.results import ScoreTable
 from uq_jax.evaluation.results_file import RESULTS_FILE, read_table, write_table
 from uq_jax.evaluation.summary import summary_of
+from uq_jax.evaluation.table_operations import concatenated
 from uq_jax.store.atomic import write_text
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import open_workdir, read_record

@@ -17,9 +17,10 @@ from uq_jax.evaluation import by_class
 from uq_jax.evaluation.equivalent import ROUNDING
 from uq_jax.evaluation.estimate import constant
 from uq_jax.evaluation.plan import ScoringPlan
-from uq_jax.evaluation.results import Entry, Pair, ScoreTable, merged
+from uq_jax.evaluation.results import Entry, Pair, ScoreTable
 from uq_jax.evaluation.scoring import score
 from uq_jax.evaluation.selection import BUILT_IN_KINDS, NONE, Fitter, out_of_fold
+from uq_jax.evaluation.table_operations import merged
 from uq_jax.progress import is_watched
 from uq_jax.store.cache import digest
 from uq_jax.studies.calibrate.samples import Sample

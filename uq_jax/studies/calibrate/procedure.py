@@ -12,8 +12,8 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation import by_class
 from uq_jax.evaluation.catalogue import find_metrics
 from uq_jax.evaluation.plan import ScoringPlan, make_plan
-from uq_jax.evaluation.results import merged
 from uq_jax.evaluation.selection import BUILT_IN_KINDS, Fitter, fitters_for
+from uq_jax.evaluation.table_operations import merged
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.predictions.read import Inputs, check_partners
 from uq_jax.predictions.source import Source

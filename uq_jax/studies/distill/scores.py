@@ -7,8 +7,9 @@ from pathlib import Path
 from uq_jax.evaluation.examples import make_examples
 from uq_jax.evaluation.metric import Metric
 from uq_jax.evaluation.plan import ScoringPlan, make_plan
-from uq_jax.evaluation.results import Entry, ScoreTable, dee_entries, entries_of, merged
+from uq_jax.evaluation.results import Entry, ScoreTable, entries_of
 from uq_jax.evaluation.scoring import score
+from uq_jax.evaluation.table_operations import dee_entries, merged
 from uq_jax.predictions import Predictions
 from uq_jax.predictions.stored import as_predictions
 from uq_jax.sampling import Sampling

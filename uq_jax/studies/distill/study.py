@@ -9,7 +9,8 @@ from uq_jax.data import Dataset
 from uq_jax.data.dataset import Preprocess
 from uq_jax.distillation import Distillation, Teacher
 from uq_jax.evaluation.metric import Metric, ranks
-from uq_jax.evaluation.results import Entry, ScoreTable, Side, all_pairs, merged
+from uq_jax.evaluation.results import Entry, ScoreTable, Side, all_pairs
+from uq_jax.evaluation.table_operations import merged
 from uq_jax.methods import Method
 from uq_jax.methods.fitting import check_methods, fit_ensemble
 from uq_jax.report.wording import counted

@@ -15,16 +15,9 @@ from uq_jax.evaluation.catalogue import BUILT_IN, find_metrics
 from uq_jax.evaluation.examples import Examples, numbered
 from uq_jax.evaluation.metric import ranks
 from uq_jax.evaluation.plan import ScoringPlan, comparison_plan
-from uq_jax.evaluation.results import (
-    Pair,
-    ScoreTable,
-    all_pairs,
-    dee_entries,
-    merged,
-    ranked,
-    with_subgroups,
-)
+from uq_jax.evaluation.results import Pair, ScoreTable, all_pairs, ranked
 from uq_jax.evaluation.scoring import score
+from uq_jax.evaluation.table_operations import dee_entries, merged, with_subgroups
 from uq_jax.predictions import Predictions
 from uq_jax.progress import is_watched
 from uq_jax.report.wording import counted

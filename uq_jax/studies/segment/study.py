@@ -16,7 +16,8 @@ from uq_jax.data.synthetic_scenes import compose_scenes
 from uq_jax.errors import InputError
 from uq_jax.evaluation.metric import Metric, ranks
 from uq_jax.evaluation.plan import FLOOR
-from uq_jax.evaluation.results import Pair, Side, merged
+from uq_jax.evaluation.results import Pair, Side
+from uq_jax.evaluation.table_operations import merged
 from uq_jax.report.wording import counted, listing
 from uq_jax.segmentation import PixelAccumulator
 from uq_jax.segmentation.pixel_metrics import metric_sums, pixel_metrics

@@ -15,18 +15,10 @@ from uq_jax.evaluation.catalogue import find_metrics
 from uq_jax.evaluation.examples import make_examples, to_fit_on
 from uq_jax.evaluation.metric import Kernel, Metric, View, ranks
 from uq_jax.evaluation.plan import make_plan
-from uq_jax.evaluation.results import (
-    Entry,
-    ScoreTable,
-    all_pairs,
-    averaged,
-    dee_entries,
-    entries_of,
-    merged,
-    sizes_of,
-)
+from uq_jax.evaluation.results import Entry, ScoreTable, all_pairs, entries_of, sizes_of
 from uq_jax.evaluation.scoring import score
 from uq_jax.evaluation.selective import AXES, SELECTIVE
+from uq_jax.evaluation.table_operations import averaged, dee_entries, merged
 from uq_jax.predictions import Predictions
 from uq_jax.studies.question import Question
 from uq_jax.studies.shift.config import Config
