@@ -11,7 +11,7 @@ from uq_jax.calibrators.pixels import VOID
 from uq_jax.errors import InputError
 from uq_jax.evaluation.catalogue import find_metrics
 from uq_jax.evaluation.held_out import Task, Validation
-from uq_jax.evaluation.metric import Kernel, Metric, Settings, View, by_example
+from uq_jax.evaluation.metric import Kernel, KernelSettings, Metric, View, by_example
 from uq_jax.evaluation.plan import FLOOR
 from uq_jax.metrics.outcomes import as_outcomes
 
@@ -54,5 +54,5 @@ def metric_sums(metrics: tuple[Metric, ...], logits: Array, mask: Array) -> Arra
     labels = jnp.where(kept, mask.ravel(), 0).astype(jnp.int32)
     rows = jnp.where(kept[:, None], logits.reshape(len(kept), -1), 0).astype(jnp.float32)
     task = Task(labels, kept, kept, jnp.zeros_like(kept), Validation(kept))
-    view = View(as_outcomes(rows, labels, None)[0], rows, task, Settings(floor=FLOOR), None)
+    view = View(as_outcomes(rows, labels, None)[0], rows, task, KernelSettings(floor=FLOOR), None)
     return jnp.stack([by_example(metric, view).sum(where=kept) for metric in metrics])
