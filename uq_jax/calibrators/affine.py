@@ -22,6 +22,9 @@ _PRIOR_VARIANCE = 100.0
 # Where the summed NLL falls below this many nats, the fit is separating the classes.
 _LEAST_TOTAL_NLL = 2.0
 _WEAKEST_PENALTY = 1e-4
+_RULED_OUT = -1e30
+# On a CPU, blocks of this size stay in the cache, and are not worth waking another thread for.
+_BLOCK_ELEMENTS, _LEAST_BLOCK_ROWS = 10_000, 128
 
 
 @calibrator
@@ -104,16 +107,19 @@ def _fit_vector(
     possible = restrict(where, jnp.isfinite(label_gap))
     start = _start(logits, possible, temperature, converged)
     fitted = restrict(possible, ~scarce[labels])
-    takes_part = jnp.isfinite(logits.T) & ~scarce[:, None]
-    columns = jnp.where(takes_part, logits.T, 0)
+    blocks = _in_blocks(logits, classes), _in_blocks(labels, classes), _in_blocks(fitted, classes)
 
     def weight_and_bias(params: Array) -> tuple[Array, Array]:
         change = params[0] / start.deviation
         return start.beta + change, params[1] - change * start.mean
 
+    def scores_of(weight: Array, bias: Array, columns: Array) -> Array:
+        takes_part = jnp.isfinite(columns) & ~scarce[:, None]
+        scaled = weight[:, None] * jnp.where(takes_part, columns, 0) + bias[:, None]
+        return jnp.where(takes_part, scaled, _RULED_OUT)
+
     def loss(params: Array) -> Array:
-        weight, bias = weight_and_bias(params)
-        nll = _nll(weight[:, None] * columns + bias[:, None], takes_part, labels, fitted)
+        nll = _nll(scores_of, weight_and_bias(params), *blocks)
         return nll + _regulariser(params, nll, fitted)
 
     found = weight_and_bias(minimise(loss, jnp.zeros((2, classes), jnp.float32)))
@@ -185,17 +191,19 @@ def _fit_dirichlet(
     features = _features(logits, log_floor)
     start, diagonal = _start(features, where, temperature, converged), jnp.eye(classes, dtype=bool)
     scarce = find_scarce(labels, where, classes, scarce_classes)
-    fitted, takes_part = restrict(where, ~scarce[labels]), ~scarce[:, None]
-    columns = features.T
+    fitted = restrict(where, ~scarce[labels])
+    blocks = _in_blocks(features, classes), _in_blocks(labels, classes)
 
     def weight_and_bias(params: Array) -> tuple[Array, Array]:
         change = jnp.where(scarce[None], 0, params[:-1]) / start.deviation
         return start.beta * diagonal + change, params[-1] - (change * start.mean).sum(1)
 
-    def nll_of(params: Array, subset: Array) -> Array:
-        weight, bias = weight_and_bias(params)
+    def scores_of(weight: Array, bias: Array, columns: Array) -> Array:
         scores = jnp.matmul(weight, columns, precision="highest") + bias[:, None]
-        return _nll(scores, takes_part, labels, subset)
+        return jnp.where(scarce[:, None], _RULED_OUT, scores)
+
+    def nll_of(params: Array, subset: Array) -> Array:
+        return _nll(scores_of, weight_and_bias(params), *blocks, _in_blocks(subset, classes))
 
     def fit(params: Array, penalty: Array, subset: Array) -> Array:
         # Off the diagonal, a strong penalty would otherwise dwarf every other curvature.
@@ -251,13 +259,40 @@ def _features(logits: Array, log_floor: Array) -> Array:
     return jnp.where(jnp.isneginf(log_probs), log_floor, log_probs)
 
 
-def _nll(scores: Array, takes_part: Array, labels: Array, where: Array) -> Array:
-    """The mean NLL of `scores` `[C, N]`. With the examples last, few classes vectorise too."""
-    scores = jnp.where(takes_part, scores, -1e30)
-    gaps = scores - lax.stop_gradient(scores.max(0))[None]
-    of_label = jnp.where(jnp.arange(len(scores))[:, None] == labels[None], gaps, 0).sum(0)
-    nll = jnp.log(jnp.exp(gaps).sum(0)) - of_label
-    return weighted(nll, where).sum() / nonzero(where.sum())
+def _in_blocks(values: Array, classes: int) -> Array:
+    """From `[N, ...]` to `[blocks, ..., rows]`. With the rows last, few classes vectorise too."""
+    count, rows = len(values), max(_BLOCK_ELEMENTS // classes, _LEAST_BLOCK_ROWS)
+    rows = min(rows, count) if jax.default_backend() == "cpu" else count
+    padding = jnp.zeros((-count % rows, *values.shape[1:]), values.dtype)
+    blocks = jnp.concatenate([values, padding]).reshape(-1, rows, *values.shape[1:])
+    return jnp.moveaxis(blocks, 1, -1)
+
+
+def _nll(
+    scores_of: Callable[[Array, Array, Array], Array],
+    affine: tuple[Array, Array],
+    inputs: Array,
+    labels: Array,
+    where: Array,
+) -> Array:
+    """The mean NLL of `scores_of(weight, bias, inputs)`, for arrays that are `_in_blocks`."""
+
+    def summed(affine: tuple[Array, Array], inputs: Array, labels: Array, where: Array) -> Array:
+        scores = scores_of(*affine, inputs)
+        gaps = scores - lax.stop_gradient(scores.max(0))[None]
+        of_label = jnp.where(jnp.arange(len(scores))[:, None] == labels[None], gaps, 0).sum(0)
+        return weighted(jnp.log(jnp.exp(gaps).sum(0)) - of_label, where).sum()
+
+    # Each block gives its gradient with its value, so that nothing is stored for a backward pass.
+    fixed = lax.stop_gradient(affine)
+
+    def add(gradient: Any, block: tuple[Array, ...]) -> tuple[Any, Array]:
+        value, own = jax.value_and_grad(summed)(fixed, *block)
+        return jax.tree.map(jnp.add, gradient, own), value
+
+    gradient, values = lax.scan(add, jax.tree.map(jnp.zeros_like, fixed), (inputs, labels, where))
+    linear = sum(jnp.vdot(g, x - at) for g, x, at in zip(gradient, affine, fixed, strict=True))
+    return (values.sum() + linear) / nonzero(where.sum())
 
 
 def _regulariser(params: Array, nll: Array, where: Array) -> Array:

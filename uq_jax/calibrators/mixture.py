@@ -12,7 +12,7 @@ from uq_jax.metrics.outcomes import pick
 from uq_jax.metrics.probabilities import divide_logits, log_add, log_softmax, safe_log
 
 # Weights of the log barrier that keeps the mixture positive, one for each Newton step.
-_BARRIERS = np.geomspace(1e-2, 1e-8, 60, dtype=np.float32)
+_BARRIERS = np.geomspace(1e-2, 1e-8, 50, dtype=np.float32)
 
 
 @calibrator

@@ -6,6 +6,7 @@ infinite, so `calibrate` fits them with `smooth=True`.
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -82,7 +83,7 @@ def _without(scarce: Array, logits: Array) -> Array:
     return jnp.where(jnp.isneginf(others).all(-1, keepdims=True), logits, others)
 
 
-def smoothed(frequencies: Array, count: Array | float, num_classes: int) -> Array:
+def smoothed(frequencies: Any, count: Array | float, num_classes: int) -> Any:
     """Frequencies from `count` examples, after one more that is spread evenly over the classes."""
     return (count * frequencies + 1 / num_classes) / (count + 1)
 
@@ -99,14 +100,14 @@ def through_knots(log_odds: Array, knots: Array, outputs: Array) -> Array:
     return outputs[left] + share * (outputs[right] - outputs[left])
 
 
-def column_knots(log_odds: np.ndarray, hits: np.ndarray, counts: np.ndarray) -> Array:
+def column_knots(log_odds: np.ndarray, hits: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`[2, C, K]`: the knots and the outputs of each column of `[N, C]`."""
     columns = np.clip(log_odds, -MAX_MARGIN, MAX_MARGIN).T
     knots = [isotonic_knots(*column, counts) for column in zip(columns, hits.T, strict=True)]
     # A power of two lets the fits of a cross-validation share their compiled code.
     width = 1 << (max(len(inputs) for inputs, _ in knots) - 1).bit_length()
     padded = [np.pad(pair, ((0, 0), (0, width - len(pair[0]))), "edge") for pair in knots]
-    return jnp.asarray(np.stack(padded, axis=1), jnp.float32)
+    return np.stack(padded, axis=1, dtype=np.float32)
 
 
 @compiled
@@ -201,7 +202,8 @@ def fit_isotonic(
     knots, outputs = column_knots(odds, labels[rows, None] == np.arange(classes), counts[rows])
     if smooth:
         outputs = smoothed(outputs, float(counts.sum()), classes)
-    return Isotonic(jax.nn.sigmoid(knots), outputs, knots, jnp.asarray(scarce), num_classes=classes)
+    arrays = np.exp(-np.logaddexp(0, -knots)), outputs, knots, scarce
+    return Isotonic(*jax.device_put(arrays), num_classes=classes)
 
 
 def isotonic_knots(

@@ -172,7 +172,7 @@ def fit_per_label(
     knots, outputs = column_knots(odds, labels, counts)
     if smooth:
         outputs = smoothed(outputs, float(counts.sum()), 2)
-    return PerLabelIsotonic(knots, outputs, scarce, num_classes=num_labels)
+    return PerLabelIsotonic(*jax.device_put((knots, outputs, scarce)), num_classes=num_labels)
 
 
 def outcome_counts(labels: np.ndarray, weights: np.ndarray) -> np.ndarray:

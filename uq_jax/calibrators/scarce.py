@@ -5,10 +5,12 @@ occurs, and nearly so from one or two. Such a class is scarce. The fit then sees
 classes, which is the right likelihood for their examples whatever the scarce class's share is.
 """
 
+import functools
 from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -19,6 +21,7 @@ ALWAYS_SCARCE_BELOW = 3
 NEVER_SCARCE_FROM = 10
 
 
+@jax.jit
 def is_scarce(counts: ArrayLike) -> Array:
     """Bool `[..., C]`, from the number of examples of each class.
 
@@ -30,6 +33,7 @@ def is_scarce(counts: ArrayLike) -> Array:
     return counts < jnp.clip(half_share, ALWAYS_SCARCE_BELOW, NEVER_SCARCE_FROM)
 
 
+@functools.partial(jax.jit, static_argnames="num_classes")
 def class_counts(labels: ArrayLike, where: Array, num_classes: int) -> Array:
     """`[C]` examples. Rows of little weight count whole, since each is still an observation."""
     counts = jnp.where(is_kept(where), jnp.maximum(where, 1), 0) if is_weighted(where) else where
@@ -45,4 +49,4 @@ def find_scarce(
         return is_scarce(counts)
     if not all(0 <= index < num_classes for index in named):
         raise InputError(f"scarce_classes must lie in [0, {num_classes}), but is {named}.")
-    return jnp.isin(jnp.arange(num_classes), jnp.array(named, int)) | (counts == 0)
+    return (counts == 0) | np.isin(np.arange(num_classes), named)

@@ -42,7 +42,12 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        arguments = signature.bind(*args, **kwargs).arguments
+        # `weights=None` and no `weights` at all are the same call, and must compile only once.
+        arguments = {
+            name: value
+            for name, value in signature.bind(*args, **kwargs).arguments.items()
+            if value is not None or signature.parameters[name].default is not None
+        }
         for name, value in arguments.items():
             if name in static:
                 arguments[name] = tuple(value) if isinstance(value, list) else value

@@ -199,6 +199,6 @@ def _describe_scarce(sample: Sample, names: tuple[str, ...]) -> str:
     if len(scarce) > len(sentences):
         sentences.append(f"{len(scarce) - len(sentences):,} more have too few.")
     return (
-        f"{' '.join(sentences)} The built-in calibrators fit nothing of its own for such a "
-        f"{noun.lower()}, so that it is not removed. Its calibration is not checked."
+        f"{' '.join(sentences)} The built-in calibrators give such a {noun.lower()} no parameters "
+        "of its own, so that it is not removed."
     )
