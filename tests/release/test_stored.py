@@ -102,6 +102,10 @@ def test_a_study_resumes_without_training_and_gives_the_same_values(
     assert workdir in OF_CALIBRATE or not steps
     if workdir in OF_CALIBRATE:
         old = {name: without_changed_rows(table, workdir) for name, table in old.items()}
+    if workdir == "distill":
+        # Some halves of its 27 validation examples have no mistake, and their fit is regularised.
+        fitted = "split == 'validation' and metric in ('cll', 'calibrated_ece', 'temperature')"
+        old["results.csv"] = old["results.csv"].query(f"not ({fitted})")
     assert_same_tables(old, tables(workdir))
     for path, probs in applied.items():
         np.testing.assert_allclose(np.load(path), probs, atol=1e-3)

@@ -70,6 +70,7 @@ def suitable_defaults(
     config: Config, workdir: Path, data: Dataset | None, make_teacher: MakeModel | None
 ) -> dict[str, object]:
     """The defaults that take the place of those that were tuned for the embedded sample."""
+    config.teacher.check()
     defaults, teacher = dict[str, object](sample_defaults(config.data, data)), config.teacher
     is_usual_network = make_teacher is None and teacher.model == ModelConfig()
     is_usual_optimizer = teacher.train.optimizer == "sgd" and isinstance(
