@@ -207,11 +207,6 @@ def difference_cell(results: ScoreTable, pair: Pair) -> Cell:
     return Cell(f"{text} {verdict.word}", bounds)
 
 
-def pairs_among(rows: Sequence[Row], metrics: Iterable[str], places: Iterable[Place]) -> list[Pair]:
-    columns = list(itertools.product(metrics, places))
-    return [a.pair(b, *column) for a, b in itertools.combinations(rows, 2) for column in columns]
-
-
 def formatted(metric: str, title: Cell | str, form: str, at: Place | None = None) -> Column:
     """A column whose numbers have their own format, such as "{:.2f}"."""
 
