@@ -23,6 +23,7 @@ from .evaluation.curve import example_scores as example_scores
 from .evaluation.equivalent import deep_ensemble_equivalent as deep_ensemble_equivalent
 from .evaluation.estimate import Estimate as Estimate
 from .evaluation.estimate import Interval as Interval
+from .evaluation.greedy import select_members as select_members
 from .evaluation.metric import Metric as Metric
 from .evaluation.miscalibration import calibration_test as calibration_test
 from .evaluation.miscalibration import (

@@ -309,6 +309,7 @@ def test_an_experiment_passes_every_check(config, tmp_path, monkeypatch):
 
     monkeypatch.setattr(distill.study, "_train", reached_training)
     split = np.zeros((100, 32, 32, 3), np.uint8), np.arange(100)
+    data = uq.data.from_arrays(split, split, validation=(split[0] + 1, split[1]))
 
     with pytest.raises(StopIteration):
-        distill.run(config, tmp_path, data=uq.data.from_arrays(split, split, validation=split))
+        distill.run(config, tmp_path, data=data)

@@ -71,7 +71,7 @@ def from_arrays(
     given = {
         role: ArraySplit(
             jax.tree.map(functools.partial(narrowed, role, keep_integers=not is_ours), inputs),
-            _as_labels(role, labels, ignore_label),
+            as_labels(role, labels, ignore_label),
         )
         for role, (inputs, labels) in read.items()
     }
@@ -152,7 +152,7 @@ def _read(role: str, pair: Pair) -> tuple[Inputs, np.ndarray]:
     return inputs, labels
 
 
-def _as_labels(role: str, labels: np.ndarray, ignore_label: int | None) -> np.ndarray:
+def as_labels(role: str, labels: np.ndarray, ignore_label: int | None) -> np.ndarray:
     lowest = 0 if labels.ndim == 1 else -(2**31)
     if labels.ndim == 1 and ignore_label is not None:
         raise InputError("ignore_label is for tokens or pixels. Leave such examples out instead.")

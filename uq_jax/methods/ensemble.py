@@ -1,5 +1,6 @@
 """A trained ensemble, and how its members predict."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -11,19 +12,23 @@ import numpy as np
 from jax.tree_util import Partial
 
 from uq_jax.data import Dataset, Split
-from uq_jax.data.arrays import is_pixels
+from uq_jax.data.arrays import as_labels, is_pixels
 from uq_jax.data.dataset import ArraySplit, Augment, Inputs, Preprocess, describe_shapes
 from uq_jax.data.inputs import as_arrays, is_pytree, narrowed
+from uq_jax.data.overlap import require_own_validation
+from uq_jax.data.policy import Policy
 from uq_jax.data.transforms import unchanged
 from uq_jax.errors import InputError, require_counts
 from uq_jax.methods import deployment
 from uq_jax.methods.method import Members
+from uq_jax.methods.policy_search import checked_pool, search_policy
+from uq_jax.methods.soup import greedy_soup
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.training import Cost, Recipe, Trainer
 from uq_jax.training.checks import check_behaviour, logits_shape
 from uq_jax.training.devices import balanced_group_size
 from uq_jax.training.network import MakeModel, Network
-from uq_jax.training.prediction import batch_logits
+from uq_jax.training.prediction import Views, batch_logits
 from uq_jax.training.randomness import as_key
 from uq_jax.training.weights import Arrays
 
@@ -103,13 +108,63 @@ class Ensemble:
         """
         split = self._as_split(inputs)
         self._check_tta(tta)
-        if (shared := shared_logits(self, split, tta)) is not None:
-            return shared
-        groups = (
-            group_logits(self, {i: self.weights(i) for i in group}, split, tta)
-            for group in prediction_groups(self)
-        )
-        return np.stack([logits for group in groups for logits in group])
+        return self._logits(split, tta)
+
+    def with_learned_tta(
+        self,
+        validation: tuple[Any, Any] | None = None,
+        *,
+        pool: Mapping[str, Augment] | None = None,
+        size: int = 8,
+    ) -> Self:
+        """Learns which views of an input to average over, by greedy search on validation CLL.
+
+        The search starts from the unchanged input, and keeps more views only if they clearly help.
+
+        Args:
+            validation: Raw inputs and their labels. The default is the data's validation set.
+            pool: The other views to try, by name, each `view(key, raw) -> raw`. The default is
+                mirrors and small shifts of images, and three draws of the training augmentation.
+            size: The most views to choose, counting repeats.
+
+        Returns:
+            The same members, which `predict` and `as_function` now run under their `policy`.
+
+        Reference:
+            Molchanov et al. (2020), arXiv:2002.09103.
+        """
+        split = self._validation(validation)
+        pool = checked_pool(pool, split, self.data.augment)
+
+        def under(policy: Policy) -> Self:
+            members = dataclasses.replace(self._members, policy=policy)
+            return dataclasses.replace(self, _members=members)
+
+        return under(search_policy(lambda x: under(x)._logits(split), split.labels, pool, size))
+
+    def soup(self, validation: tuple[Any, Any] | None = None) -> Self:
+        """Averages the weights of members that started from one network, chosen greedily.
+
+        Batch norm's statistics are recomputed on the training set or, for an ensemble
+        `from_weights`, on the validation inputs.
+
+        Args:
+            validation: Raw inputs and their labels. The default is the data's validation set.
+
+        Returns:
+            An ensemble of one network, with no policy. It costs all the members' training.
+
+        Reference:
+            Wortsman et al. (2022), arXiv:2203.05482.
+        """
+        if plain_network(self) is None:
+            raise InputError("These members are no plain networks, so they make no soup. Try fge.")
+        split, trainer = self._validation(validation), copy.copy(self._trainer)
+        if not self._has_labels:
+            trainer.data = dataclasses.replace(self.data, train=split)
+        weights = greedy_soup(trainer, [self.weights(i) for i in range(self.num_members)], split)
+        members = Members(lambda index, key: weights, lambda count: self.cost())
+        return dataclasses.replace(self, num_members=1, _members=members)
 
     def as_function(
         self,
@@ -148,7 +203,7 @@ class Ensemble:
         def logits_of_member(member: Arrays, raw: Inputs) -> jax.Array:
             key = jax.random.fold_in(as_key(member["key"]), 0)
             logits_of = functools.partial(forward, network, member["weights"])
-            return batch_logits(logits_of, data, raw, key, int(tta))
+            return batch_logits(logits_of, data, raw, key, self._views(tta))
 
         members = [
             {"weights": self.weights(i), "key": jax.random.key_data(self._predict_key(i))}
@@ -187,18 +242,58 @@ class Ensemble:
         """What the members were trained on, with its preprocessing."""
         return self._trainer.data
 
+    @property
+    def policy(self) -> Policy | None:
+        """What `with_learned_tta` found. Its `weights` give each view's share, by name."""
+        return self._members.policy
+
+    @property
+    def _has_labels(self) -> bool:
+        """An ensemble `from_weights` has only a batch of inputs."""
+        return bool(self.data.class_names)
+
+    def _views(self, tta: int) -> Views:
+        return self.policy or int(tta)
+
+    def _logits(self, split: Split, tta: int = 0) -> np.ndarray:
+        if (shared := shared_logits(self, split, tta)) is not None:
+            return shared
+        groups = (
+            group_logits(self, {i: self.weights(i) for i in group}, split, tta)
+            for group in prediction_groups(self)
+        )
+        return np.stack([logits for group in groups for logits in group])
+
+    def _validation(self, given: tuple[Any, Any] | None) -> Split:
+        if given is None and self._has_labels:
+            split = self.data.validation
+        elif isinstance(given, tuple | list) and len(given) == 2:
+            labels = as_labels("validation", np.asarray(given[1]), None)
+            inputs = self._as_split(given[0])
+            needed = (len(inputs), *logits_shape(self._trainer)[1:-1])
+            if labels.shape != needed:
+                raise InputError(f"validation labels have shape {labels.shape}. Give {needed}.")
+            split = dataclasses.replace(inputs, labels=labels)
+        else:
+            raise InputError("Examples to choose on are needed. Give validation=(inputs, labels).")
+        if self._has_labels:
+            require_own_validation(dataclasses.replace(self.data, validation=split))
+        return split
+
     def _predict_key(self, index: int) -> jax.Array:
         return self._trainer.key("predict", self._repeat, index)
 
     def _check_tta(self, tta: int) -> None:
         if tta:
             require_counts(tta=tta)
+            if self.policy:
+                raise InputError("This ensemble predicts with its learned policy. Leave out tta.")
             if self._trainer.data.augment is None:
                 raise InputError(
                     "tta needs an augmentation. Give the data one: from_arrays(augment=)."
                 )
 
-    def _as_split(self, inputs: Any) -> Split:
+    def _as_split(self, inputs: Any) -> ArraySplit:
         train = self._trainer.data.train
         like = next(train.batches([np.arange(1)]))
         inputs = as_arrays("The", inputs, is_tree=is_pytree(like))
@@ -222,12 +317,12 @@ def member_logits(
 ) -> np.ndarray:
     """The logits `[N, ..., C]` of one member, whose `weights` are already drawn."""
     forward, key = ensemble._members.forward, ensemble._predict_key(index)
-    return ensemble._trainer.predict(forward, weights, split, key, int(tta))
+    return ensemble._trainer.predict(forward, weights, split, key, ensemble._views(tta))
 
 
 def shared_logits(ensemble: Ensemble, split: Split, tta: int = 0) -> np.ndarray | None:
     """All members' logits `[M, N, ..., C]` from one pass, or None if one does not give them."""
-    if (shared_pass := ensemble._members.shared_pass) is None or tta:
+    if (shared_pass := ensemble._members.shared_pass) is None or ensemble._views(tta):
         return None
     logits = ensemble._trainer.predict(*shared_pass, split, ensemble._predict_key(0))
     return np.ascontiguousarray(logits.swapaxes(0, 1))
@@ -255,7 +350,8 @@ def group_logits(
         return [member_logits(ensemble, *member, split, tta) for member in drawn.items()]
     weights = jax.tree.map(lambda *leaves: np.stack(leaves), *drawn.values())
     keys = jnp.stack([ensemble._predict_key(index) for index in drawn])
-    logits = ensemble._trainer.predict(ensemble._members.forward, weights, split, keys, int(tta))
+    forward, views = ensemble._members.forward, ensemble._views(tta)
+    logits = ensemble._trainer.predict(forward, weights, split, keys, views)
     return list(np.ascontiguousarray(logits.swapaxes(0, 1)))
 
 

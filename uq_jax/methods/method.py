@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 
+from uq_jax.data.policy import Policy
 from uq_jax.sampling import Sampling
 from uq_jax.settings import Settings
 from uq_jax.store.member_logits import REFERENCE
@@ -35,12 +36,14 @@ class Members:
             `weights` is any pytree that `draw` returns. The key differs from batch to batch.
         shared_pass: A pair `(forward, weights)`, if one pass gives all members' logits
             `[B, M, ..., C]`. It is used unless each member needs its own augmentation.
+        policy: The test-time augmentation that every member predicts with, if any.
     """
 
     draw: Callable[[int, jax.Array], Any]
     cost: Callable[[int], Cost] = lambda count: Cost()
     forward: Forward = Network.logits
     shared_pass: SharedPass | None = None
+    policy: Policy | None = None
 
     @classmethod
     def from_runs(cls, runs: Sequence[Run]) -> "Members":

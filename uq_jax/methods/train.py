@@ -7,6 +7,7 @@ from typing import Any
 
 from uq_jax.data import Dataset, from_arrays
 from uq_jax.data.arrays import is_pixels
+from uq_jax.data.overlap import require_own_validation
 from uq_jax.errors import InputError, require_counts
 from uq_jax.methods.catalogue import Catalogue
 from uq_jax.methods.ensemble import Ensemble
@@ -79,6 +80,7 @@ def train_ensemble(
     if trained is not None:
         _check_starts_from_trained(method, data)
     data = data if isinstance(data, Dataset) else from_arrays(data)
+    require_own_validation(data)
     path = None if workdir is None else local_path(workdir)
     trainer = Trainer(
         make_model,

@@ -8,6 +8,7 @@ import numpy as np
 from uq_jax import models
 from uq_jax.data import DataConfig, Dataset, load
 from uq_jax.data.inputs import is_pytree
+from uq_jax.data.overlap import require_own_validation
 from uq_jax.data.sources import EMBEDDED_SAMPLE
 from uq_jax.errors import InputError
 from uq_jax.evaluation.catalogue import find_metrics
@@ -36,6 +37,7 @@ def data_of(config: DataConfig, own: Dataset | None) -> Dataset:
     data = load(config) if own is None else own
     if not isinstance(data, Dataset) or len(data.test) == 0:
         raise InputError("The study needs a test set. Make data with from_arrays(train, test).")
+    require_own_validation(data)
     return data
 
 

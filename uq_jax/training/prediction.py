@@ -10,13 +10,16 @@ import numpy as np
 
 from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import Inputs
-from uq_jax.metrics.probabilities import ensemble_logits
+from uq_jax.data.policy import Policy
+from uq_jax.metrics.probabilities import ensemble_logits, log_add, log_softmax
 from uq_jax.training import devices
 from uq_jax.training.network import Network
 from uq_jax.training.randomness import as_key
 
 # (network, weights, preprocessed inputs, key) -> logits
 Forward = Callable[[Network, Any, Inputs, jax.Array], jax.Array]
+# A number of random augmentations, or a policy.
+Views = int | Policy
 _BATCHES_IN_FLIGHT = 16
 
 
@@ -29,7 +32,7 @@ class Predictor:
         self._jitted = functools.cache(self._jit)
 
     def __call__(
-        self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: int = 0
+        self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: Views = 0
     ) -> np.ndarray:
         """Returns float32 logits `[N, ..., C]`, or their mixture over several augmentations.
 
@@ -49,7 +52,9 @@ class Predictor:
                 logits[index - _BATCHES_IN_FLIGHT] = np.asarray(logits[index - _BATCHES_IN_FLIGHT])
         return np.concatenate(logits)[: len(split)]
 
-    def _jit(self, forward: Forward, augmentations: int, stacked: bool) -> Callable[..., jax.Array]:
+    def _jit(
+        self, forward: Forward, augmentations: Views, stacked: bool
+    ) -> Callable[..., jax.Array]:
         layout = self._layout
 
         def predict(weights: Any, key: jax.Array, raw: Inputs, index: jax.Array) -> jax.Array:
@@ -71,7 +76,7 @@ def batch_logits(
     data: Dataset,
     raw: Inputs,
     key: jax.Array,
-    augmentations: int,
+    augmentations: Views,
 ) -> jax.Array:
     """`member(inputs, key)` for a raw batch, or its mixture over several augmentations."""
     forward_key, augment_key = jax.random.split(key)
@@ -79,6 +84,12 @@ def batch_logits(
     def logits_of(raw: Inputs) -> jax.Array:
         return member(data.preprocess(raw), forward_key).astype(jnp.float32)
 
+    if isinstance(augmentations, Policy):
+        weighted = (
+            log_softmax(logits_of(augmentations.pool[name](augment_key, raw))) + np.log(weight)
+            for name, weight in augmentations.weights.items()
+        )
+        return functools.reduce(log_add, weighted).astype(jnp.float32)
     if not augmentations:
         return logits_of(raw)
     assert data.augment is not None

@@ -29,7 +29,7 @@ from uq_jax.training.loop import Loop
 from uq_jax.training.network import MakeModel, Network, random_weights
 from uq_jax.training.objective import AugmentBatch, Batch, LogitLoss, Objective
 from uq_jax.training.plan import Plan, cross_entropy
-from uq_jax.training.prediction import Forward, Predictor
+from uq_jax.training.prediction import Forward, Predictor, Views
 from uq_jax.training.progress import progress_bar
 from uq_jax.training.recipe import Recipe
 from uq_jax.training.runs import Cost, Run, State
@@ -247,7 +247,7 @@ class Trainer:
         return self.train(plan, [repeat], start)[0]
 
     def predict(
-        self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: int = 0
+        self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: Views = 0
     ) -> np.ndarray:
         """Predicts a whole split, in batches.
 
@@ -257,7 +257,8 @@ class Trainer:
             weights: Passed on to it.
             split: The examples, such as `data.validation`.
             key: Each batch derives its own from it.
-            augmentations: How many random ones to average over. 0 takes the plain inputs.
+            augmentations: How many random ones to average over, or a policy. 0 takes the plain
+                inputs.
 
         Returns:
             Logits `[N, ..., C]`.
