@@ -41,6 +41,7 @@ def test_among_equals_each_step_takes_the_new_member_of_the_best_cll():
     assert chosen.dtype.kind == "i"
 
 
+@pytest.mark.slow
 def test_a_clearly_better_member_is_repeated():
     members, labels = noisy_members([6, 6, 0, 6], 2000)
 

@@ -92,7 +92,7 @@ def test_a_soup_averages_what_helps_and_recomputes_batch_norm():
     best, error = np.eye(4, 3, dtype=np.float32), np.zeros((4, 3), np.float32)
     error[3, 0] = 0.7
     stale = {"norm.mean": np.zeros(3, np.float32), "norm.var": np.ones(3, np.float32)}
-    trained = [Weights({"fc.kernel": best + share * error}, stale) for share in (1, -1, 4)]
+    trained = [Weights({"fc.kernel": best + share * error}, stale) for share in (1, -1, -3)]
 
     soup = Ensemble.from_weights(Normalised, trained, VECTORS).soup((VECTORS, LABELS))
 
