@@ -9,6 +9,13 @@ import uq_jax as uq
 from tests.manual import ROOT
 from uq_jax import cli
 
+# The manual has these words for other things.
+_NAMESAKES = {
+    ("Predictions", "concatenate"),
+    ("Predictions", "curve"),
+    ("Results", "of"),
+    ("Results", "title"),
+}
 STUDIES = (*cli.FILE_COMMANDS, *cli.TRAINING_COMMANDS)
 
 
@@ -40,6 +47,7 @@ def shown_methods(kind):
         name: method
         for name, method in inspect.getmembers(kind, inspect.isroutine)
         if name in names_in_manual() and not name.startswith("_")
+        if (kind.__name__, name) not in _NAMESAKES
         if (getattr(method, "__module__", None) or "").startswith("uq_jax")
         if name not in getattr(kind, "__dataclass_fields__", ())
     }
