@@ -363,3 +363,19 @@ def test_new_predictions_of_one_name_keep_their_own_outputs():
     assert len(list(Path("run").rglob("*.npy"))) == 3
     for name, logits in want.items():
         np.testing.assert_allclose(np.load(f"run/{name}.npy"), reference.probs(logits), atol=1e-6)
+
+
+@pytest.mark.slow
+def test_of_many_classes_the_page_names_those_that_fare_worst(monkeypatch):
+    for kind in set(FITTERS) - {"none", "histogram"}:
+        monkeypatch.delitem(FITTERS, kind)
+    (logits,), labels = reference.problem(members=1, examples=600, classes=60, scale=4)
+
+    found = uq.calibrate(logits, labels, calibrator="histogram", sets="lac", max_error=0.6)
+    found.save("many")
+
+    is_right = logits.argmax(-1) == labels
+    want = np.bincount(labels, is_right) / np.bincount(labels)
+    np.testing.assert_allclose(found.get("model", "class_recall").value, want, 1e-5)
+    assert "for the 5 that fare worst" in " ".join(str(found).split())
+    assert "for the 25 that fare worst" in Path("many/report.html").read_text()
