@@ -151,17 +151,31 @@ def by_device(logits, labels, where):
 @jax.jit
 @jax.shard_map(mesh=mesh, in_specs=P(None, "data"), out_specs=P())
 def in_three_steps(logits, labels, where):
-    empty = uq.Collector.init(capacity=160, num_classes=7)
-    first = empty.update(logits[0], labels[0], where=where[0])
-    later = empty.update(logits[1], labels[1], where=where[1])
-    return first.merge(later.update(logits[2], labels[2], where=where[2])).merge_across("data")
+    def step(carry, batch):
+        return [part.update(*batch[:2], where=batch[2]) for part in carry], None
+
+    empty = [uq.metrics.Accumulator.init(), uq.Collector.init(capacity=160, num_classes=7)]
+    first, _ = step(empty, (logits[0], labels[0], where[0]))
+    later, _ = jax.lax.scan(step, empty, (logits[1:], labels[1:], where[1:]))
+    return [a.merge(b).merge_across("data") for a, b in zip(first, later)]
+
+grid = Mesh(np.reshape(jax.devices(), (2, 2)), ("data", "model"))
+
+@jax.jit
+@jax.shard_map(mesh=grid, in_specs=P(None, "data"), out_specs=P())
+def on_two_axes(*batches):
+    step = lambda sums, batch: (sums.update(*batch[:2], where=batch[2]), None)
+    sums, _ = jax.lax.scan(step, uq.metrics.Accumulator.init(axis_name="data"), batches)
+    return sums.merge_across("data")
 
 sums, seen = by_device(*batch)
-stepped = in_three_steps(*(np.asarray(x).reshape(3, 200, *x.shape[1:]) for x in batch))
+batches = [np.asarray(x).reshape(3, 200, *x.shape[1:]) for x in batch]
+scanned, stepped = in_three_steps(*batches)
 sharded = uq.metrics.Accumulator.init().update(*batch[:2], where=batch[2])
 area = seen.compute(metrics=("au_arc",))["au_arc"]
 cll = stepped.compute(metrics=("cll",))["cll"]
 scores = [sums.compute()["ece"], sharded.compute()["ece"], area, cll]
+scores += [scanned.compute()["ece"], on_two_axes(*batches).compute()["ece"]]
 print(json.dumps([jax.device_count(), sums.count, *map(float, scores)]))
 """
 
@@ -173,5 +187,5 @@ def test_four_devices_give_the_one_shot_values():
     (logits,), labels = reference.problem(members=1)
     kept = logits[:590], labels[:590]
     want = [4, 590, reference.ece(*kept), reference.ece(*kept), reference.au_arc(*kept)]
-    want.append(float(uq.calibrated_log_likelihood(*kept)))
+    want += [float(uq.calibrated_log_likelihood(*kept)), *[reference.ece(*kept)] * 2]
     assert json.loads(output) == pytest.approx(want, rel=1e-5)

@@ -11,9 +11,11 @@ import pytest
 import scipy.special
 from tensorboardX.proto import event_pb2
 
+from tests import reference
 from tests.training import toy
 from uq_jax.data import from_arrays
 from uq_jax.errors import InputError
+from uq_jax.evaluation.curve import calibrated_log_likelihood
 from uq_jax.training import DeviceConfig, Plan, Recipe, Summary, Trainer, loop, trainer
 from uq_jax.training.network import random_weights
 from uq_jax.training.objective import batch_accuracy
@@ -275,6 +277,45 @@ def test_curves_for_tensorboard_hold_each_members_loss(tmp_path):
         params = run.weights(2).params
         logits = split.inputs @ params["kernel"] + params["bias"]
         nll = -scipy.special.log_softmax(logits, axis=1)[np.arange(100), split.labels].mean()
-        assert len(curves) == 6
+        assert len(curves) == 3 * (2 + 4)
+        held_out = trainer.data.validation
+        scored = held_out.inputs @ params["kernel"] + params["bias"], held_out.labels
+        for name in ("accuracy", "nll", "ece"):
+            want = getattr(reference, name)(*scored)
+            assert curves[f"validation/{name}", 2] == pytest.approx(want, rel=1e-4)
         assert curves["loss", 3] == pytest.approx(nll, rel=1e-5)
         assert curves["accuracy", 3] == pytest.approx(np.mean(logits.argmax(1) == split.labels))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("members", ["sequential", "vectorised"])
+def test_the_best_epoch_is_kept_even_across_an_interruption(tmp_path, monkeypatch, members):
+    def make(**options):
+        return make_trainer(devices=DeviceConfig(members), **options)
+
+    def cll(weights):
+        logits = held_out.inputs @ weights.params["kernel"] + weights.params["bias"]
+        return calibrated_log_likelihood(logits, held_out.labels)
+
+    # At this rate the weights jump about, so the last are not the best.
+    plan, held_out = Plan(6, 16, optax.sgd(3.0)), toy.vectors().validation
+    # These runs are not validated, so they also show that validation changes no weight.
+    plain = make().train(dataclasses.replace(plan, snapshots=range(1, 7)), [0, 1])
+    epochs = [max(range(1, 7), key=lambda epoch: cll(run.weights(epoch))) for run in plain]
+    assert min(epochs) < 5
+
+    def save_and_stop_in_epoch_5(run, step, *rest):
+        save(run, step, *rest)
+        if step >= 30 and run.index == int(members == "vectorised"):
+            raise KeyboardInterrupt
+
+    save, plan = Run.save, dataclasses.replace(plan, keep_best=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(Run, "save", save_and_stop_in_epoch_5)
+        make(workdir=tmp_path).train(plan, [0, 1])
+    kept = make(workdir=tmp_path).train(plan, [0, 1])
+
+    for run, whole, epoch in zip(kept, plain, epochs, strict=True):
+        toy.assert_same(run.weights(), whole.weights(epoch), atol=1e-5)
+        assert run.cost().epochs == 6

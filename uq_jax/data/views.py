@@ -38,6 +38,13 @@ def head(split: Split, size: int) -> Split:
     return SplitView(split, rows, split.labels[rows])
 
 
+def spaced(split: Split, size: int) -> Split:
+    """Evenly spaced examples, since a split may be sorted by class."""
+    count = min(size, len(split))
+    rows = np.arange(count) * len(split) // count
+    return SplitView(split, rows, split.labels[rows])
+
+
 def renumber(labels: np.ndarray, held_out: Sequence[int], num_classes: int) -> np.ndarray:
     """Labels that count only the classes that are not held out. The others become -1."""
     if not set(held_out) <= set(range(num_classes)) or num_classes - len(set(held_out)) < 2:

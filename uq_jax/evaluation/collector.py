@@ -15,6 +15,7 @@ from uq_jax.evaluation.catalogue import DEFAULT_METRICS
 from uq_jax.evaluation.curve import ensemble_curve
 from uq_jax.evaluation.metric import Metric
 from uq_jax.metrics.inputs import as_examples, as_mask, compiled
+from uq_jax.metrics.sharding import AxisNames, varying
 from uq_jax.metrics.weights import given_weights, is_kept
 
 
@@ -48,12 +49,13 @@ class Collector:
     num_batches: Array
 
     @classmethod
-    def init(cls, *, capacity: int, num_classes: int) -> Self:
+    def init(cls, *, capacity: int, num_classes: int, axis_name: AxisNames = None) -> Self:
         """Empty room.
 
         Args:
             capacity: The most examples that it will be offered, without the masked ones.
             num_classes: C.
+            axis_name: As in `Accumulator.init`.
 
         Returns:
             A collector of no examples.
@@ -61,7 +63,8 @@ class Collector:
         logits = jnp.zeros((capacity, num_classes), jnp.float32)
         labels, batch_numbers = (jnp.zeros(capacity, jnp.int32) for _ in range(2))
         weights = jnp.ones(capacity, jnp.float32)
-        return cls(logits, labels, jnp.int32(0), weights, batch_numbers, jnp.int32(0))
+        empty = cls(logits, labels, jnp.int32(0), weights, batch_numbers, jnp.int32(0))
+        return varying(empty, axis_name)
 
     @compiled
     def update(
@@ -126,7 +129,7 @@ class Collector:
         order = jnp.argsort(each.batch_numbers.ravel(), stable=True)
         columns = each.logits, each.labels, each.weights * each.where, each.batch_numbers
         logits, labels, weights, numbers = (lax.collapse(x, 0, 2)[order] for x in columns)
-        merged = self.init(capacity=len(order), num_classes=self.logits.shape[1])
+        merged = self.init(capacity=len(order), num_classes=self.logits.shape[1], axis_name=())
         merged = merged._append(logits, labels, weights, numbers, each.num_batches.max())
         count = jnp.where(each.overflowed.any(), each.labels.size + 1, merged.count)
         return dataclasses.replace(merged, count=count)

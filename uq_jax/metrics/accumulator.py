@@ -22,6 +22,7 @@ from uq_jax.metrics.binning import (
 from uq_jax.metrics.classwise import class_bins
 from uq_jax.metrics.inputs import as_examples, as_mask, compiled
 from uq_jax.metrics.outcomes import as_outcomes
+from uq_jax.metrics.sharding import AxisNames, varying
 from uq_jax.metrics.weights import count_scale, given_weights, weight_sums, weighted
 
 
@@ -46,12 +47,16 @@ class Accumulator:
     _sums: dict[str, Array]
 
     @classmethod
-    def init(cls, *, num_bins: int = 15, num_classes: int | None = None) -> Self:
+    def init(
+        cls, *, num_bins: int = 15, num_classes: int | None = None, axis_name: AxisNames = None
+    ) -> Self:
         """Empty sums.
 
         Args:
             num_bins: Number of equal-width bins.
             num_classes: Give it to get `sce` as well.
+            axis_name: Inside `shard_map`, the mesh axes that split the examples. The default is
+                the mapped axis, if there is just one. Give `()` if all devices add the same.
 
         Returns:
             An accumulator of no examples.
@@ -60,7 +65,8 @@ class Accumulator:
         shapes = {"nll": (), "brier": (), "bins": (3, num_bins), "weights": (2,)}
         if num_classes is not None:
             shapes["class_bins"] = (3, num_classes, num_bins)
-        return cls({name: jnp.zeros((2, *shape), jnp.float32) for name, shape in shapes.items()})
+        sums = {name: jnp.zeros((2, *shape), jnp.float32) for name, shape in shapes.items()}
+        return cls(varying(sums, axis_name))
 
     @compiled
     def update(

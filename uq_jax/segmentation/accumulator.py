@@ -16,6 +16,7 @@ from uq_jax.errors import InputError
 from uq_jax.metrics.accumulator import add_widened, whole_counts, widen
 from uq_jax.metrics.binning import Bins, check_num_bins, map_sums
 from uq_jax.metrics.inputs import check_choice, compiled
+from uq_jax.metrics.sharding import AxisNames, varying
 from uq_jax.metrics.weights import given_weights
 from uq_jax.segmentation.sums import (
     SUBSETS,
@@ -78,6 +79,7 @@ class PixelAccumulator:
         num_bins: int = 15,
         boundary_radius: int = 2,
         floor: float | None = None,
+        axis_name: AxisNames = None,
     ) -> Self:
         """Empty sums.
 
@@ -86,6 +88,7 @@ class PixelAccumulator:
             num_bins: Number of equal-width bins.
             boundary_radius: How many rows and columns a boundary reaches.
             floor: As in `uq.metrics.nll`.
+            axis_name: As in `uq.metrics.Accumulator.init`.
 
         Returns:
             An accumulator of no pixels.
@@ -100,7 +103,8 @@ class PixelAccumulator:
         sums_of = functools.partial(image_sums, num_bins=num_bins, radius=1, floor=None)
         shapes = jax.eval_shape(sums_of, *pixel)
         sums = {name: np.zeros((2, *like.shape), np.float32) for name, like in shapes.items()}
-        return cls(jax.device_put(sums), num_classes, num_bins, boundary_radius, floor)
+        sums = varying(jax.device_put(sums), axis_name)
+        return cls(sums, num_classes, num_bins, boundary_radius, floor)
 
     def update(
         self,

@@ -51,6 +51,13 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
         for name, value in config.items()
         if name.startswith("model.") and name.endswith(".input")
     }
+    for name, value in config.items():
+        # A recipe is a section, or else a list of one dictionary.
+        if name.endswith(".warmup_epochs"):
+            implied[name.removesuffix("warmup_epochs") + "keep_best"] = False
+        match value:
+            case [{"warmup_epochs": _} as recipe]:
+                renamed[name] = [recipe | {"keep_best": False}]
     if record["study"] == "distill":
         implied["teachers.inputs"] = STUDENTS_INPUTS
     if "fingerprint.model" in config:

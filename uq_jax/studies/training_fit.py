@@ -7,7 +7,7 @@ import numpy as np
 
 from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import IGNORED
-from uq_jax.data.views import SplitView
+from uq_jax.data.views import spaced
 from uq_jax.evaluation.estimate import constant
 from uq_jax.evaluation.results import Entry
 from uq_jax.store.member_logits import load_if_whole
@@ -17,10 +17,7 @@ _SAMPLE = 2048
 
 
 def training_sample(data: Dataset) -> Split:
-    """Evenly spaced, since a training set may be sorted by class."""
-    count = min(len(data.train), _SAMPLE)
-    rows = np.arange(count) * len(data.train) // count
-    return SplitView(data.train, rows, data.train.labels[rows])
+    return spaced(data.train, _SAMPLE)
 
 
 def training_accuracies(

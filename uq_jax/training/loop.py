@@ -22,12 +22,17 @@ from uq_jax.training.plan import Plan
 from uq_jax.training.running_statistics import find_momenta, settled
 from uq_jax.training.runs import Run, State
 from uq_jax.training.step import GroupStep
-from uq_jax.training.weights import Arrays
+from uq_jax.training.validation import Validator, better_of
+from uq_jax.training.weights import Arrays, Weights
 
 CHECKPOINT_SECONDS = 120.0
 # The host waits for the devices about this often, to check the loss, log it and look at the clock.
 _SYNC_SECONDS = 1.0
 _STATISTICS_BATCHES = 32
+
+
+class DivergedError(InputError):
+    """Training has led to NaN or infinity."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Loop:
         first_state: A run's state before its first step, from its index.
         curves: The folder for TensorBoard, if any.
         recompute_before: Weights that are kept before this step get running statistics that fit.
+        validator: Scores the members after each epoch, if anything reads those scores.
     """
 
     name: str
@@ -50,6 +56,7 @@ class Loop:
     curves: Path | None
     progress: tqdm
     recompute_before: float
+    validator: Validator | None = None
 
     @property
     def steps_per_epoch(self) -> int:
@@ -97,9 +104,30 @@ class Loop:
                     began = time.monotonic()
                     state = self._with_fitting_statistics(state, keys, indices, step)
                     seconds += (time.monotonic() - began) / len(runs)
+                if epoch is not None:
+                    state = self._validate(state, len(runs), curves, step, is_kept)
                 if is_kept or overdue:
                     self._save(runs, step, state, seconds)
                     last_save = time.monotonic()
+
+    def _validate(
+        self, state: State, count: int, curves: list[Curves], step: int, is_kept: bool
+    ) -> State:
+        """Logs an epoch's validation scores. A state that keeps its best weights follows them."""
+        if self.validator is None:
+            return state
+        params = state.params if is_kept else params_for_evaluation(state.params, state.optimizer)
+        group, best = jax.device_get(self.step.gather((Weights(params, state.stats), state.best)))
+        scores = self.validator(group, count)
+        for member, log in enumerate(curves):
+            log.add(step, {f"validation/{name}": float(scores[name][member]) for name in scores})
+        if best is None:
+            return state
+        best = better_of(best, group, np.array(self._padded(list(scores["cll"]))))
+        best = devices.put(best, self.step.layout.by_member)
+        if step == self.plan.epochs * self.steps_per_epoch:
+            state = state._replace(**best.weights._asdict())
+        return state._replace(best=best)
 
     def _with_fitting_statistics(
         self, state: State, keys: jax.Array, indices: list[int], steps_taken: int
@@ -179,9 +207,9 @@ class Loop:
                 raise self._diverged(run, step, "its weights hold NaN or infinity")
             run.save(step, own, seconds[member])
 
-    def _diverged(self, run: Run, step: int, symptom: str) -> InputError:
+    def _diverged(self, run: Run, step: int, symptom: str) -> DivergedError:
         epoch = (step - 1) // self.steps_per_epoch + 1
-        return InputError(
+        return DivergedError(
             f"Member {run.index} of {self.name.removesuffix('/train')} diverged in epoch {epoch}: "
             f"{symptom}. Lower the learning rate, or scale the inputs."
         )

@@ -57,6 +57,8 @@ class Plan:
         randomness: Seeds the order, the augmentation and dropout in place of the method's and the
             plan's names, so that runs of different plans can be paired.
         preprocess: In place of the data set's, for a loss that needs other inputs.
+        keep_best: Whether the run ends with the weights of its epoch with the best validation CLL.
+            Its `epochs` must then not grow.
     """
 
     epochs: int
@@ -68,3 +70,4 @@ class Plan:
     name: str = "train"
     randomness: str = ""
     preprocess: Preprocess | None = None
+    keep_best: bool = False

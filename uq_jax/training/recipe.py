@@ -39,6 +39,8 @@ class Recipe(Settings):
         momentum: SGD's momentum, or Adam's first decay rate.
         weight_decay: This multiple of every parameter is added to its gradient. "adamw" instead
             shrinks the kernels by this times the rate, and leaves biases and scales alone.
+        keep_best: Whether each network ends with the weights of its epoch with the best validation
+            CLL, and not of its last. Chains, BatchEnsemble, MIMO and SNGP keep their last.
     """
 
     epochs: int = 10
@@ -49,6 +51,7 @@ class Recipe(Settings):
     optimizer: str | MakeOptimizer | optax.GradientTransformation = "sgd"
     momentum: float = 0.9
     weight_decay: float = 5e-4
+    keep_best: bool = False
 
     def check(self, prefix: str = "train.") -> None:
         """Refuses a setting that cannot be used, or that an optimiser or schedule overrules."""

@@ -10,6 +10,7 @@ from absl import logging
 from uq_jax.errors import InputError
 from uq_jax.training.checkpoints import MemoryStore, Store
 from uq_jax.training.plan import Plan
+from uq_jax.training.validation import Best
 from uq_jax.training.weights import Arrays, Weights, fill_leaves, named_leaves
 
 
@@ -20,6 +21,7 @@ class State(NamedTuple):
     stats: Arrays
     optimizer: Any
     summary: Any
+    best: Best | None = None
 
     @property
     def weights(self) -> Weights:

@@ -22,12 +22,14 @@ from uq_jax.training.optimizers import descend
 from uq_jax.training.plan import Plan
 from uq_jax.training.randomness import as_key
 from uq_jax.training.runs import State
+from uq_jax.training.validation import Best
 from uq_jax.training.weights import Arrays, Weights
 
 
 def initial_state(plan: Plan, weights: Weights) -> State:
     summary = plan.summary.init(weights) if plan.summary else None
-    return State(weights.params, weights.stats, plan.optimizer.init(weights.params), summary)
+    best = Best(weights, jax.numpy.float32(-np.inf)) if plan.keep_best else None
+    return State(weights.params, weights.stats, plan.optimizer.init(weights.params), summary, best)
 
 
 def member_step(
@@ -61,7 +63,8 @@ def member_step(
         (loss, grads),
     )
     params: Any = optax.apply_updates(state.params, updates)
-    return State(params, stats, optimizer, state.summary), {"loss": loss, **scalars}
+    state = state._replace(params=params, stats=stats, optimizer=optimizer)
+    return state, {"loss": loss, **scalars}
 
 
 class GroupStep:

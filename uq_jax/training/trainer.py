@@ -35,6 +35,7 @@ from uq_jax.training.recipe import Recipe
 from uq_jax.training.runs import Cost, Run, State
 from uq_jax.training.step import GroupStep, initial_state
 from uq_jax.training.trial import Trial
+from uq_jax.training.validation import Validator, can_validate, validation_sample
 from uq_jax.training.weights import Arrays, Weights
 
 # The rest of a device's memory is left for batches in flight and for fragmentation.
@@ -158,7 +159,10 @@ class Trainer:
         recipe = recipe or self.recipe
         batch_size = min(recipe.batch_size, len(self.data.train))
         rates = recipe.learning_rates(self.steps_per_epoch(batch_size))
-        return Plan(recipe.epochs, batch_size, recipe.make_optimizer(rates), name=name)
+        if recipe.keep_best and not can_validate(self.data):
+            raise InputError("keep_best needs a validation set like the training set. Turn it off.")
+        optimizer = recipe.make_optimizer(rates)
+        return Plan(recipe.epochs, batch_size, optimizer, name=name, keep_best=recipe.keep_best)
 
     def pretrained(self, index: int, recipe: Recipe | None = None) -> Run:
         """A network to start from, trained now if it is not yet stored.
@@ -210,6 +214,8 @@ class Trainer:
             plan = dataclasses.replace(plan, loss=self.objective)
         name, steps_per_epoch = f"{self.name}/{plan.name}", self.steps_per_epoch(plan.batch_size)
         like = self._state_shapes(plan, indices[0], start)
+        if (validator := self._validator(plan, like)) is None:
+            plan, like = dataclasses.replace(plan, keep_best=False), like._replace(best=None)
         runs = [Run(i, like, self._store, f"{name}/{i}", plan, steps_per_epoch) for i in indices]
         steps, last = [run.resume_step() for run in runs], plan.epochs * steps_per_epoch
         unfinished = sorted({step for step in steps if step < last}, reverse=True)
@@ -222,6 +228,7 @@ class Trainer:
             # The time left is estimated from the steps alone.
             bar.unpause()
             loop = self._loop(plan, group_step, start, bar)
+            loop = dataclasses.replace(loop, validator=validator)
             # Members share a step counter, so a group holds only those that stopped together.
             for step in unfinished:
                 waiting = [run for run, at in zip(runs, steps, strict=True) if at == step]
@@ -335,6 +342,15 @@ class Trainer:
         recompute_before = self._recompute_before(is_from_scratch=start is None)
         split = self.data.train
         return Loop(name, self.seed, plan, split, step, first_state, curves, bar, recompute_before)
+
+    def _validator(self, plan: Plan, like: State) -> Validator | None:
+        """None if nothing reads the scores, or only the method knows how these weights predict."""
+        own, plain = jax.tree.map(np.shape, (like.weights, self.network.shapes))
+        if own != plain or not can_validate(self.data) or not (plan.keep_best or self.workdir):
+            return None
+        predict = functools.partial(self.predict, Network.logits, key=self.key("validate"))
+        split = self.data.validation if plan.keep_best else validation_sample(self.data)
+        return Validator(predict, split)
 
     def _recompute_before(self, is_from_scratch: bool) -> float:
         """The step before which a network's running statistics may lag behind its weights."""
