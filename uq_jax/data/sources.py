@@ -10,11 +10,14 @@ import numpy as np
 from absl import logging
 
 from uq_jax.data import archives, splits
+from uq_jax.data.arrays import is_pixels
 from uq_jax.data.dataset import ArraySplit, Augment, Dataset, Split
 from uq_jax.data.folders import read_folder
 from uq_jax.data.streaming import Resize, StreamedSplit, resized
 from uq_jax.data.transforms import CentreCrop, PadCropFlip, ResizedCropFlip, Standardise
 from uq_jax.errors import InputError
+from uq_jax.models import preprocessing
+from uq_jax.models.pretrained import Description, describe
 from uq_jax.settings import Settings
 from uq_jax.store.paths import local_path
 
@@ -49,6 +52,10 @@ class DataConfig(Settings):
             ImageNet's are: centrally for testing, and to a random resized box for training.
         padding: Where `image_size` is 0, augmentation shifts an image by up to this many pixels.
         flip: Whether augmentation mirrors images. Turn it off for digits and text.
+        crop: Whether augmentation crops or shifts images. Without that, a frozen prefix of the
+            network is computed only once for each image and its mirror image.
+        pretrained: Images are resized and standardised as this pretrained network expects, to
+            `image_size` if that is set. `compare` takes it from a pretrained `model.name`.
     """
 
     name: str = EMBEDDED_SAMPLE
@@ -60,6 +67,8 @@ class DataConfig(Settings):
     image_size: int = 0
     padding: int = 1
     flip: bool = True
+    crop: bool = True
+    pretrained: str = ""
 
 
 def load(config: DataConfig) -> Dataset:
@@ -78,7 +87,8 @@ def load(config: DataConfig) -> Dataset:
         >>> len(data.train), len(data.validation), len(data.test), data.input_shape
         (10000, 2000, 5000, (28, 28, 1))
     """
-    source = _open(config)
+    network, resize = _pretrained(config)
+    source = _open(config, resize)
     specs = config.train_split, config.validation_split, config.test_split
     chosen = splits.choose(source, *specs, config.validation_share)
     train, validation, test = (
@@ -87,16 +97,30 @@ def load(config: DataConfig) -> Dataset:
     )
     if config.image_size and config.padding not in (0, DataConfig.padding):
         logging.warning("data.padding does nothing, since data.image_size sets the crops.")
-    standardise = _statistics(train)
+    preprocess = network.preprocess if network else _statistics(train)
+    if config.image_size and not network:
+        preprocess = CentreCrop(config.image_size, preprocess)
     return Dataset(
         name=config.name,
         train=train,
         validation=validation,
         test=test,
         class_names=source.class_names,
-        preprocess=CentreCrop(config.image_size, standardise) if config.image_size else standardise,
-        augment=_augmentation(config),
+        preprocess=preprocess,
+        augment=_augmentation(config, resize.size if resize else config.image_size),
     )
+
+
+def preprocessed_for(network: Description, data: Dataset) -> Dataset:
+    """`data` with a pretrained network's preprocessing, where it has the usual one for pixels."""
+    if not is_pixels(next(data.train.batches([np.arange(1)]))):
+        return data
+    if isinstance(crop := data.preprocess, CentreCrop):
+        preprocess = CentreCrop(crop.size, network.with_image_size(crop.size).preprocess)
+        return dataclasses.replace(data, preprocess=preprocess)
+    if type(data.preprocess) is Standardise:
+        return dataclasses.replace(data, preprocess=network.preprocess)
+    return data
 
 
 def load_test(config: DataConfig, resize: Resize | None = None) -> tuple[Split, tuple[str, ...]]:
@@ -131,7 +155,7 @@ def _open(
     # ImageNet's networks see the central 224 of 256 pixels.
     side = resize or round(config.image_size * 256 / 224) or None
     if config.name in _BUILT_IN:
-        if isinstance(side, int):
+        if isinstance(side, int) and not config.pretrained:
             raise InputError(f"{config.name} is used at its own size. Set data.image_size=0.")
         return _BUILT_IN[config.name](config.data_dir)
     if config.name.startswith("folder:"):
@@ -141,6 +165,17 @@ def _open(
     from uq_jax.data.catalogue import read_tfds  # It imports TFDS, which is slow.
 
     return read_tfds(config.name, data_folder(config.data_dir), side, only or list)
+
+
+def _pretrained(config: DataConfig) -> tuple[Description | None, preprocessing.Resize | None]:
+    """The network whose preprocessing is used, and how images are resized as they are read."""
+    if not config.pretrained:
+        return None, None
+    # Its own head, which it may lack, does not matter here.
+    network = describe(config.pretrained, num_classes=2)
+    network = network.with_image_size(config.image_size or network.image_size)
+    # The small built-in images grow only on the device.
+    return network, None if config.name in _BUILT_IN else network.resize
 
 
 def _has_test_folder(root: Path, spec: str) -> bool:
@@ -160,7 +195,8 @@ def _statistics(train: Split) -> Standardise:
     return Standardise.fit(next(train.batches([np.arange(0, len(train), stride)])))
 
 
-def _augmentation(config: DataConfig) -> Augment | None:
-    if config.image_size:
-        return ResizedCropFlip(config.image_size, config.flip)
-    return PadCropFlip(config.padding, config.flip) if config.padding or config.flip else None
+def _augmentation(config: DataConfig, size: int) -> Augment | None:
+    if config.crop and size and config.name not in _BUILT_IN:
+        return ResizedCropFlip(size, config.flip)
+    padding = config.padding if config.crop else 0
+    return PadCropFlip(padding, config.flip) if padding or config.flip else None

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from uq_jax.data.dataset import Inputs
+from uq_jax.data.dataset import Inputs, Preprocess
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +91,7 @@ class CentreCrop:
     """Keeps the central `size` × `size` pixels, then standardises them."""
 
     size: int
-    standardise: Standardise
+    standardise: Preprocess
 
     def __call__(self, images: jax.Array) -> jax.Array:
         top, left = ((side - self.size) // 2 for side in images.shape[1:3])

@@ -6,7 +6,9 @@ from uq_jax.methods.csgld import CyclicalSGLD
 from uq_jax.methods.deep_ensemble import DeepEnsemble
 from uq_jax.methods.ensemble import Ensemble
 from uq_jax.methods.fge import FGE
+from uq_jax.methods.heads import Heads
 from uq_jax.methods.laplace import Laplace
+from uq_jax.methods.lora import LoRA
 from uq_jax.methods.mc_dropout import MCDropout
 from uq_jax.methods.method import FromTrained, Members, Method
 from uq_jax.methods.mimo import MIMO
@@ -29,7 +31,9 @@ __all__ = [
     "DeepEnsemble",
     "Ensemble",
     "FromTrained",
+    "Heads",
     "Laplace",
+    "LoRA",
     "MCDropout",
     "Members",
     "Method",

@@ -9,7 +9,9 @@ from uq_jax.methods.batch_ensemble import BatchEnsemble
 from uq_jax.methods.csgld import CyclicalSGLD
 from uq_jax.methods.deep_ensemble import DeepEnsemble
 from uq_jax.methods.fge import FGE
+from uq_jax.methods.heads import Heads
 from uq_jax.methods.laplace import Laplace
+from uq_jax.methods.lora import LoRA
 from uq_jax.methods.mc_dropout import MCDropout
 from uq_jax.methods.method import Method
 from uq_jax.methods.mimo import MIMO
@@ -41,6 +43,8 @@ class Catalogue(Settings):
         batch_ensemble: Rank-one changes of shared kernels.
         mimo: The heads of a network with several inputs.
         sngp: Draws from a Gaussian process on the last features.
+        heads: New last layers on a frozen backbone.
+        lora: Low-rank adapters on a frozen backbone.
     """
 
     deep_ensemble: DeepEnsemble = field(default_factory=DeepEnsemble)
@@ -56,6 +60,8 @@ class Catalogue(Settings):
     batch_ensemble: BatchEnsemble = field(default_factory=BatchEnsemble)
     mimo: MIMO = field(default_factory=MIMO)
     sngp: SNGP = field(default_factory=SNGP)
+    heads: Heads = field(default_factory=Heads)
+    lora: LoRA = field(default_factory=LoRA)
 
     def find(self, method: str | Method) -> Method:
         """Looks a name up, or checks that a user's own method can be stored under its name."""

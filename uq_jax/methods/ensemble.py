@@ -201,12 +201,13 @@ class Ensemble:
         network, data, forward = self._trainer.network, self._trainer.data, self._members.forward
 
         def logits_of_member(member: Arrays, raw: Inputs) -> jax.Array:
-            key = jax.random.fold_in(as_key(member["key"]), 0)
-            logits_of = functools.partial(forward, network, member["weights"])
+            key, frozen = jax.random.fold_in(as_key(member["key"]), 0), member["frozen"]
+            logits_of = functools.partial(forward, network.holding(frozen), member["weights"])
             return batch_logits(logits_of, data, raw, key, self._views(tta))
 
         members = [
             {"weights": self.weights(i), "key": jax.random.key_data(self._predict_key(i))}
+            | {"frozen": network.frozen}
             for i in range(self.num_members)
         ]
         finish = Partial(unchanged) if per_member else Partial(_mixture, calibrator)
@@ -326,6 +327,12 @@ def shared_logits(ensemble: Ensemble, split: Split, tta: int = 0) -> np.ndarray 
         return None
     logits = ensemble._trainer.predict(*shared_pass, split, ensemble._predict_key(0))
     return np.ascontiguousarray(logits.swapaxes(0, 1))
+
+
+def prefix_seconds(ensemble: Ensemble, split: Split, tta: int = 0) -> float:
+    """Computes any frozen prefix that the members share, and gives the time that this takes."""
+    features = ensemble._trainer.features(ensemble._members.forward, split)
+    return features.seconds if features and not ensemble._views(tta) else 0.0
 
 
 def plain_network(ensemble: Ensemble) -> Network | None:

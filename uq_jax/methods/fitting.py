@@ -44,7 +44,8 @@ def fit_ensemble(
 ) -> Ensemble:
     """One repeat of a method, unchecked."""
     trainer = trainer.named(method.name, repeats)
-    return Ensemble(num_members, trainer, method.fit(trainer, num_members, repeat), repeat)
+    members = method.fit(trainer, num_members, repeat)
+    return Ensemble(num_members, members.trainer or trainer, members, repeat)
 
 
 def fit_repeats(
@@ -58,7 +59,7 @@ def fit_repeats(
         audited = AuditedTrainer(trainer.named(method.name, repeats), type(method))
         members = method.fit(audited, num_members, repeat)
         members = dataclasses.replace(members, cost=audited.full_cost(members.cost, num_members))
-        ensembles.append(Ensemble(num_members, audited, members, repeat))
+        ensembles.append(Ensemble(num_members, members.trainer or audited, members, repeat))
         runs.append(set(audited.used))
         outputs.append(_first_outputs(ensembles[-1], trainer, method))
         for earlier in range(repeat):

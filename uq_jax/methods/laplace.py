@@ -19,6 +19,7 @@ from uq_jax.training import Trainer, Weights
 from uq_jax.training.layer_hooks import array_name
 from uq_jax.training.network import Network, jit_for_network
 from uq_jax.training.objective import Batch
+from uq_jax.training.prediction import passes_inputs_on
 from uq_jax.training.weights import Arrays
 
 _SCALES = np.geomspace(0.01, 10, 25)
@@ -57,15 +58,17 @@ class Laplace(FromTrained):
     def check(self, trainer: Trainer) -> None:
         require_from_zero(f"{self.name}.", scale=self.scale)
         proper_precision(trainer, self._start_recipe(trainer), self.prior_precision)
-        _last_layer(trainer)
+        last_layer(trainer)
 
     def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
-        run, path = self.start(trainer, repeat), _last_layer(trainer)
+        run, path = self.start(trainer, repeat), last_layer(trainer)
         weights = run.weights()
         precision = proper_precision(trainer, self._start_recipe(trainer), self.prior_precision)
 
         def fit_and_tune() -> Arrays:
-            roots = _covariance_roots(trainer, weights, path, precision)
+            roots = _covariance_roots(
+                trainer.unaugmented().after_prefix(), weights, path, precision
+            )
             return roots | {"scale": np.float32(self.scale or _tune(trainer, weights, path, roots))}
 
         posterior, fit_cost = trainer.once("posterior", repeat, fit_and_tune)
@@ -77,7 +80,8 @@ class Laplace(FromTrained):
         return Members(draw, lambda count: cost)
 
 
-def _last_layer(trainer: Trainer) -> str:
+def last_layer(trainer: Trainer) -> str:
+    """The path of the dense layer that the model calls last, which must not be frozen."""
     network, (inputs, labels), calls = trainer.network, trainer.example_batch, []
     paths = [*network.parts("dense"), *(network.parts("conv") if labels.ndim > 1 else ())]
 
@@ -100,7 +104,8 @@ def _last_layer(trainer: Trainer) -> str:
             return path
     raise InputError(
         f"{trainer.name} needs the model to end in an nnx.Linear or Linen's Dense that it calls "
-        "once, on a row of features for each label. Give it one, or leave the method out."
+        "once, on a row of features for each label, and trains. Give it one, or leave the method "
+        "out."
     )
 
 
@@ -192,6 +197,7 @@ def _tune(trainer: Trainer, weights: Weights, path: str, roots: Arrays) -> float
     return best
 
 
+@passes_inputs_on
 @dataclasses.dataclass(frozen=True)
 class _Mixture:
     """Mixes many draws in one pass: `vmap` leaves the layers before the last unbatched."""

@@ -9,6 +9,7 @@ from uq_jax.errors import InputError
 from uq_jax.methods.method import FromTrained, Members
 from uq_jax.training import Trainer, Weights
 from uq_jax.training.network import Network
+from uq_jax.training.prediction import passes_inputs_on
 
 
 @dataclasses.dataclass
@@ -44,5 +45,6 @@ class MCDropout(FromTrained):
         return Members(lambda index, key: weights, lambda count: cost, with_dropout)
 
 
+@passes_inputs_on
 def with_dropout(network: Network, weights: Weights, inputs: Inputs, key: jax.Array) -> jax.Array:
     return network.build(weights, key, dropout=True)(inputs)

@@ -37,6 +37,7 @@ class Members:
         shared_pass: A pair `(forward, weights)`, if one pass gives all members' logits
             `[B, M, ..., C]`. It is used unless each member needs its own augmentation.
         policy: The test-time augmentation that every member predicts with, if any.
+        trainer: The one that trained them, if it came from `with_model`.
     """
 
     draw: Callable[[int, jax.Array], Any]
@@ -44,6 +45,7 @@ class Members:
     forward: Forward = Network.logits
     shared_pass: SharedPass | None = None
     policy: Policy | None = None
+    trainer: Trainer | None = None
 
     @classmethod
     def from_runs(cls, runs: Sequence[Run]) -> "Members":

@@ -8,6 +8,7 @@ from typing import Any
 from uq_jax.data import Dataset, from_arrays
 from uq_jax.data.arrays import is_pixels
 from uq_jax.data.overlap import require_own_validation
+from uq_jax.data.sources import preprocessed_for
 from uq_jax.errors import InputError, require_counts
 from uq_jax.methods.catalogue import Catalogue
 from uq_jax.methods.ensemble import Ensemble
@@ -16,6 +17,7 @@ from uq_jax.methods.method import Method
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
 from uq_jax.training import DeviceConfig, Recipe, Trainer
+from uq_jax.training.fine_tuning import fine_tuning_recipe, pretrained_in
 from uq_jax.training.network import MakeModel
 from uq_jax.training.objective import AugmentBatch, LogitLoss
 from uq_jax.training.workdir import open_training_workdir
@@ -43,14 +45,16 @@ def train_ensemble(
         make_model: A function that builds an NNX module from `rngs`, a Linen module, or a pair
             `init(key, inputs) -> (params, state)` and
             `apply(params, state, key, inputs, training) -> (logits, state)`. Logits are `[B, C]`,
-            or `[B, ..., C]` for tokens or pixels.
+            or `[B, ..., C]` for tokens or pixels. What `load_pretrained` returns is fine-tuned,
+            and a `FineTune` can freeze parts of any of these.
         data: A `Dataset`, or arrays `(inputs, labels)`, a tenth of which are held out for tuning.
         method: A built-in method's name, or a `Method` with its settings.
         num_members: The size of the ensemble.
         seed: The same seed gives the same ensemble.
         workdir: Where to keep checkpoints. The same call then resumes, and one with more members
             or another method trains only what is new.
-        recipe: Epochs, batch size, optimiser and schedule.
+        recipe: Epochs, batch size, optimiser and schedule. A pretrained network has a gentler
+            default.
         devices: How members are spread over devices.
         progress: Whether to show a progress bar, in a terminal or a notebook.
         loss: `loss(logits, batch) -> scalar`, in place of the mean cross-entropy.
@@ -81,6 +85,9 @@ def train_ensemble(
         _check_starts_from_trained(method, data)
     data = data if isinstance(data, Dataset) else from_arrays(data)
     require_own_validation(data)
+    if pretrained := pretrained_in(make_model):
+        data = preprocessed_for(pretrained, data)
+        recipe = recipe or fine_tuning_recipe(pretrained.family)
     path = None if workdir is None else local_path(workdir)
     trainer = Trainer(
         make_model,

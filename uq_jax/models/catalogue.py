@@ -12,6 +12,7 @@ from uq_jax.models import mixer, vit
 from uq_jax.models.layers import Layers
 from uq_jax.models.lenet import LeNet
 from uq_jax.models.preresnet import PreBottleneck, PreResNet, WideBlock
+from uq_jax.models.pretrained import Pretrained, is_pretrained, load_pretrained
 from uq_jax.models.resnet import IMAGENET_DEPTHS, ResNet
 from uq_jax.models.small_cnn import SmallCNN
 from uq_jax.models.vgg import VGG16
@@ -29,11 +30,14 @@ class ModelConfig(Settings):
     Attributes:
         name: `small_cnn`, `lenet`, `vgg16`, a family with its depth, such as `resnet20`,
             `resnet50`, `preresnet110` or `wrn28x10`, or one with its size and the side of its
-            patches, such as `vit_b16` or `mixer_xs4`.
+            patches, such as `vit_b16` or `mixer_xs4`. Or a pretrained network to fine-tune, by
+            its name on the Hugging Face hub, such as `timm/resnet18.a1_in1k`, or its folder.
         width: Multiplies the number of channels in every layer.
         dropout: The rate. None means 0.2 for `small_cnn`, 0.5 for `vgg16` and 0 for the others.
         dtype: What convolutions and hidden layers compute in: `float32` or `bfloat16`.
         batch_norm: False leaves it out of the networks that have it, and gives them biases.
+        frozen: Patterns for the layers or arrays that are not trained, such as `conv1,layer[12]`.
+            One that begins with `!` exempts what it matches.
     """
 
     name: str = "small_cnn"
@@ -41,6 +45,7 @@ class ModelConfig(Settings):
     dropout: float | None = None
     dtype: str = "float32"
     batch_norm: bool = True
+    frozen: tuple[str, ...] = ()
 
 
 def build(
@@ -66,6 +71,8 @@ def build(
         10
     """
     name = config.name
+    if is_pretrained(name):
+        return pretrained_network(config, input_shape, num_classes, rngs).model
     _check(config, input_shape)
     dropout = _USUAL_DROPOUT.get(name, 0.0) if config.dropout is None else config.dropout
     layers = Layers(rngs, config.dtype, config.width, dropout, config.batch_norm)
@@ -91,8 +98,22 @@ def build(
         return mixer.Mixer(*shared, *_size_and_patch(name, "mixer", mixer.SIZES))
     raise InputError(
         f"model.name={name!r} is unknown. Use small_cnn, lenet, vgg16, or a name like resnet20, "
-        "resnet50, preresnet110, wrn28x10, vit_b16 or mixer_b16."
+        "resnet50, preresnet110, wrn28x10, vit_b16, mixer_b16 or timm/resnet18.a1_in1k."
     )
+
+
+def pretrained_network(
+    config: ModelConfig,
+    input_shape: tuple[int, ...],
+    num_classes: int,
+    rngs: nnx.Rngs | None = None,
+) -> Pretrained:
+    """The pretrained network that `config` names, with a new head."""
+    _check(config, input_shape)
+    if config.width != 1 or not config.batch_norm:
+        raise InputError(f"{config.name} is pretrained. Leave out model.width and batch_norm.")
+    options = {"rngs": rngs, "dropout": config.dropout or 0.0, "dtype": config.dtype}
+    return load_pretrained(config.name, num_classes, **options)
 
 
 def _size_and_patch(name: str, family: str, sizes: dict[str, _Size]) -> tuple[_Size, int]:

@@ -28,6 +28,8 @@ Config = TypeVar("Config", bound=StudySettings)
 FORMAT_VERSION = 2
 # Stands in a stored recipe for the user's own optimiser or schedule.
 OWN = "own"
+# Holds the first weights that all members share, if they do.
+BACKBONE = "backbone.npz"
 _LIBRARIES = ("uq_jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 # TensorStore keeps only the system's words, and NumPy only how much it wrote.
 _DISK_FULL = re.compile(
@@ -261,7 +263,9 @@ def _visible_files(path: Path) -> list[str]:
 
 
 def _holds_results(path: Path) -> bool:
-    return bool(set(_visible_files(path)) - {"config.json", "tensorboard", "fingerprints"})
+    return bool(
+        set(_visible_files(path)) - {"config.json", "tensorboard", "fingerprints", BACKBONE}
+    )
 
 
 def _as_json(value: Any) -> Any:

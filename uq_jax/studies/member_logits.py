@@ -16,7 +16,7 @@ from uq_jax.data import Dataset, Split
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.errors import InputError
 from uq_jax.methods import Ensemble, Method
-from uq_jax.methods.ensemble import group_logits, prediction_groups, shared_logits
+from uq_jax.methods.ensemble import group_logits, prediction_groups, prefix_seconds, shared_logits
 from uq_jax.methods.fitting import fit_repeats, gives_logits, is_built_in
 from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits as predictions
@@ -250,9 +250,12 @@ def _predict(
                         # Compilation is no cost of the method, so it comes before the clock starts.
                         group_logits(ensemble, drawn, one_example, tta)
                         compiled.add((repeat, tta, len(drawn)))
+                    shared = prefix_seconds(ensemble, output.split, tta)
                     logits, seconds = _timed(group_logits, ensemble, drawn, output.split, tta)
                     for index, own in zip(drawn, logits, strict=True):
                         times = np.array([draws[index][1], seconds / len(drawn)])
+                        if index == 0:
+                            times[1] += shared
                         output.add(repeat, index, own, times)
                 bar.update(len(group))
 
@@ -272,9 +275,9 @@ def _predict_in_one_pass(
     for output in outputs:
         members = range(ensemble.num_members)
         if missing := [index for index in members if output.member(repeat, index) is None]:
-            began = time.monotonic()
-            logits = shared_logits(ensemble, output.split)
-            seconds = np.array([0, time.monotonic() - began])
+            shared = prefix_seconds(ensemble, output.split)
+            logits, seconds = _timed(shared_logits, ensemble, output.split)
+            seconds = np.array([0, shared + seconds])
             assert logits is not None
             for index in missing:
                 output.add(

@@ -16,8 +16,10 @@ from uq_jax.evaluation.examples import make_examples
 from uq_jax.evaluation.metric import Metric, kernel_of
 from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.scoring import score
+from uq_jax.models.catalogue import pretrained_network
+from uq_jax.models.pretrained import is_pretrained
 from uq_jax.predictions import Predictions
-from uq_jax.training import hosts
+from uq_jax.training import FineTune, hosts
 from uq_jax.training.devices import describe_devices
 from uq_jax.training.network import MakeModel
 
@@ -46,11 +48,15 @@ def network_of(
 ) -> tuple[MakeModel, str]:
     """How to build a network, and what to call it."""
     if own is not None:
-        return own, "your own"
+        return FineTune(own, config.frozen) if config.frozen else own, "your own"
     if is_pytree(next(data.train.batches([np.arange(1)]))):
         raise InputError(f"{config.name} takes one array of images. Give a network of your own.")
     name = config.name if config.width == 1 else f"{config.name} at width {config.width:g}"
-    return functools.partial(models.build, config, data.input_shape, data.num_classes), name
+    if is_pretrained(config.name):
+        model = pretrained_network(config, data.input_shape, data.num_classes)
+    else:
+        model = functools.partial(models.build, config, data.input_shape, data.num_classes)
+    return FineTune(model, config.frozen) if config.frozen else model, name
 
 
 def extra_metrics(metrics: Sequence[str | Metric], num_classes: int) -> tuple[Metric, ...]:

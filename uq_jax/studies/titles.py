@@ -20,6 +20,8 @@ _METHODS = {
     "batch_ensemble": "BatchEnsemble",
     "mimo": "MIMO",
     "sngp": "SNGP",
+    "heads": "Heads",
+    "lora": "LoRA",
 }
 _CALIBRATORS = {
     "dirichlet": "Dirichlet",

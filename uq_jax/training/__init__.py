@@ -1,6 +1,7 @@
 """The one training loop, with its checkpoints and its devices."""
 
 from uq_jax.training.devices import DeviceConfig
+from uq_jax.training.fine_tuning import FineTune
 from uq_jax.training.plan import Plan, Summary
 from uq_jax.training.recipe import Recipe
 from uq_jax.training.runs import Cost
@@ -10,6 +11,7 @@ from uq_jax.training.weights import Weights
 __all__ = [
     "Cost",
     "DeviceConfig",
+    "FineTune",
     "Plan",
     "Recipe",
     "Summary",

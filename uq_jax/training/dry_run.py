@@ -16,6 +16,7 @@ from uq_jax.training.devices import memory_needed
 from uq_jax.training.objective import Batch
 from uq_jax.training.plan import Plan
 from uq_jax.training.prediction import Forward
+from uq_jax.training.prefix import Features
 from uq_jax.training.runs import Run, State
 from uq_jax.training.step import GroupStep
 from uq_jax.training.trainer import Trainer
@@ -97,6 +98,8 @@ class DryRun(Trainer):
         together = indices if self.devices.vectorised else indices[:1]
         run = Trainer.train(shortened, two_epochs, together, start)[0]
 
+        if isinstance(features := shortened.after_prefix().data.train, Features):
+            self.totals.skipped_seconds += features.seconds * (len(self.data.train) / len(few) - 1)
         epoch_seconds = run.cost(2).seconds - run.cost(1).seconds
         step_seconds = epoch_seconds / shortened.steps_per_epoch(plan.batch_size)
         steps = plan.epochs * self.steps_per_epoch(plan.batch_size)

@@ -1,6 +1,7 @@
 """What a work directory records of a user's network, data and functions, to notice a change."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -86,10 +87,11 @@ def has_same_outputs(stored: Mapping[str, Any], trial: Trial) -> bool | None:
 
 
 def model_fingerprint(network: Network) -> str:
-    """Covers the arrays' names and shapes, and the dropout rates."""
+    """Covers the arrays' names and shapes, the dropout rates, and any shared first weights."""
     shapes = sorted((name, leaf.shape) for name, leaf in named_leaves(network.shapes).items())
     rates = sorted((path, float(part.rate)) for path, part in network.parts("dropout").items())
-    return _digest([repr((shapes, rates)).encode()])
+    start = (array.tobytes() for _, array in sorted(network.framework.start.items()))
+    return _digest(itertools.chain([repr((shapes, rates)).encode()], start))
 
 
 def weights_fingerprint(weights: Weights) -> str:

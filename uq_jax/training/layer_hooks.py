@@ -21,7 +21,10 @@ def hook_output(layer: nnx.Module, hook: Hook) -> None:
 
 def hook_call(layer: nnx.Module, hook: CallHook) -> None:
     """Lets `hook` make every call of `layer`. Use it on a freshly built module only."""
-    object.__setattr__(layer, "__class__", _hooked(type(layer)))
+    if earlier := getattr(layer, "_call_hook", None):
+        hook = functools.partial(_around, hook, earlier)
+    else:
+        object.__setattr__(layer, "__class__", _hooked(type(layer)))
     setattr(layer, "_call_hook", hook)  # noqa: B010  Only the hooked class declares it.
 
 
@@ -41,6 +44,10 @@ def inputs_of(layer: nnx.Module, model: Callable[[Any], Any], inputs: Any) -> ja
 def array_name(layer_path: str, attribute: str) -> str:
     """The name in `Weights` of a layer's array. A model that is a single layer has no path."""
     return f"{layer_path}.{attribute}" if layer_path else attribute
+
+
+def _around(outer: CallHook, inner: CallHook, forward: LayerCall, inputs: jax.Array) -> jax.Array:
+    return outer(functools.partial(inner, forward), inputs)
 
 
 @functools.cache

@@ -45,6 +45,7 @@ class Loop:
         curves: The folder for TensorBoard, if any.
         recompute_before: Weights that are kept before this step get running statistics that fit.
         validator: Scores the members after each epoch, if anything reads those scores.
+        prefix_seconds: What the features of a frozen prefix took. Run 0 bears that time.
     """
 
     name: str
@@ -57,6 +58,7 @@ class Loop:
     progress: tqdm
     recompute_before: float
     validator: Validator | None = None
+    prefix_seconds: float = 0.0
 
     @property
     def steps_per_epoch(self) -> int:
@@ -69,6 +71,7 @@ class Loop:
         keys = devices.put(keys, self.step.layout.by_member)
         state = self._stack([r.state_at(step) if step else self.first_state(r.index) for r in runs])
         seconds = np.array([run.seconds_at(step) for run in runs])
+        seconds += [self.prefix_seconds if run.index == step == 0 else 0 for run in runs]
         last_save = time.monotonic()
 
         with contextlib.ExitStack() as stack:

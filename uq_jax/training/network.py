@@ -1,8 +1,9 @@
 """A user's network as pure functions of plain dictionaries of arrays."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import jax
 import numpy as np
@@ -10,7 +11,9 @@ from flax import linen, nnx
 
 from uq_jax.data.dataset import Inputs, describe_shapes
 from uq_jax.errors import InputError, explaining
+from uq_jax.models.pretrained import Pretrained
 from uq_jax.training.devices import jit_once
+from uq_jax.training.fine_tuning import FineTune, FineTuned, unwrapped
 from uq_jax.training.frameworks.base import Framework, Kind, Mode, StandardLayer
 from uq_jax.training.frameworks.flax_linen import Linen
 from uq_jax.training.frameworks.flax_nnx import Layer, Nnx, layers_of
@@ -18,7 +21,9 @@ from uq_jax.training.frameworks.functions import Apply, Functions, Init
 from uq_jax.training.layer_hooks import Hook
 from uq_jax.training.weights import Arrays, Weights
 
-MakeModel = Callable[[nnx.Rngs], nnx.Module] | linen.Module | tuple[Init, Apply]
+MakeModel = (
+    Callable[[nnx.Rngs], nnx.Module] | linen.Module | tuple[Init, Apply] | Pretrained | FineTune
+)
 
 
 class Network:
@@ -30,19 +35,24 @@ class Network:
     Args:
         make_model: A function that builds an NNX module from `rngs`, a Linen module, or a pair
             `init(key, inputs) -> (params, state)` and
-            `apply(params, state, key, inputs, training) -> (logits, state)`.
+            `apply(params, state, key, inputs, training) -> (logits, state)`. Or a pretrained
+            network, or a `FineTune` of any of these.
         inputs: A batch as the model takes it, or its shapes. An NNX module needs none.
 
     Attributes:
         shapes: The `Weights`, without their values.
         init: Maps a key to random `Weights`.
+        as_fine_tune: `make_model` in that form, whichever it has.
     """
 
     def __init__(self, make_model: MakeModel, inputs: Inputs = None) -> None:
-        self.framework = _framework(make_model, inputs)
+        self.as_fine_tune = tuning = unwrapped(FineTune(make_model))
+        self.framework = _framework(tuning.model, inputs)
+        if tuning.frozen or tuning.trained is not None:
+            self.framework = FineTuned(self.framework, tuning)
         self.shapes = self.framework.shapes
-        self.init = jax.jit(self.framework.init)
-        self._init_once = jit_once(self.framework.init)
+        self.init = self.framework.compiled_init(jax.jit)
+        self._init_once = self.framework.compiled_init(jit_once)
         self._jitted: dict[Callable[..., Any], Callable[..., Any]] = {}
 
     @property
@@ -53,7 +63,24 @@ class Network:
     @property
     def is_nnx(self) -> bool:
         """Whether `build` returns an NNX module, whose layers a method may replace."""
-        return isinstance(self.framework, Nnx)
+        return self.framework.abstract is not None
+
+    @property
+    def frozen(self) -> Arrays:
+        """The arrays that all members share, and which `build` adds to their own."""
+        return dict(self.framework.frozen)
+
+    def holding(self, frozen: Arrays) -> Self:
+        """A copy that uses these traced `frozen` arrays, which are then not compiled in."""
+        framework = copy.copy(self.framework)
+        framework.frozen = frozen
+        return self.with_framework(framework) if frozen else self
+
+    def with_framework(self, framework: Framework) -> Self:
+        """A copy that builds its models otherwise, from the same weights."""
+        network = copy.copy(self)
+        network.framework, network._jitted = framework, {}
+        return network
 
     def build(
         self,
@@ -92,7 +119,7 @@ class Network:
 
     def layers(self, kind: type[Layer], model: nnx.Module | None = None) -> dict[str, Layer]:
         """The NNX layers of one type by path: of a built `model`, or else without their arrays."""
-        if not isinstance(self.framework, Nnx):
+        if self.framework.abstract is None:
             return {}
         return layers_of(self.framework.abstract if model is None else model, kind)
 
@@ -138,9 +165,14 @@ def jit_for_network(*static: int) -> Callable[[Callable[..., Any]], Callable[...
         @functools.wraps(function)
         def call(network: Network, *arguments: Any) -> Any:
             if function not in network._jitted:
-                bound = functools.partial(function, network)
-                network._jitted[function] = jax.jit(bound, static_argnums=static)
-            return network._jitted[function](*arguments)
+
+                @functools.wraps(function)
+                def bound(frozen: Arrays, *arguments: Any) -> Any:
+                    return function(network.holding(frozen), *arguments)
+
+                positions = [position + 1 for position in static]
+                network._jitted[function] = jax.jit(bound, static_argnums=positions)
+            return network._jitted[function](network.frozen, *arguments)
 
         return call
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,13 @@ Forward = Callable[[Network, Any, Inputs, jax.Array], jax.Array]
 # A number of random augmentations, or a policy.
 Views = int | Policy
 _BATCHES_IN_FLIGHT = 16
+_Marked = TypeVar("_Marked")
+
+
+def passes_inputs_on(forward: _Marked) -> _Marked:
+    """Marks a `forward` that only gives its inputs to the network. A frozen prefix is skipped."""
+    setattr(forward, "passes_inputs_on", True)  # noqa: B010  A function declares no attributes.
+    return forward
 
 
 class Predictor:
@@ -40,7 +47,8 @@ class Predictor:
         """
         sharding, shape = self._layout.by_example, (self._batch_size,)
         local = devices.local_part(sharding, shape)
-        shared = devices.put((weights, jax.random.key_data(key)), self._layout.replicated)
+        shared = self._network.frozen, weights, jax.random.key_data(key)
+        shared = devices.put(shared, self._layout.replicated)
         predict = self._jitted(forward, augmentations, key.ndim > 0)
         batches = split.batches(rows[local] for rows in _padded_rows(len(split), self._batch_size))
         logits = []
@@ -57,15 +65,17 @@ class Predictor:
     ) -> Callable[..., jax.Array]:
         layout = self._layout
 
-        def predict(weights: Any, key: jax.Array, raw: Inputs, index: jax.Array) -> jax.Array:
+        def predict(
+            frozen: Any, weights: Any, key: jax.Array, raw: Inputs, index: jax.Array
+        ) -> jax.Array:
             of_batch = jax.random.fold_in(as_key(key), index)
-            member = functools.partial(forward, self._network, weights)
+            member = functools.partial(forward, self._network.holding(frozen), weights)
             return batch_logits(member, self._data, raw, of_batch, augmentations)
 
         whole = layout.replicated
         return jax.jit(
-            jax.vmap(predict, (0, 0, None, None), 1) if stacked else predict,
-            in_shardings=(whole, whole, layout.by_example, whole),
+            jax.vmap(predict, (None, 0, 0, None, None), 1) if stacked else predict,
+            in_shardings=(whole, whole, whole, layout.by_example, whole),
             out_shardings=whole,
             compiler_options=devices.compiler_options(),
         )

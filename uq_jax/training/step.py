@@ -75,7 +75,7 @@ class GroupStep:
     Attributes:
         advance: `(state, key_data, inputs, labels, step) -> (state, scalars)`, already compiled,
             so that compilation counts in no member's cost. It consumes `state`.
-        compiled: The program behind it, whose first argument is the plan's loss.
+        compiled: The program behind it, which first takes the plan's loss and the frozen arrays.
         summarise: Updates the plan's summary in a state.
         gather: Makes a state readable by every process.
     """
@@ -89,9 +89,9 @@ class GroupStep:
         def stacked(leaf: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((layout.size, *leaf.shape), leaf.dtype)
 
-        def advance(loss: Partial, *arguments: Any) -> tuple[State, Arrays]:
-            traced = dataclasses.replace(plan, loss=loss)
-            one = functools.partial(member_step, network, data, traced, step=arguments[-1])
+        def advance(shared: tuple[Partial, Arrays], *arguments: Any) -> tuple[State, Arrays]:
+            traced = network.holding(shared[1]), data, dataclasses.replace(plan, loss=shared[0])
+            one = functools.partial(member_step, *traced, step=arguments[-1])
             return _over_members(one, layout.on_each_device, layout.splits_batches)(*arguments[:-1])
 
         if layout.on_each_device < layout.size:
@@ -122,9 +122,10 @@ class GroupStep:
             donate_argnums=1,
             compiler_options=compiler_options(),
         )
-        loss = put(plan.loss if isinstance(plan.loss, Partial) else Partial(plan.loss), replicated)
-        self.compiled = jitted.lower(loss, *arguments, np.int32(0)).compile()
-        self.advance = functools.partial(self.compiled, loss)
+        loss = plan.loss if isinstance(plan.loss, Partial) else Partial(plan.loss)
+        shared = put((loss, network.frozen), replicated)
+        self.compiled = jitted.lower(shared, *arguments, np.int32(0)).compile()
+        self.advance = functools.partial(self.compiled, shared)
         self.summarise = jax.jit(_over_members(summarise, layout.size), out_shardings=by_member)
         self.gather = jax.jit(lambda state: state, out_shardings=replicated)
 

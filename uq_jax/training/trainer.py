@@ -30,11 +30,12 @@ from uq_jax.training.network import MakeModel, Network, random_weights
 from uq_jax.training.objective import AugmentBatch, Batch, LogitLoss, Objective
 from uq_jax.training.plan import Plan, cross_entropy
 from uq_jax.training.prediction import Forward, Predictor, Views
+from uq_jax.training.prefix import Features, Prefix, find_prefix
 from uq_jax.training.progress import progress_bar
 from uq_jax.training.recipe import Recipe
 from uq_jax.training.runs import Cost, Run, State
 from uq_jax.training.step import GroupStep, initial_state
-from uq_jax.training.trial import Trial
+from uq_jax.training.trial import Trial, reads_first_argument
 from uq_jax.training.validation import Validator, can_validate, validation_sample
 from uq_jax.training.weights import Arrays, Weights
 
@@ -88,16 +89,14 @@ class Trainer:
         for name, function in {"loss": loss, "augment_batch": augment_batch}.items():
             if function is not None and not callable(function):
                 raise InputError(f"{name}={function!r} cannot be called. Give a function.")
-        self.network, self.data = _network_and_data(make_model, data)
+        self._prefixes: list[Prefix] = []
+        self._use(*_network_and_data(make_model, data))
         self.objective = Objective(loss, augment_batch)
         self.trained = [] if trained is None else _trained_runs(self.network, trained)
         self.name, self.seed, self.progress = REFERENCE, seed, progress
         self._repeats = 1
         self.workdir = workdir = None if workdir is None else local_path(workdir).resolve()
-        self.trial = Trial(self.network, self.data)
-        self._prepare = jax.jit(functools.partial(_prepare, data.augment, self.data.preprocess))
         self._store: Store = DiskStore(workdir / "checkpoints") if workdir else MemoryStore()
-        self._predictor = Predictor(self.network, self.data, self.batch_size)
 
     def named(self, name: str, repeats: int = 1) -> Self:
         """The same trainer, at work for another method.
@@ -111,6 +110,41 @@ class Trainer:
         """
         trainer = copy.copy(self)
         trainer.name, trainer._repeats = name, repeats
+        return trainer
+
+    def with_model(self, make_model: MakeModel) -> Self:
+        """The same trainer, for another form of its network.
+
+        Args:
+            make_model: Such as a `FineTune` that trains fewer of its weights.
+
+        Returns:
+            A copy that shares the checkpoints. Name it as the `trainer` of the `Members`.
+        """
+        return self._with(Network(make_model, self.example_batch.inputs), self.data)
+
+    def unaugmented(self) -> Self:
+        """The same trainer, without the data's augmentation.
+
+        Returns:
+            A copy that shares the checkpoints.
+        """
+        trainer = self._with(self.network, dataclasses.replace(self.data, augment=None))
+        trainer._prefix = self._prefix
+        return trainer
+
+    def after_prefix(self) -> Self:
+        """A copy whose data are the features from a frozen prefix, and whose network is the rest.
+
+        Returns:
+            The trainer itself if there is no such prefix, or if the augmentation rules that out.
+        """
+        prefix = self._prefix()
+        features = prefix and prefix.as_data(self.data)
+        if prefix is None or features is None:
+            return self
+        trainer = self._with(prefix.suffix(self.network), features)
+        trainer._prefix = lambda: None
         return trainer
 
     @property
@@ -224,10 +258,11 @@ class Trainer:
 
         label = f"Training {name.removesuffix('/train')}"
         with progress_bar(label, last * len(runs), done=sum(steps), show=self.progress) as bar:
-            group_step = self._compile(plan, like, sum(step < last for step in steps))
+            worker = self if self._reads_inputs(plan) else self.after_prefix()
+            group_step = worker._compile(plan, like, sum(step < last for step in steps))
             # The time left is estimated from the steps alone.
             bar.unpause()
-            loop = self._loop(plan, group_step, start, bar)
+            loop = worker._loop(plan, group_step, start, bar)
             loop = dataclasses.replace(loop, validator=validator)
             # Members share a step counter, so a group holds only those that stopped together.
             for step in unfinished:
@@ -270,7 +305,23 @@ class Trainer:
         Returns:
             Logits `[N, ..., C]`.
         """
+        if not augmentations and (features := self.features(forward, split)):
+            return self._suffix_predictor(features.prefix)(forward, weights, features, key)
         return self._predictor(forward, weights, split, key, augmentations)
+
+    def features(self, forward: Forward, split: Split) -> Features | None:
+        """What `predict` starts from, where it can skip a frozen prefix.
+
+        Args:
+            forward: As in `predict`.
+            split: The examples.
+
+        Returns:
+            Their features, which are computed when they are first read, or else None.
+        """
+        is_plain = forward is Network.logits or hasattr(forward, "passes_inputs_on")
+        prefix = self._prefix() if is_plain else None
+        return prefix.of(split) if prefix and prefix.fits(split) else None
 
     def batches(
         self, key: jax.Array | None = None, batch_size: int | None = None
@@ -314,6 +365,34 @@ class Trainer:
         arrays = {key.removeprefix("value."): stored[key] for key in stored if key != "seconds"}
         return arrays, Cost(seconds=float(stored["seconds"]))
 
+    def _use(self, network: Network, data: Dataset) -> None:
+        self.network, self.data, self.trial = network, data, Trial(network, data)
+        self._prepare = jax.jit(functools.partial(_prepare, data.augment, data.preprocess))
+        self._predictor = Predictor(network, data, self.batch_size)
+        self._prefix: Callable[[], Prefix | None] = functools.cache(
+            functools.partial(find_prefix, network, data, self.batch_size, self._prefixes)
+        )
+        self._suffix_predictor = functools.cache(lambda prefix: prefix.predictor(network))
+
+    def _with(self, network: Network, data: Dataset) -> Self:
+        trainer = copy.copy(self)
+        trainer._use(network, data)
+        return trainer
+
+    def _reads_inputs(self, plan: Plan) -> bool:
+        """Whether its loss may need the inputs for more than the network's pass."""
+        if plan.loss is not self.objective or plan.preprocess or self.objective.augment_batch:
+            return True
+        if self.objective.loss is None or not self.network.frozen:
+            return False
+        inputs, labels = abstract_batch(self.data, plan.batch_size)
+        logits = jax.ShapeDtypeStruct((*labels.shape, self.data.num_classes), np.float32)
+
+        def loss_of(inputs: Inputs, labels: jax.Array, logits: jax.Array) -> Any:
+            return self.objective.of_logits(logits, Batch(inputs, labels))
+
+        return reads_first_argument(loss_of, inputs, labels, logits)
+
     def _check_plan(self, plan: Plan) -> None:
         require_counts(f"{self.name}: ", epochs=plan.epochs, batch_size=plan.batch_size)
         if self.steps_per_epoch(plan.batch_size) == 0:
@@ -341,7 +420,10 @@ class Trainer:
         curves = self.workdir and self.workdir / "tensorboard" / name
         recompute_before = self._recompute_before(is_from_scratch=start is None)
         split = self.data.train
-        return Loop(name, self.seed, plan, split, step, first_state, curves, bar, recompute_before)
+        loop = Loop(name, self.seed, plan, split, step, first_state, curves, bar, recompute_before)
+        if isinstance(split, Features) and start is None:
+            return dataclasses.replace(loop, prefix_seconds=split.seconds)
+        return loop
 
     def _validator(self, plan: Plan, like: State) -> Validator | None:
         """None if nothing reads the scores, or only the method knows how these weights predict."""

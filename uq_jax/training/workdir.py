@@ -6,11 +6,14 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optax
 
 from uq_jax.store import migrations
+from uq_jax.store.atomic import atomic_path
 from uq_jax.store.member_logits import TTA, files_of
 from uq_jax.store.workdir import (
+    BACKBONE,
     OWN,
     ChangedSettingsError,
     binding_config,
@@ -97,6 +100,8 @@ def open_training_workdir(
         except ChangedSettingsError as error:
             cure = _cure(error.changes, () if redo is None else held)
             raise ChangedSettingsError(path, error.changes, cure) from None
+        if (start := trainer.network.framework.start) and (starts_over or not stored):
+            hosts.on_first(lambda: _save_backbone(path / BACKBONE, start))
         yield
 
 
@@ -131,6 +136,12 @@ def redo_advice(names: Collection[str]) -> str:
 def fingerprints_path(workdir: Path, method: str) -> Path:
     """Holds what the training of a user's own method depends on."""
     return workdir / "fingerprints" / f"{method}.json"
+
+
+def _save_backbone(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Checkpoints leave the frozen arrays out, so the directory keeps one copy for all."""
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)
 
 
 def _cure(changed: Collection[str], can_be_redone: Collection[str]) -> str:

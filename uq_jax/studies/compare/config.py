@@ -8,15 +8,18 @@ from uq_jax.data import DataConfig, Dataset
 from uq_jax.errors import require_counts
 from uq_jax.methods import FGE, Catalogue, Method, Snapshots
 from uq_jax.models import ModelConfig
-from uq_jax.settings import StudySettings
+from uq_jax.models.pretrained import Description, describe, is_pretrained
+from uq_jax.settings import StudySettings, default_fields, with_defaults
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.studies.options import Options
 from uq_jax.studies.preparation import sample_defaults, uses_sample
 from uq_jax.training import DeviceConfig, Recipe
+from uq_jax.training.fine_tuning import fine_tuning_recipe, pretrained_in
 from uq_jax.training.network import MakeModel
 
 # Ashukha et al. (2020) have cycles of this length, for networks that train for 300 epochs.
 _LONGEST_CYCLE = 40
+_FINE_TUNING_SGD_RATE = 0.01
 
 
 @dataclasses.dataclass
@@ -32,9 +35,10 @@ class Config(StudySettings):
         model: The network.
         train: How each member of the deep ensemble is trained. On other data the default batch
             size is 128. With other data, another network or another optimiser, the default
-            learning rate is 0.1.
+            learning rate is 0.1. A pretrained network has 5 epochs of Adam at a low rate.
         methods: Names of built-in methods, and your own `Method` objects. The deep ensemble is
-            the yardstick, so it is trained whether it is listed or not.
+            the yardstick, so it is trained whether it is listed or not. With a pretrained network
+            the defaults are `heads`, `lora` and `laplace`.
         method: The settings of each built-in method. By default a cycle of snapshots is a third of
             the recipe's epochs, and at most 40.
         num_members: The largest size of each ensemble.
@@ -76,6 +80,13 @@ class Config(StudySettings):
         self.train.check()
 
 
+def pretrained_of(config: Config, make_model: MakeModel | None) -> Description | None:
+    """The published network that the study fine-tunes, if any."""
+    if make_model is None and is_pretrained(config.model.name):
+        return describe(config.model.name, num_classes=2)
+    return pretrained_in(make_model)
+
+
 def suitable_defaults(
     config: Config, data: Dataset | None, make_model: MakeModel | None
 ) -> dict[str, Any]:
@@ -88,6 +99,13 @@ def suitable_defaults(
     is_usual_optimizer = recipe.optimizer == "sgd" and isinstance(recipe.schedule, str)
     if not (is_sample and is_usual_network and is_usual_optimizer):
         defaults["train.learning_rate"] = Recipe.learning_rate
+    if pretrained := pretrained_of(config, make_model):
+        defaults["methods"] = (REFERENCE, "heads", "lora", "laplace")
+        tuning = vars(fine_tuning_recipe(pretrained.family))
+        if recipe.optimizer == "sgd" and "optimizer" not in default_fields(recipe):
+            tuning["learning_rate"] = _FINE_TUNING_SGD_RATE
+        defaults |= {f"train.{name}": value for name, value in tuning.items()}
+        recipe = with_defaults(recipe, tuning)
     require_counts("train.", epochs=recipe.epochs)
     defaults["method.snapshots.cycle_epochs"] = min(max(recipe.epochs // 3, 1), _LONGEST_CYCLE)
     if recipe.epochs < 30:

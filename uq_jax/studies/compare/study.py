@@ -11,11 +11,13 @@ import numpy as np
 from absl import logging
 
 from uq_jax.data import Dataset
+from uq_jax.data.sources import preprocessed_for
 from uq_jax.errors import InputError
 from uq_jax.evaluation.examples import to_fit_on
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.fitting import check_methods, methods_to_redo
 from uq_jax.methods.single import Single
+from uq_jax.models.pretrained import is_pretrained
 from uq_jax.predictions import Predictions
 from uq_jax.predictions.read import read
 from uq_jax.predictions.stored import as_predictions
@@ -24,7 +26,7 @@ from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import read_record, resumed
 from uq_jax.studies.compare import estimate, regime
-from uq_jax.studies.compare.config import Config, suitable_defaults
+from uq_jax.studies.compare.config import Config, pretrained_of, suitable_defaults
 from uq_jax.studies.evaluate.arrays import compare_arrays
 from uq_jax.studies.evaluate.comparison import Comparison
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
@@ -82,7 +84,11 @@ def run(
     methods = _find_methods(config)
     # The settings of each method that runs are recorded apart, and the user's objects by sketches.
     unrecorded = {"method": True, "model": make_model is not None, "data": data is not None}
+    if make_model is None and is_pretrained(config.model.name):
+        config.data.pretrained = config.data.pretrained or config.model.name
     data = data_of(config.data, data)
+    if pretrained := pretrained_of(config, make_model):
+        data = preprocessed_for(pretrained, data)
     make_model, network = network_of(config.model, data, make_model)
     store = None if dry_run else workdir
     trainer = Trainer(
@@ -225,6 +231,8 @@ def _describe(config: Config, trainer: Trainer, network: str) -> dict[str, str]:
         "Network": f"{network}, {trainer.network.num_parameters:,} parameters",
         "Training": f"{recipe.epochs} epochs, batch size {trainer.batch_size}, seed {config.seed}",
     }
+    if frozen := trainer.network.frozen:
+        about["Network"] += f" and {sum(array.size for array in frozen.values()):,} frozen values"
     if config.tta and data.augment is None:
         about["Test-time augmentation"] = "left out, since the data has no augmentation"
     return about

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
+from flax import nnx
 
 from uq_jax.data.dataset import Inputs
 from uq_jax.training.layer_hooks import Hook
@@ -34,12 +35,17 @@ class StandardLayer(NamedTuple):
 
 
 class Mode(NamedTuple):
-    """How a built model runs. `Network.build` says what each field means."""
+    """How a built model runs. `Network.build` says what its arguments mean.
+
+    Attributes:
+        held: The paths of the batch norms that use their stored statistics in every mode.
+    """
 
     training: bool
     dropout: bool
     fresh_statistics: bool
     hooks: Mapping[str, Hook]
+    held: frozenset[str] = frozenset()
 
     @property
     def has_dropout(self) -> bool:
@@ -66,12 +72,18 @@ class Framework(abc.ABC):
         parts: Its standard layers by path.
         has_unknown_statistics: Whether it may normalise by batches in layers that are no `parts`.
         is_built_in: Whether it is one of ours, whose code needs no trial.
+        abstract: The module without its arrays, if it is written in NNX.
+        start: The first values that all members share, by name.
+        frozen: Those of them that never change. They are no part of `shapes`.
     """
 
     shapes: Weights
     parts: dict[str, StandardLayer]
     has_unknown_statistics = False
     is_built_in = False
+    abstract: nnx.Module | None = None
+    start: Mapping[str, Any] = {}
+    frozen: Mapping[str, Any] = {}
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> Weights: ...
@@ -83,6 +95,9 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def weights_from(self, trained: Any) -> Weights:
         """Names the arrays of a network in the form that its library trains."""
+
+    def compiled_init(self, jit: Callable[..., Any]) -> Callable[[jax.Array], Weights]:
+        return jit(self.init)
 
     def stats_of(self, model: Any) -> Arrays:
         return model.stats

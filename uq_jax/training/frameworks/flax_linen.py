@@ -103,7 +103,9 @@ class Linen(Framework):
         if isinstance(layer, linen.BatchNorm):
             if mode.fresh_statistics:
                 object.__setattr__(layer, "momentum", 0.0)
-            if not has_switch or (mode.dropout and not mode.training):
+            if ".".join(layer.path) in mode.held:
+                args, kwargs = _switch(layer, args, kwargs, use_running_average=True)
+            elif not has_switch or (mode.dropout and not mode.training):
                 args, kwargs = _switch(layer, args, kwargs, use_running_average=not mode.training)
         elif isinstance(layer, linen.Dropout) and not has_switch:
             args, kwargs = _switch(layer, args, kwargs, deterministic=not mode.has_dropout)

@@ -33,7 +33,9 @@ def set_mode(model: nnx.Module, mode: Mode) -> None:
                 setattr(layer, name, SWITCHES[name] == is_training)
         kind, is_decided = type(layer), any(path[: len(outer)] == outer for outer in deciding)
         if isinstance(layer, nnx.BatchNorm):
-            if not is_decided or training != mode.training:
+            if ".".join(map(str, path)) in mode.held:
+                kind = _overriding(kind, "use_running_average", True)
+            elif not is_decided or training != mode.training:
                 kind = _overriding(kind, "use_running_average", not mode.training)
         elif isinstance(layer, nnx.Dropout | nnx.MultiHeadAttention):
             if not is_decided:
