@@ -26,7 +26,11 @@ from uq_jax.store.paths import local_path
 _DOTS_PER_INCH, _CSS_PIXELS_PER_INCH = 150, 96
 # Journals refuse matplotlib's default Type 3 fonts.
 _ON_SCREEN: dict[Any, Any] = {"pdf.fonttype": 42, "font.size": 9.5}
-_ON_PAPER = _ON_SCREEN | {"font.size": 7.5, "axes.titlesize": "medium", "lines.linewidth": 1}
+_ON_PAPER: dict[Any, Any] = _ON_SCREEN | {
+    "font.size": 7.5,
+    "axes.titlesize": "medium",
+    "lines.linewidth": 1,
+}
 # Matplotlib has one set of styles for the whole process, so threads take turns to draw.
 _DRAWING = threading.Lock()
 

@@ -54,8 +54,8 @@ def of_all_classes(
 
     by_model = [[row.title, *_cells(pooled(row.model))] for row in _few(rows, model)]
     tenths, bins = _bins(results, model, TENTHS), _bins(results, model, _LIKELY)
-    worst = np.argsort(-np.abs(tenths.hits - tenths.probability).sum(1))[:_MOST_CLASSES].tolist()
-    by_class = [[Cell(class_names[c]), *_cells(map_sums(itemgetter(c), bins))] for c in worst]
+    worst = np.argsort(-np.abs(tenths.hits - tenths.probability).sum(1))[:_MOST_CLASSES]
+    by_class = [[Cell(class_names[int(c)]), *_cells(map_sums(itemgetter(c), bins))] for c in worst]
     corner = Cell(results.title(model), "its worst calibrated classes")
     header = _band_titles(_LIKELY)
     return [Table([Cell("Model"), *header], by_model), Table([corner, *header], by_class), _KEY]
