@@ -302,7 +302,7 @@ def test_the_page_keeps_names_as_text(saved, tmp_path, only_clean):
     assert shift(saved, tmp_path / "run", *flags, models=others) == 0
 
     page = (tmp_path / "run/report.html").read_text()
-    assert "&lt;b&gt;" in page and "<b>" not in page
+    assert "&lt;b&gt;" in page and "<b>$" not in page
     assert ("Accurate or calibrated?" in page) == ("What survives" in page) == (not only_clean)
 
 

@@ -106,7 +106,8 @@ def _judged(results: ScoreTable, metric: str, word: str, these_networks: bool = 
 def _advice(results: ScoreTable) -> str:
     if not (winners := _judged(results, "cll", BETTER)):
         return "No way of teaching is shown to beat training from scratch."
-    best, *others = winners
+    best = winners[0]
+    others = [name for name in _taught(results, "cll") if name != best]
     equals = [results.title(name) for name in others if results.verdict(name, best) == UNDECIDED]
     advice = f"Teach by {results.title(best)}"
     if equals:
