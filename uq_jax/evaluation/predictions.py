@@ -411,7 +411,8 @@ class Predictions:
                 whole = view = _arranged(array(), axes)
                 allowance = min(whole.nbytes // 64, 2**26)
             scores = _flat_rows(whole[run, member], rows)
-            allowance -= scores.nbytes
+            # However little is read, the system may map a huge page of 2 MB for it.
+            allowance -= max(scores.nbytes, min(whole.nbytes // 2048, 2**21))
             if allowance < 0:
                 view = None
             # An array within an npz file may lie at any offset, and any file may be big-endian.

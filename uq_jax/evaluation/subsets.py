@@ -28,7 +28,7 @@ from uq_jax.metrics.inputs import logits_dtype
 T = TypeVar("T")
 
 # The most floats in the results of a batch of subsets, and in a block of logits.
-BATCH_SIZE, BLOCK_SIZE = 64 * 2**20, 12 * 2**20
+BATCH_SIZE, BLOCK_SIZE = 56 * 2**20, 4 * 2**20
 # From this many logits over all subsets, it pays to compile more programs and to optimise them.
 LONG_JOB = 10**8
 # Up to this many logits are read whole and once, since a compressed file cannot give a block.
