@@ -13,6 +13,7 @@ import pytest
 from absl import flags
 
 from uq_jax import config_flags
+from uq_jax.settings import with_field
 from uq_jax.store.atomic import write_text
 
 
@@ -46,7 +47,7 @@ def parsed(*arguments):
     values(["command", *arguments])
     for name, setting in settings.items():
         if values[name].present:
-            config = config_flags.with_field(config, setting.path, values[name].value)
+            config = with_field(config, setting.path, values[name].value)
     return config, values
 
 

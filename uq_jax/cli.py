@@ -12,6 +12,7 @@ from absl import flags
 from uq_jax import config_flags, process
 from uq_jax.config_flags import Setting
 from uq_jax.errors import InputError
+from uq_jax.settings import with_field
 from uq_jax.studies.question import Question
 
 USAGE = """\
@@ -19,6 +20,7 @@ uq-jax: can a classifier's confidence be trusted, and what is each way to improv
 
   uq-jax compare   --workdir=DIR [--preset=NAME] [--config.FIELD=VALUE...] [--dry_run]
       Train ensembles by several methods, score every size, report the deep ensemble equivalent.
+      Add --sweep=FIELD=A,B,C to try several values, and pick one by validation.
   uq-jax evaluate  --logits=PATH... | --probs=PATH...  --labels=FILE  --workdir=DIR
       The same scores and report, from saved predictions.
   uq-jax calibrate --logits=PATH | --probs=PATH  --labels=FILE [--apply=PATH] --workdir=DIR
@@ -30,7 +32,7 @@ uq-jax: can a classifier's confidence be trusted, and what is each way to improv
   uq-jax segment   --workdir=DIR [--config.FIELD=VALUE...] [--data=FOLDER] [--logits=FOLDER...]
       The calibration of pixels: what spoils it, and which calibrator works.
   uq-jax report    DIR... --workdir=DIR
-      Several runs in one table and figure.
+      Several runs in one table and figure: a column for each network, or a row for each setting.
 
 `uq-jax COMMAND --help` lists a command's flags."""
 
@@ -99,6 +101,12 @@ class Command:
             if defaults is None and hasattr(self._study, "preset"):
                 text = config_flags.describe_arguments(self._study.preset)["name"]
                 flags.DEFINE_string("preset", None, text, flag_values=self.flags)
+        if name == "compare":
+            text = (
+                "FIELD=A,B,C runs the study at each value, and picks one by validation CLL. "
+                "Several fields make a grid, and the values of seed are pooled."
+            )
+            flags.DEFINE_multi_string("sweep", [], text, flag_values=self.flags)
         for flag, setting in (self._keywords | self._fields).items():
             config_flags.define_flag(flag, setting, self.flags)
 
@@ -128,7 +136,10 @@ class Command:
         """The study's results, or None after a dry run."""
         if self.name == "report":
             return self._study.run(positional, self.flags.workdir)
-        return self._study.run(self._config(), self.flags.workdir, **self._keyword_arguments())
+        config, workdir, keywords = self._config(), self.flags.workdir, self._keyword_arguments()
+        if "sweep" in self.flags and self.flags.sweep:
+            return self._study.sweep(config, workdir, self._grid(), **keywords)
+        return self._study.run(config, workdir, **keywords)
 
     def passes(self, results: Any) -> bool:
         """Whether every check of `--fail_if_worse` has passed."""
@@ -147,8 +158,25 @@ class Command:
             config = self._defaults or self._study.Config()
         for flag, field in self._fields.items():
             if self.flags[flag].present:
-                config = config_flags.with_field(config, field.path, self.flags[flag].value)
+                config = with_field(config, field.path, self.flags[flag].value)
         return config
+
+    def _grid(self) -> dict[str, list[Any]]:
+        grid = {}
+        for spec in self.flags.sweep:
+            name, _, text = spec.removeprefix("config.").partition("=")
+            if (field := self._fields.get(f"config.{name}")) is None or not text:
+                raise InputError(
+                    f"--sweep={spec} names no field with values. Write it like "
+                    "--sweep=train.weight_decay=1e-4,5e-4. --help lists the fields."
+                )
+            if name in grid or self.flags[f"config.{name}"].present:
+                raise InputError(f"{name} is given twice. List all its values in one --sweep.")
+            try:
+                grid[name] = [field.parser.parse(value.strip()) for value in text.split(",")]
+            except ValueError as error:
+                raise InputError(f"--sweep={spec} has a wrong value: {error}.") from None
+        return grid
 
     def _keyword_arguments(self) -> dict[str, Any]:
         arguments = dict(self._study.run.__kwdefaults__ or {})
@@ -156,7 +184,7 @@ class Command:
             if self.flags[flag].present:
                 name, *inner = keyword.path
                 value = self.flags[flag].value
-                arguments[name] = config_flags.with_field(arguments[name], inner, value)
+                arguments[name] = with_field(arguments[name], inner, value)
         return arguments
 
 

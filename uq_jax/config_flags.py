@@ -2,7 +2,6 @@
 
 import builtins
 import collections
-import copy
 import csv
 import dataclasses
 import inspect
@@ -13,8 +12,6 @@ from typing import Any, NamedTuple
 
 import docstring_parser
 from absl import flags
-
-from uq_jax.settings import mark_as_given
 
 _PARSERS = {
     bool: flags.BooleanParser(),
@@ -92,17 +89,6 @@ def define_flag(name: str, setting: Setting, values: flags.FlagValues) -> None:
         flags.DEFINE(parser, name, default, text, values, _Serializer())
     if setting.alias:
         flags.DEFINE_alias(setting.alias, name, flag_values=values)
-
-
-def with_field(config: Any, path: Sequence[str], value: Any) -> Any:
-    """A copy of nested dataclasses with one field changed. They are checked later, as a whole."""
-    if not path:
-        return value
-    name, *inner = path
-    changed = copy.copy(config)
-    vars(changed)[name] = with_field(getattr(config, name), inner, value)
-    mark_as_given(changed, name)
-    return changed
 
 
 def _settings(

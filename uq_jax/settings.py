@@ -5,7 +5,7 @@ Only such a field may take another default, or the value that a work directory h
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 Config = TypeVar("Config")
@@ -53,6 +53,29 @@ def default_fields(section: object) -> frozenset[str]:
 def mark_as_given(section: object, name: str) -> None:
     if name in default_fields(section):
         _set_default_fields(section, default_fields(section) - {name})
+
+
+def given_values(section: Any, prefix: str = "") -> dict[str, Any]:
+    """The fields that somebody has set, by their dotted names."""
+    values = {}
+    for name in _field_names(section):
+        value = getattr(section, name)
+        if isinstance(value, Settings):
+            values |= given_values(value, f"{prefix}{name}.")
+        elif name not in default_fields(section):
+            values[prefix + name] = value
+    return values
+
+
+def with_field(config: Any, path: Sequence[str], value: Any) -> Any:
+    """A copy of nested dataclasses with one field changed. They are checked later, as a whole."""
+    if not path:
+        return value
+    name, *inner = path
+    changed = copy.copy(config)
+    vars(changed)[name] = with_field(getattr(config, name), inner, value)
+    mark_as_given(changed, name)
+    return changed
 
 
 def with_defaults(config: Config, values: Mapping[str, Any], prefix: str = "") -> Config:

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from uq_jax.config_flags import with_field
 from uq_jax.errors import InputError
-from uq_jax.settings import Settings, StudySettings
+from uq_jax.settings import Settings, StudySettings, with_field
 from uq_jax.store.workdir import open_workdir, read_record, resumed
 
 

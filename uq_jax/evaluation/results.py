@@ -22,6 +22,7 @@ Place = Mapping[str, object]
 ANYWHERE: Place = {}
 DEES = ("dee", "dee_scratch")
 DEFAULT_PLACE = {"split": "test", "calibrator": "none"}
+TEST, VALIDATION = {"split": "test"}, {"split": "validation"}
 # The column that tells the parts of a concatenated table apart.
 RUN = "run"
 _DEE = MetricInfo("dee", "DEE", higher_is_better=True)

@@ -1,9 +1,10 @@
 """What a way to ensemble is."""
 
 import abc
+import copy
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 
@@ -89,11 +90,15 @@ class Method(Settings, abc.ABC):
 
     Attributes:
         name: Names its files, and its rows in the report.
+        based_on: The name that it had before it was `named`, if it was.
+        shown_as: The title that it was then given.
         sampling: How its members arise, such as `Sampling("chain")`. For that and for the kinds
             "independent" and "joint", `chain = True` and its like are short forms.
     """
 
     name: ClassVar[str]
+    based_on: ClassVar[str | None] = None
+    shown_as: ClassVar[str | None] = None
     sampling: ClassVar[Sampling] = Sampling("unknown")
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -101,6 +106,20 @@ class Method(Settings, abc.ABC):
         for kind in ("independent", "chain", "joint"):
             if vars(cls).get(kind) is True:
                 cls.sampling = dataclasses.replace(cls.sampling, kind=kind)
+
+    def named(self, name: str, title: str = "") -> Self:
+        """A copy under a name of its own, so that a study can hold several settings of one method.
+
+        Args:
+            name: For its checkpoints, its predictions and its rows in the results.
+            title: What pages and tables call it. The default is the name.
+
+        Returns:
+            A method to list in `Config.methods`, or to give to `train_ensemble`.
+        """
+        named = copy.copy(self)
+        vars(named).update(name=name, based_on=self.based_on or self.name, shown_as=title or name)
+        return named
 
     @property
     def starts_from(self) -> str | None:

@@ -227,6 +227,16 @@ def bare(
     return Column(metric, title, show=lambda score, _: Cell(number(shown, score, "", digits)))
 
 
+def beside_the_test(results: ScoreTable, metrics: Sequence[str]) -> list[Column]:
+    """For each score, a column of the validation set and one of the test set."""
+    titles = {name: sentences(*heading(shown_as(results, name))[:2]) for name in metrics}
+    return [
+        Column(name, Cell(title, at["split"]), at)
+        for name, title in titles.items()
+        for at in (core.VALIDATION, core.TEST)
+    ]
+
+
 def spread_over_runs(
     results: ScoreTable, rows: Iterable[Row], metrics: Iterable[str]
 ) -> list[Table]:

@@ -37,6 +37,7 @@ _PAGES = {
     "shift": "uq_jax.studies.shift.page",
     "segment": "uq_jax.studies.segment.page",
     "report": "uq_jax.studies.merge.page",
+    "sweep": "uq_jax.studies.merge.sweep_page",
 }
 _PLAIN_PAGE = "uq_jax.report.plain_page"
 

@@ -50,7 +50,10 @@ def method_titles(names: Iterable[str]) -> dict[str, str]:
 
 def trained_titles(config: StoredConfig, names: Iterable[str]) -> dict[str, str]:
     """For the models of a run of `compare`. A user's method may have a built-in one's name."""
-    return method_titles(x for x in names if not config.get(f"own_method.{x.removesuffix(TTA)}"))
+    names = list(names)
+    ours = method_titles(x for x in names if not config.get(f"own_method.{x.removesuffix(TTA)}"))
+    given = {x.removeprefix("title."): config[x] for x in config if x.startswith("title.")}
+    return ours | with_augmented(given, names)
 
 
 def with_augmented(titles: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:

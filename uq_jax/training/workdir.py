@@ -92,7 +92,7 @@ def open_training_workdir(
             fields,
             [*free, *unbound, "starts_from"],
             assumed=migrations.unrecorded_priors(stored, len(trainer.data.train)),
-            discard=[file for name in sorted(discarded) for file in _files_of(path, name)],
+            discard=[file for name in sorted(discarded) for file in files_of_method(path, name)],
             starts_over=starts_over,
         )
         try:
@@ -159,7 +159,7 @@ def stored_methods(path: Path) -> set[str]:
     return names - {"labels"}
 
 
-def _files_of(path: Path, method: str) -> list[Path]:
+def files_of_method(path: Path, method: str) -> list[Path]:
     """Predictions come first, so that an interruption leaves none without their checkpoints."""
     predictions = [*files_of(path, method), *files_of(path, method + TTA)]
     folders = [path / "checkpoints" / method, path / "tensorboard" / method]
@@ -186,6 +186,7 @@ def _no_optimizer(rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
 
 def _settings(trainer: Trainer, method: Any) -> dict[str, Any]:
     settings = {name: value for name, value in vars(method).items() if not name.startswith("_")}
+    settings.pop("shown_as", None)  # Nothing stored depends on a title.
     recipes = {name: value for name, value in settings.items() if isinstance(value, Recipe)}
     settings |= {name: _as_recorded(trainer, recipe) for name, recipe in recipes.items()}
     sketches = {name: recipe_sketches(trainer, recipe) for name, recipe in recipes.items()}

@@ -27,13 +27,14 @@ from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import read_record, resumed
 from uq_jax.studies.compare import estimate, regime
 from uq_jax.studies.compare.config import Config, pretrained_of, suitable_defaults
+from uq_jax.studies.compare.validation import validation_scores
 from uq_jax.studies.evaluate.arrays import compare_arrays
 from uq_jax.studies.evaluate.comparison import Comparison
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
 from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
 from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
-from uq_jax.studies.titles import trained_titles
+from uq_jax.studies.titles import given_titles, method_titles, trained_titles
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Trainer, hosts
 from uq_jax.training.network import MakeModel
@@ -42,7 +43,7 @@ from uq_jax.training.workdir import open_training_workdir
 
 # Nothing stored depends on these, so they may change between runs in one work directory.
 _FREE = ("methods", "num_members", "repeats", "tta", "devices", "report", "data.data_dir")
-_FREE += ("repeat_chains", "own_method")
+_FREE += ("repeat_chains", "own_method", "title")
 
 
 def run(
@@ -50,6 +51,7 @@ def run(
     workdir: str | os.PathLike[str],
     *,
     dry_run: bool = False,
+    check_only: bool = False,
     redo: Sequence[str] = (),
     make_model: MakeModel | None = None,
     data: Dataset | None = None,
@@ -64,6 +66,7 @@ def run(
         config: What to compare.
         workdir: Gets the checkpoints, the predictions, `results.csv` and `report.html`.
         dry_run: Only print the time, memory and disk it would take. Nothing is written.
+        check_only: Only check the settings, the data and the network.
         redo: A method to discard and train again, with any that start from it. The others are
             kept. Leave it out when you resume.
         make_model: Your own network as `train_ensemble` takes it, in place of `config.model`.
@@ -110,6 +113,8 @@ def run(
     _check_settings_are_used(config.method, [job.method for job in jobs])
     _check_question(question, jobs, config, data)
     redo = methods_to_redo(redo, [job.method for job in jobs], workdir)
+    if check_only:
+        return None
     about = announce(_describe(config, trainer, network))
     if dry_run:
         needs = estimate.estimate(trainer, jobs)
@@ -123,6 +128,7 @@ def run(
         for method in methods
         if method.name in vars(config.method)
     }
+    fields["title"] = {method.name: method.shown_as for method in methods if method.shown_as}
     settings = {job.method.name: job.method for job in jobs}
     with open_training_workdir(workdir, "compare", trainer, settings, fields, _FREE, redo):
         save_labels(workdir, data)
@@ -151,6 +157,7 @@ def _score_and_publish(
         *training_accuracies(((m.name, len(m.runs), m.num_members) for m in stored), data, workdir),
         *regime.last_members(comparison, workdir),
         *regime.passes(results, stored, config.tta_draws),
+        *validation_scores(stored, data, config.report, workdir),
     ]
     titles = trained_titles(read_record(workdir)["config"], results.models) | dict(results.titles)
     results = dataclasses.replace(results, entries=entries, titles=titles, study="compare")
@@ -178,7 +185,9 @@ def _find_methods(config: Config) -> list[Method]:
     names = [method.name for method in methods]
     for name in names:
         if names.count(name) > 1:
-            raise InputError(f"methods has {name} twice. Give each method its own name.")
+            raise InputError(f"methods has {name} twice. Tell them apart with method.named(NAME).")
+    titles = {method.name: method.shown_as for method in methods if method.shown_as}
+    given_titles(method_titles([REFERENCE, *names]) | titles, {REFERENCE, *names})
     return [config.method.find(REFERENCE), *(m for m in methods if m.name != REFERENCE)]
 
 
@@ -189,7 +198,7 @@ def _jobs(config: Config, methods: list[Method], data: Dataset) -> list[MethodJo
     jobs = []
     for method in methods:
         # Without augmentation a single network's members are copies of each other.
-        variants = {} if method.name == Single.name else {method.name: 0}
+        variants = {} if isinstance(method, Single) else {method.name: 0}
         if augmented:
             variants[method.name + TTA] = config.tta_draws
         if not variants:

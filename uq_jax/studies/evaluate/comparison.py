@@ -109,7 +109,7 @@ class Comparison:
         )
 
     def check(self, question: Question) -> None:
-        question.check(_with_single_network(self.models), self._plan.deciding)
+        question.check(with_single_network(self.models), self._plan.deciding)
 
     @property
     def like(self) -> Predictions:
@@ -120,7 +120,7 @@ class Comparison:
         return self.like.shape.classes
 
     def _scores(self, workdir: Path | None) -> ScoreTable:
-        models, plan = _with_single_network(self.models), self._plan
+        models, plan = with_single_network(self.models), self._plan
         with tqdm(
             desc="Scoring", total=len(models), leave=False, disable=not (workdir and is_watched())
         ) as bar:
@@ -174,7 +174,7 @@ class Comparison:
 
     @functools.cached_property
     def _titles(self) -> dict[str, str]:
-        return given_titles(self.options.titles, _with_single_network(self.models))
+        return given_titles(self.options.titles, with_single_network(self.models))
 
     @functools.cached_property
     def _subgroups(self) -> dict[str, np.ndarray]:
@@ -221,7 +221,7 @@ def check_among(
             )
 
 
-def _with_single_network(models: Mapping[str, Predictions]) -> dict[str, Predictions]:
+def with_single_network(models: Mapping[str, Predictions]) -> dict[str, Predictions]:
     """Adds `single` to the models of `compare`: each network of its deep ensemble, as a run."""
     ensemble = models.get(REFERENCE)
     if "single" in models or ensemble is None or not ensemble.costs:

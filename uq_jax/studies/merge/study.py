@@ -1,20 +1,46 @@
-"""Several runs in the paper's table of method by network, and its DEE figure."""
+"""Several runs in one report: a row for each setting, or the paper's table by network."""
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from uq_jax.errors import InputError
-from uq_jax.evaluation.results import ranked, sizes_of
+from uq_jax.evaluation.results import ScoreTable, ranked, sizes_of
+from uq_jax.report.wording import listing
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import StoredConfig, open_workdir, read_record
+from uq_jax.studies.merge.pooling import are_settings, pooled_table
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.titles import trained_titles
 
+_NOT_POOLED = (
+    "No setting is chosen. That needs runs on the same validation and test sets, which differ in a "
+    "setting or in the seed alone. Run compare again on any that lack validation scores."
+)
 
-def run(directories: Sequence[str | os.PathLike[str]], workdir: str | os.PathLike[str]) -> Results:
-    """Writes `table.csv`, `table.tex`, `results.csv` with a `run` column, and `report.html`."""
+
+def run(
+    directories: Sequence[str | os.PathLike[str]],
+    workdir: str | os.PathLike[str],
+    *,
+    is_sweep: bool = False,
+    warnings: Sequence[str] = (),
+) -> Results:
+    """Writes `table.csv`, `table.tex`, `results.csv` and `report.html` for several runs.
+
+    Runs of `compare` that differ in their settings or seeds get a row for each setting, with a
+    `setting` column. Any others stand side by side, with a `run` column.
+
+    Args:
+        directories: Work directories of `compare` or `evaluate`.
+        workdir: Where to write.
+        is_sweep: Whether to choose among the runs even if each has another network.
+        warnings: For the page.
+
+    Returns:
+        The merged results.
+    """
     paths = [local_path(directory).resolve() for directory in directories]
     if not paths or len(set(paths)) < len(paths):
         raise InputError("Name each run to merge once: uq-jax report DIR... --workdir=DIR.")
@@ -24,20 +50,45 @@ def run(directories: Sequence[str | os.PathLike[str]], workdir: str | os.PathLik
     for name, part in parts.items():
         if not ranked(part, "cll") and not ranked(part, "au_arc"):
             raise InputError(f"{runs[name]} has no CLL. Give runs of compare or evaluate.")
+    networks = {config.get("model.name") for config in configs}
+    is_sweep = is_sweep or len(networks) < len(paths)
+    if is_sweep and are_settings(list(parts.values())):
+        results = _by_setting(parts, paths)
+    else:
+        results = _by_network(parts, paths)
+        if is_sweep and len(paths) > 1 and all("train.epochs" in config for config in configs):
+            warnings = [*warnings, _NOT_POOLED]
+    context = {**results.context, "warnings": list(warnings)}
+    titles = _shared_titles(list(parts.values()), paths)
+    results = dataclasses.replace(results, context=context, titles=titles)
+    with open_workdir(workdir, "report", {"runs": paths}, free=("runs",)) as path:
+        return publish(results, path)
+
+
+def _by_setting(parts: Mapping[str, Results], paths: Sequence[Path]) -> ScoreTable:
+    table = pooled_table(list(parts.values()))
+    fields, seeds = table.context["fields"], table.context["seeds"]
+    about = {
+        "Data": next(iter(parts.values())).context["about"]["Data"],
+        "Seeds": ", ".join(map(str, seeds)),
+        "Runs": "; ".join(path.name for path in paths),
+    }
+    title = f"Which {listing(fields, 2)}?" if fields else "Methods over several seeds"
+    context = {**table.context, "title": title, "about": about}
+    return dataclasses.replace(table, study="sweep", context=context)
+
+
+def _by_network(parts: Mapping[str, Results], paths: Sequence[Path]) -> ScoreTable:
     sizes = {
         name: sizes_of(part, part.reference)[-1] if part.reference else 0
         for name, part in parts.items()
     }
     context = {
         "title": "Methods by network",
-        "about": {name: path.name for name, path in runs.items()},
+        "about": {name: path.name for name, path in zip(parts, paths, strict=True)},
         "reference_sizes": sizes,
     }
-    titles = _shared_titles(list(parts.values()), paths)
-    results = Results.concatenate(parts)
-    results = dataclasses.replace(results, study="report", context=context, titles=titles)
-    with open_workdir(workdir, "report", {"runs": paths}, free=("runs",)) as path:
-        return publish(results, path)
+    return dataclasses.replace(Results.concatenate(parts), study="report", context=context)
 
 
 def _shared_titles(parts: Sequence[Results], paths: Sequence[Path]) -> dict[str, str]:

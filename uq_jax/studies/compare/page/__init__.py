@@ -8,7 +8,7 @@ import pandas as pd
 from uq_jax.evaluation.results import ScoreTable
 from uq_jax.report import tables
 from uq_jax.report.page import Page, Sections
-from uq_jax.studies.compare.page import costs, published, regime
+from uq_jax.studies.compare.page import costs, published, regime, validation
 from uq_jax.studies.evaluate.page.layout import ComparisonPage
 from uq_jax.studies.evaluate.page.screening import ScreeningPage
 
@@ -33,6 +33,7 @@ class TrainingPage(ComparisonPage):
         times = [*tables.cost_columns(results), tables.TRAINING_ACCURACY]
         return {
             **super().sections(),
+            "Validation scores": validation.section(results, self.rows),
             "Cost": [
                 tables.table(results, self.rows, times),
                 *costs.section(results, self._matches),
