@@ -16,10 +16,10 @@ from uq_jax.data import from_arrays
 from uq_jax.distillation import Distillation, Teacher, Teaching
 from uq_jax.errors import InputError
 from uq_jax.methods import FGE, CyclicalSGLD, Ensemble, Snapshots, Variational, train_ensemble
+from uq_jax.methods.finished import section
 from uq_jax.methods.fitting import fit_ensemble
 from uq_jax.store.workdir import read_record
 from uq_jax.studies import compare
-from uq_jax.studies.finished_comparison import section
 from uq_jax.training import Recipe, Trainer, loop
 from uq_jax.training.runs import Run
 from uq_jax.training.workdir import for_reading

@@ -203,3 +203,47 @@ def test_a_calibrator_of_probabilities_is_applied_as_it_was(stored):
     for workdir in ("calibrate", "applied"):
         got = np.load(f"{workdir}/calibrated/new.npy")
         np.testing.assert_allclose(got, scipy.special.softmax(scaled, axis=-1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("release", "workdir", "methods"),
+    [
+        ("d639732", "compare_own", ["deep_ensemble", jobs.NoisyWeights()]),
+        pytest.param("d639732", "compare_own", ["swag", "vi", "laplace"], marks=pytest.mark.slow),
+        pytest.param("d639732", "compare", ["snapshots", "mc_dropout"], marks=pytest.mark.slow),
+        pytest.param("6185cfd", "repeated", ["csgld", "mimo"], marks=pytest.mark.slow),
+        pytest.param("6185cfd", "own_training", ["deep_ensemble"], marks=pytest.mark.slow),
+    ],
+)
+def test_a_loaded_ensemble_predicts_the_stored_logits(release, stored, steps, workdir, methods):
+    network = jobs_6185cfd.Linen() if workdir == "own_training" else jobs.Small
+    own = {} if workdir == "compare" else {"make_model": network, "data": jobs.own_data()}
+    before = files(workdir)
+
+    for method in methods:
+        name = getattr(method, "name", method)
+        later = sorted(Path(workdir).glob(f"predictions/test/repeats/{name}.*"))
+        ensemble = uq.methods.Ensemble.load(workdir, method, repeat=len(later), **own)
+
+        want = np.load([f"{workdir}/predictions/test/{name}.npy", *later][-1])
+        np.testing.assert_allclose(ensemble.predict(ensemble.data.test.inputs), want, atol=1e-3)
+    assert files(workdir) == before and not steps
+
+
+@pytest.mark.parametrize(
+    ("workdir", "changes", "message"),
+    [
+        ("compare_own", {"make_model": None}, "Give make_model"),
+        ("compare_own", {"data": None}, "Give data"),
+        ("compare_own", {"data": jobs.clusters(100, 5)}, "other data"),
+        ("compare_own", {"method": "noisy_weights"}, "Give the object"),
+        ("compare_own", {"method": jobs.NoisyWeights(0.5)}, "scale is 0.5, but the run had 0.2"),
+        ("compare_own", {"method": "mimo"}, "has no mimo, only csgld"),
+        ("compare_own", {"repeat": 1}, "too high"),
+        ("interrupted", {}, "lacks checkpoints of deep_ensemble"),
+    ],
+)
+def test_what_cannot_be_loaded_is_refused(stored, workdir, changes, message):
+    with pytest.raises(uq.InputError, match=message):
+        own = {"make_model": jobs.Small, "data": jobs.own_data()}
+        uq.methods.Ensemble.load(workdir, **own | changes)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -20,11 +21,11 @@ from uq_jax.data.policy import Policy
 from uq_jax.data.transforms import unchanged
 from uq_jax.errors import InputError, require_counts
 from uq_jax.methods import deployment
-from uq_jax.methods.method import Members
+from uq_jax.methods.method import Members, Method
 from uq_jax.methods.policy_search import checked_pool, search_policy
 from uq_jax.methods.soup import greedy_soup
 from uq_jax.metrics.probabilities import ensemble_logits
-from uq_jax.training import Cost, Recipe, Trainer
+from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
 from uq_jax.training.checks import check_behaviour, logits_shape
 from uq_jax.training.devices import balanced_group_size
 from uq_jax.training.network import MakeModel, Network
@@ -95,6 +96,36 @@ class Ensemble:
         trainer = Trainer(make_model, data, recipe, seed=seed, trained=trained)
         check_behaviour(trainer, label_shape=logits_shape(trainer)[1:-1])
         return cls(len(trained), trainer, Members.from_runs(trainer.trained))
+
+    @staticmethod
+    def load(
+        workdir: str | os.PathLike[str],
+        method: str | Method = "deep_ensemble",
+        *,
+        make_model: MakeModel | None = None,
+        data: Dataset | tuple[Any, Any] | None = None,
+        num_members: int | None = None,
+        repeat: int = 0,
+        devices: DeviceConfig | None = None,
+    ) -> "Ensemble":
+        """The members of a finished run. Nothing is trained or written.
+
+        Args:
+            workdir: A work directory of `compare` or `train_ensemble`.
+            method: Its name there, or the object if the method is your own.
+            make_model: The network, if it is your own.
+            data: The data, if it is your own. Its preprocessing and augmentation are used, and
+                some methods draw members with the training set.
+            num_members: The default is as many as the run had.
+            repeat: Which of the method's independent runs, from 0.
+            devices: How predictions are spread over devices.
+
+        Returns:
+            The ensemble, which predicts the logits that the run stored.
+        """
+        from uq_jax.methods.loading import load_ensemble  # It needs this class.
+
+        return load_ensemble(workdir, method, make_model, data, num_members, repeat, devices)
 
     def predict(self, inputs: Any, *, tta: int = 0) -> np.ndarray:
         """Each member's logits, which `ensemble_logits` mixes.

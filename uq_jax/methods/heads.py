@@ -50,6 +50,7 @@ class OnBackbone(Method):
             "cosine",
             optimizer="adam",
             weight_decay=self.weight_decay,
+            keep_best=trainer.recipe.keep_best,
         )
 
     def _members(self, trainer: Trainer, num_members: int) -> Members:

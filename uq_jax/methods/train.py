@@ -105,9 +105,11 @@ def train_ensemble(
     discarded = methods_to_redo(method.name if redo is True else redo or (), [method], path)
     with contextlib.ExitStack() as stack:
         if path is not None:
-            methods = {method.name: method}
+            methods, size = {method.name: method}, {f"size.{method.name}": num_members}
             stack.enter_context(
-                open_training_workdir(path, "train_ensemble", trainer, methods, redo=discarded)
+                open_training_workdir(
+                    path, "train_ensemble", trainer, methods, size, size, discarded
+                )
             )
         return fit_repeats(trainer, method, num_members)[0]
 

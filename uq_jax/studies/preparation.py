@@ -1,13 +1,10 @@
 """What the studies that train do first: get their data and networks, and say what they are."""
 
-import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from uq_jax import models
 from uq_jax.data import DataConfig, Dataset, load
-from uq_jax.data.inputs import is_pytree
 from uq_jax.data.overlap import require_own_validation
 from uq_jax.data.sources import EMBEDDED_SAMPLE
 from uq_jax.errors import InputError
@@ -16,12 +13,9 @@ from uq_jax.evaluation.examples import make_examples
 from uq_jax.evaluation.metric import Metric, kernel_of
 from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.scoring import score
-from uq_jax.models.catalogue import pretrained_network
-from uq_jax.models.pretrained import is_pretrained
 from uq_jax.predictions import Predictions
-from uq_jax.training import FineTune, hosts
+from uq_jax.training import hosts
 from uq_jax.training.devices import describe_devices
-from uq_jax.training.network import MakeModel
 
 _TRIED_EXAMPLES = 16
 
@@ -41,22 +35,6 @@ def data_of(config: DataConfig, own: Dataset | None) -> Dataset:
         raise InputError("The study needs a test set. Make data with from_arrays(train, test).")
     require_own_validation(data)
     return data
-
-
-def network_of(
-    config: models.ModelConfig, data: Dataset, own: MakeModel | None
-) -> tuple[MakeModel, str]:
-    """How to build a network, and what to call it."""
-    if own is not None:
-        return FineTune(own, config.frozen) if config.frozen else own, "your own"
-    if is_pytree(next(data.train.batches([np.arange(1)]))):
-        raise InputError(f"{config.name} takes one array of images. Give a network of your own.")
-    name = config.name if config.width == 1 else f"{config.name} at width {config.width:g}"
-    if is_pretrained(config.name):
-        model = pretrained_network(config, data.input_shape, data.num_classes)
-    else:
-        model = functools.partial(models.build, config, data.input_shape, data.num_classes)
-    return FineTune(model, config.frozen) if config.frozen else model, name
 
 
 def extra_metrics(metrics: Sequence[str | Metric], num_classes: int) -> tuple[Metric, ...]:

@@ -66,7 +66,7 @@ def open_training_workdir(
         **(config or {}),
         "seed": trainer.seed,
         "train": _as_recorded(trainer, trainer.recipe),
-        "method": {name: _settings(trainer, method) for name, method in methods.items()},
+        "method": {name: method_settings(trainer, method) for name, method in methods.items()},
         "starts_from": starts_from,
         "fingerprint": {
             "model": model_fingerprint(trainer.network),
@@ -184,7 +184,7 @@ def _no_optimizer(rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
     return optax.set_to_zero()
 
 
-def _settings(trainer: Trainer, method: Any) -> dict[str, Any]:
+def method_settings(trainer: Trainer, method: Any) -> dict[str, Any]:
     settings = {name: value for name, value in vars(method).items() if not name.startswith("_")}
     settings.pop("shown_as", None)  # Nothing stored depends on a title.
     recipes = {name: value for name, value in settings.items() if isinstance(value, Recipe)}

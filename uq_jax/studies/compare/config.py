@@ -7,14 +7,14 @@ from typing import Any
 from uq_jax.data import DataConfig, Dataset
 from uq_jax.errors import require_counts
 from uq_jax.methods import FGE, Catalogue, Method, Snapshots
+from uq_jax.methods.networks import pretrained_of
 from uq_jax.models import ModelConfig
-from uq_jax.models.pretrained import Description, describe, is_pretrained
 from uq_jax.settings import StudySettings, default_fields, with_defaults
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.studies.options import Options
 from uq_jax.studies.preparation import sample_defaults, uses_sample
 from uq_jax.training import DeviceConfig, Recipe
-from uq_jax.training.fine_tuning import fine_tuning_recipe, pretrained_in
+from uq_jax.training.fine_tuning import fine_tuning_recipe
 from uq_jax.training.network import MakeModel
 
 # Ashukha et al. (2020) have cycles of this length, for networks that train for 300 epochs.
@@ -80,13 +80,6 @@ class Config(StudySettings):
         self.train.check()
 
 
-def pretrained_of(config: Config, make_model: MakeModel | None) -> Description | None:
-    """The published network that the study fine-tunes, if any."""
-    if make_model is None and is_pretrained(config.model.name):
-        return describe(config.model.name, num_classes=2)
-    return pretrained_in(make_model)
-
-
 def suitable_defaults(
     config: Config, data: Dataset | None, make_model: MakeModel | None
 ) -> dict[str, Any]:
@@ -99,7 +92,7 @@ def suitable_defaults(
     is_usual_optimizer = recipe.optimizer == "sgd" and isinstance(recipe.schedule, str)
     if not (is_sample and is_usual_network and is_usual_optimizer):
         defaults["train.learning_rate"] = Recipe.learning_rate
-    if pretrained := pretrained_of(config, make_model):
+    if pretrained := pretrained_of(config.model, make_model):
         defaults["methods"] = (REFERENCE, "heads", "lora", "laplace")
         tuning = vars(fine_tuning_recipe(pretrained.family))
         if recipe.optimizer == "sgd" and "optimizer" not in default_fields(recipe):

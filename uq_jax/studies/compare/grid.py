@@ -63,11 +63,9 @@ def sweep(
             study.run(configs[folder], folder, **options)
         return None
 
-    # A new point starts from a copy of another, so all of them must share what is not swept.
+    # Each point guards its own settings. A new one starts from another by the swept fields alone.
     shared = {name: value for name, value in given_values(config).items() if name not in grid}
-    free = [name for name in shared if not is_setting(name) or method_owning(name)]
-    free += ["num_members"]
-    with open_shared_workdir(workdir, "report", shared | {"swept": sorted(grid)}, free):
+    with open_shared_workdir(workdir, "report", shared | {"swept": sorted(grid)}, free=shared):
         pass  # It stays unlocked, so that other jobs can run other points.
     finished, warnings = [], []
     for number, (folder, point) in enumerate(folders.items(), 1):

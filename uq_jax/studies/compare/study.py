@@ -16,6 +16,7 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation.examples import to_fit_on
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.fitting import check_methods, methods_to_redo
+from uq_jax.methods.networks import network_of, pretrained_of
 from uq_jax.methods.single import Single
 from uq_jax.models.pretrained import is_pretrained
 from uq_jax.predictions import Predictions
@@ -26,12 +27,12 @@ from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import read_record, resumed
 from uq_jax.studies.compare import estimate, regime
-from uq_jax.studies.compare.config import Config, pretrained_of, suitable_defaults
+from uq_jax.studies.compare.config import Config, suitable_defaults
 from uq_jax.studies.compare.validation import validation_scores
 from uq_jax.studies.evaluate.arrays import compare_arrays
 from uq_jax.studies.evaluate.comparison import Comparison
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
-from uq_jax.studies.preparation import announce, data_of, describe_data, network_of
+from uq_jax.studies.preparation import announce, data_of, describe_data
 from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.titles import given_titles, method_titles, trained_titles
@@ -90,7 +91,7 @@ def run(
     if make_model is None and is_pretrained(config.model.name):
         config.data.pretrained = config.data.pretrained or config.model.name
     data = data_of(config.data, data)
-    if pretrained := pretrained_of(config, make_model):
+    if pretrained := pretrained_of(config.model, make_model):
         data = preprocessed_for(pretrained, data)
     make_model, network = network_of(config.model, data, make_model)
     store = None if dry_run else workdir

@@ -8,6 +8,7 @@ from uq_jax.data import DataConfig, Dataset
 from uq_jax.distillation.quality import QualityConfig
 from uq_jax.errors import require_counts
 from uq_jax.evaluation.metric import Metric
+from uq_jax.methods.finished import data_settings
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.models import ModelConfig
 from uq_jax.settings import StudySettings
@@ -15,7 +16,6 @@ from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import binding_config
 from uq_jax.studies.distill.arms import WAYS, Arm, Ways, named_arms
 from uq_jax.studies.distill.teachers import TEACHING_STUDIES, TeacherConfig
-from uq_jax.studies.finished_comparison import data_settings
 from uq_jax.studies.preparation import sample_defaults, uses_sample
 from uq_jax.training import DeviceConfig, Recipe
 from uq_jax.training.network import MakeModel

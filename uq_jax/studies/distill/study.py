@@ -13,6 +13,7 @@ from uq_jax.evaluation.results import Entry, ScoreTable, Side, all_pairs
 from uq_jax.evaluation.table_operations import merged
 from uq_jax.methods import Method
 from uq_jax.methods.fitting import check_methods, fit_ensemble
+from uq_jax.methods.networks import network_of
 from uq_jax.report.wording import counted
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import resumed
@@ -28,7 +29,7 @@ from uq_jax.studies.distill.scores import (
 )
 from uq_jax.studies.distill.teachers import Teachers, find_teachers
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
-from uq_jax.studies.preparation import announce, data_of, describe_data, extra_metrics, network_of
+from uq_jax.studies.preparation import announce, data_of, describe_data, extra_metrics
 from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.training_fit import training_accuracies

@@ -15,19 +15,19 @@ from uq_jax.data.transforms import Standardise
 from uq_jax.distillation.teacher import changes_inputs, describe_inputs
 from uq_jax.errors import InputError, require_counts
 from uq_jax.methods import Members, Method
+from uq_jax.methods.finished import (
+    check_same_data,
+    check_same_network,
+    read_config,
+    section,
+)
+from uq_jax.methods.networks import network_of
 from uq_jax.report.wording import counted
 from uq_jax.sampling import Sampling
 from uq_jax.settings import Settings
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
 from uq_jax.studies.distill.arms import TEACHER
-from uq_jax.studies.finished_comparison import (
-    check_same_data,
-    check_same_network,
-    read_config,
-    section,
-)
-from uq_jax.studies.preparation import network_of
 from uq_jax.training import Cost, Recipe, Trainer, Weights
 from uq_jax.training.checkpoints import DiskStore
 from uq_jax.training.fingerprints import (

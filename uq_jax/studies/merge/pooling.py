@@ -67,10 +67,11 @@ def are_settings(runs: Sequence[ScoreTable]) -> bool:
             return False
     fields = _varying_fields(runs)
     for first, second in itertools.combinations((run.settings for run in runs), 2):
-        if all(first.get(name) == second.get(name) for name in fields):
-            # They would be pooled, so a user's own network, data and loss must be the same too.
-            if first["seed"] == second["seed"] or _fingerprints(first) != _fingerprints(second):
-                return False
+        if any(first.get(name) != second.get(name) for name in fields):
+            continue
+        # They would be pooled, so a user's own network, data and loss must be the same too.
+        if first["seed"] == second["seed"] or _fingerprints(first) != _fingerprints(second):
+            return False
     return True
 
 
@@ -81,9 +82,8 @@ def pooled_table(runs: Sequence[ScoreTable]) -> ScoreTable:
     labels, and the `subject`: the best model among those that the fields bear on.
     """
     fields = _varying_fields(runs)
-    settings = sorted(
-        _settings(runs, fields), key=lambda x: -float(x.estimate("cll", **VALIDATION))
-    )
+    settings = _settings(runs, fields)
+    settings.sort(key=lambda each: -float(each.estimate("cll", **VALIDATION)))
     deep = next(each for each in settings if each.model == REFERENCE)
     curves = {seed: run.curve(REFERENCE, "cll") for seed, run in deep.runs.items()}
     reference = _pooled(curves, REFERENCE)

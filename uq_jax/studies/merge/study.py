@@ -51,12 +51,12 @@ def run(
         if not ranked(part, "cll") and not ranked(part, "au_arc"):
             raise InputError(f"{runs[name]} has no CLL. Give runs of compare or evaluate.")
     networks = {config.get("model.name") for config in configs}
-    is_sweep = is_sweep or len(networks) < len(paths)
-    if is_sweep and are_settings(list(parts.values())):
+    if (is_sweep or len(networks) < len(paths)) and are_settings(list(parts.values())):
         results = _by_setting(parts, paths)
     else:
         results = _by_network(parts, paths)
-        if is_sweep and len(paths) > 1 and all("train.epochs" in config for config in configs):
+        tasks = {(x.get("fingerprint.model"), x.get("fingerprint.data")) for x in configs}
+        if len(paths) > 1 and (is_sweep or (len(tasks) == 1 and (None, None) not in tasks)):
             warnings = [*warnings, _NOT_POOLED]
     context = {**results.context, "warnings": list(warnings)}
     titles = _shared_titles(list(parts.values()), paths)

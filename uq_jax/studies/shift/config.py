@@ -7,10 +7,10 @@ from uq_jax.data import CORRUPTIONS, DataConfig, Dataset
 from uq_jax.errors import InputError, require_counts
 from uq_jax.evaluation.catalogue import find_metrics
 from uq_jax.evaluation.metric import Metric
+from uq_jax.methods.finished import data_settings
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.settings import StudySettings
-from uq_jax.studies.finished_comparison import data_settings
 from uq_jax.studies.preparation import sample_defaults
 from uq_jax.studies.shift.ensembles import EnsembleConfig
 from uq_jax.studies.shift.networks import Candidate, Sweep

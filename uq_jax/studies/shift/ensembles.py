@@ -2,9 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
 
 import jax
 import numpy as np
@@ -12,28 +10,23 @@ import numpy as np
 from uq_jax.data import Dataset
 from uq_jax.data.sources import MAX_BYTES_IN_MEMORY
 from uq_jax.errors import InputError
-from uq_jax.methods import Catalogue, Method
+from uq_jax.methods import Method
 from uq_jax.methods.ensemble import member_logits
+from uq_jax.methods.finished import (
+    finished_trainer,
+    read_config,
+    stored_method,
+)
 from uq_jax.methods.fitting import fit_ensemble, gives_logits, is_built_in
-from uq_jax.models import ModelConfig
 from uq_jax.settings import Settings
 from uq_jax.store import member_logits as predictions
 from uq_jax.store.member_logits import REFERENCE, TTA
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import StoredConfig
-from uq_jax.studies.finished_comparison import (
-    check_same_data,
-    check_same_network,
-    read_config,
-    section,
-)
-from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.model import Predict, StudyModel
-from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
+from uq_jax.training import DeviceConfig, Trainer
 from uq_jax.training.network import MakeModel
 from uq_jax.training.sketches import LOOSE_TOLERANCE, sketch_values
-from uq_jax.training.weights import Arrays
-from uq_jax.training.workdir import for_reading
 
 
 @dataclasses.dataclass
@@ -58,35 +51,14 @@ class EnsembleConfig(Settings):
         return read_config(self.path, "ensembles.workdir", ("compare",))
 
 
-class _FinishedTrainer(Trainer):
-    """Refuses whatever is not stored, where a trainer would make it."""
-
-    def once(self, name: str, index: int, compute: Callable[[], Arrays]) -> tuple[Arrays, Cost]:
-        return super().once(name, index, self._compile)
-
-    def _compile(self, *_: object) -> NoReturn:  # pyright: ignore[reportIncompatibleMethodOverride]
-        raise InputError(
-            f"ensembles.workdir lacks checkpoints of {self.name}. "
-            "Let compare make them again, or leave it out of ensembles.methods."
-        )
-
-
 def stored_ensembles(
     config: EnsembleConfig, data: Dataset, devices: DeviceConfig, make_model: MakeModel | None
 ) -> list[StudyModel]:
     """Checks all that each ensemble needs, so that nothing is found missing after long work."""
     path, stored = config.path, config.stored()
-    check_same_data(path, stored, data)
-    if make_model is None:
-        if "model.name" not in stored:
-            raise InputError(f"The ensemble in {path} is of your own network. Give make_member.")
-        model = section(stored, "model", ModelConfig)
-        make_model, _ = network_of(model, data, None)
-    recipe = for_reading(section(stored, "train", Recipe))
-    trainer = _FinishedTrainer(
-        make_model, data, recipe, seed=stored["seed"], devices=devices, workdir=path
-    )
-    check_same_network(path, stored, trainer.network, data)
+    if make_model is None and "model.name" not in stored:
+        raise InputError(f"The ensemble in {path} is of your own network. Give make_member.")
+    trainer = finished_trainer(path, stored, data, make_model, devices)
 
     finished = predictions.stored_names(path, "test")
     own = {method.name: method for method in config.methods if isinstance(method, Method)}
@@ -99,7 +71,12 @@ def stored_ensembles(
                 f"{path} has no finished {name}, only {', '.join(finished) or 'nothing'}. "
                 "Run compare there to the end, or change ensembles.methods."
             )
-        method = own.get(name.removesuffix(TTA)) or _stored_method(name.removesuffix(TTA), stored)
+        method = own.get(name.removesuffix(TTA)) or stored_method(name.removesuffix(TTA), stored)
+        if method is None:
+            raise InputError(
+                f"{name} is a method of your own. List it in ensembles.methods as an object, "
+                "or list only the others."
+            )
         models.append(_ensemble(name, method, trainer, path, stored))
     return models
 
@@ -144,19 +121,3 @@ def _ensemble(
     return StudyModel(
         name, name, parameters, record | {"tta": tta}, start, repeats, size, logits.sampling
     )
-
-
-def _stored_method(name: str, stored: StoredConfig) -> Method:
-    default = getattr(Catalogue(), name, None)
-    if not isinstance(default, Method):
-        raise InputError(
-            f"{name} is a method of your own. List it in ensembles.methods as an object, "
-            "or list only the others."
-        )
-    method = section(stored, f"method.{name}", type(default))
-    for setting, value in vars(method).items():
-        # A recipe is stored as a list of one dictionary, and a tuple as a list.
-        if isinstance(value, list):
-            is_recipe = bool(value) and isinstance(value[0], dict)
-            setattr(method, setting, for_reading(Recipe(**value[0])) if is_recipe else tuple(value))
-    return method

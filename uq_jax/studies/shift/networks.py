@@ -7,9 +7,9 @@ from pathlib import Path
 
 from uq_jax.data import Dataset
 from uq_jax.errors import InputError
+from uq_jax.methods.networks import network_of
 from uq_jax.models import ModelConfig
 from uq_jax.settings import Settings
-from uq_jax.studies.preparation import network_of
 from uq_jax.studies.shift.model import Predict, StudyModel, family_of
 from uq_jax.training import DeviceConfig, Recipe, Trainer
 from uq_jax.training.checks import check_network
