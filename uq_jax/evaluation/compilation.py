@@ -40,7 +40,7 @@ def _jit(function: Callable[..., Any], static: tuple[str, ...], options: dict | 
         traces += 1  # The body runs once for each new program.
         return function(*args, **kwargs)
 
-    jitted = jax.jit(counted, static_argnames=static, compiler_options=options)
+    jitted: Any = jax.jit(counted, static_argnames=static, compiler_options=options)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal traces

@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 import jax
-import jaxlib
+import jaxlib.version
 import numpy as np
 
 TARGET = "uq_jax_kernel"
@@ -50,7 +50,7 @@ def _find_or_build() -> Path:
     flags = ["-std=c++17", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-pthread", *_vector_flags()]
     flags += shlex.split(os.environ.get("UQ_JAX_CXXFLAGS", ""))
     sources = [path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]*"))]
-    system = sys.platform, platform.machine(), jaxlib.__version__
+    system = sys.platform, platform.machine(), jaxlib.version.__version__
     name = f"kernel-{hashlib.sha256(repr((sources, flags, system)).encode()).hexdigest()[:20]}.so"
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     folders = SOURCES / "__pycache__", user_cache / "uq_jax" / "native"

@@ -171,7 +171,7 @@ def _tabulate(logits: np.ndarray, places: tuple[np.ndarray, ...], labels: np.nda
 def _summarise(logits: Array, labels: Array) -> Array:
     """`[N, 3 + nodes]`: the fields of `Rows`, and the other classes' log sum at each node."""
     rows = split_at_prediction(logits, labels)
-    betas = _beta(range(_STEPS_IN_AN_OCTAVE)).astype(np.float32)
+    betas = jnp.asarray(_beta(range(_STEPS_IN_AN_OCTAVE)), jnp.float32)
     totals = octave_totals(rows.logits, rows.prediction, rows.offset, betas)[: len(_NODES)]
     logs = jnp.log(at_least_one(jnp.stack(totals, -1)))
     return jnp.column_stack([rows.margin, rows.label_gap, rows.correct, logs])

@@ -46,5 +46,7 @@ def cached(workdir: Path, inputs: Iterable[ArrayLike], compute: Callable[[], Gro
 
 @functools.cache
 def _source() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    files = sorted(
+        x for x in Path(__file__).parents[1].rglob("*") if x.suffix in (".py", ".cc", ".h")
+    )
     return digest(np.frombuffer(path.read_bytes(), np.uint8) for path in files)
