@@ -71,7 +71,7 @@ def pretrained_in(model: Any) -> Pretrained | None:
 
 def fine_tuning_recipe(family: str) -> Recipe:
     """A short run at a low rate. Its kind of weight decay gives `laplace` a prior."""
-    rate = 3e-4 if family == "resnet" else 5e-5
+    rate = 1e-3 if family == "resnet" else 5e-5
     return Recipe(5, 32, rate, "cosine", optimizer="adam", weight_decay=1e-5)
 
 
