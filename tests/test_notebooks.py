@@ -5,12 +5,17 @@ import pytest
 
 from tests.data.test_archives import write_cifar
 from tests.manual import ROOT
+from tests.models.test_backbones import write_backbone, write_photos
 
 # Each follows the notebook's cell of parameters.
 SMALLER = {
     "calibration": "",
     "distillation": "EPOCHS, SEEDS, GAMMAS, TSNE_EXAMPLES = 1, 2, (0.1,), 50",
     "ensembles": "MEMBERS, EPOCHS = 2, 2",
+    "flowers": (
+        "PHOTOS, NETWORK, IMAGE_SIZE, MEMBERS, EPOCHS = 'photos', './vit', 32, 2, 1\n"
+        "FROZEN = ('stem', 'cls_token', 'position_embeddings', 'blocks.0')"
+    ),
     "gpu_hour": (
         "config.data = uq.data.DataConfig('cifar100', '.', 'train[:40]', 'train[40:]')\n"
         "config.model.name, config.train.epochs = 'small_cnn', 1\n"
@@ -48,6 +53,8 @@ def outputs_of(path, parameters, folder):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_shows_pictures_and_tables(path, tmp_path):
     write_cifar(tmp_path, 100)
+    write_photos(tmp_path / "photos")
+    write_backbone(tmp_path / "vit")
 
     outputs = outputs_of(path, SMALLER[path.stem], tmp_path)
 

@@ -5,22 +5,23 @@ from flax import nnx
 from PIL import Image
 
 from tests.models import numpy_networks
-from tests.models.test_pretrained import MEAN, STD, TIMM, VIT, save
+from tests.models.test_pretrained import MEAN, STD, VIT, save
+from tests.training import toy
 from uq_jax import InputError
 from uq_jax.data import DataConfig, PadCropFlip, load
-from uq_jax.models import load_pretrained
+from uq_jax.methods import Ensemble
+from uq_jax.methods.networks import network_of
+from uq_jax.models import ModelConfig, load_pretrained
+from uq_jax.store.member_logits import load_model
 from uq_jax.store.workdir import read_record
 from uq_jax.studies import compare
 
 
-def write_backbone(folder, family="resnet"):
+def write_backbone(folder):
+    """A tiny Vision Transformer with random weights, as transformers saves one."""
     folder.mkdir()
-    tensors, image = numpy_networks.Tensors(), np.zeros((3, 32, 32))
-    if family == "vit":
-        numpy_networks.vit(tensors, image, VIT)
-    else:
-        numpy_networks.resnet18(tensors, image, 5)
-    return save(folder, VIT if family == "vit" else TIMM, tensors=tensors)
+    numpy_networks.vit(tensors := numpy_networks.Tensors(), np.zeros((3, 32, 32)), VIT)
+    return save(folder, VIT, tensors=tensors)
 
 
 def write_photos(folder, count=40):
@@ -36,7 +37,7 @@ def write_photos(folder, count=40):
 
 @pytest.fixture(scope="module")
 def vit(tmp_path_factory):
-    return write_backbone(tmp_path_factory.mktemp("models") / "vit", "vit")
+    return write_backbone(tmp_path_factory.mktemp("models") / "vit")
 
 
 @pytest.fixture(scope="module")
@@ -64,17 +65,23 @@ def test_a_folder_is_preprocessed_as_the_network_expects(vit, photos):
     assert data.augment == PadCropFlip(padding=0)
 
 
+def test_another_study_refuses_a_pretrained_network_without_its_preprocessing(vit):
+    with pytest.raises(InputError, match=r"set data\.pretrained="):
+        network_of(ModelConfig(str(vit)), toy.images(), None)
+
+
 @pytest.mark.slow
-def test_compare_fine_tunes_a_named_network_and_resumes(vit, photos, tmp_path):
-    config = compare.Config(num_members=2, repeats=1, tta=False)
+def test_compare_fine_tunes_a_named_network(vit, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(compare.study, "_score_and_publish", lambda *_: None)
+    config = compare.Config(num_members=2, methods=("heads",), tta=False)
     config.data.name, config.model.name = f"folder:{photos}", str(vit)
     config.model.frozen = ("stem", "cls_token", "position_embeddings", "blocks.0")
 
-    results = compare.run(config, tmp_path)
+    compare.run(config, tmp_path)
 
-    assert {"deep_ensemble", "heads", "lora", "laplace"} <= set(results.models)
     stored = read_record(tmp_path)["config"]
     assert (stored["train.optimizer"], stored["data.pretrained"]) == ("adam", str(vit))
-    passes = [results.get(name, "predict_passes").value for name in ("heads", "lora")]
-    assert passes == [1, 2]
-    assert repr(compare.run(compare.Config(), tmp_path)) == repr(results)
+    heads, ensemble = load_model(tmp_path, "test", "heads"), Ensemble.load(tmp_path, "heads")
+    first, both = heads.costs["predict_seconds"]
+    assert 0 < first == both
+    toy.assert_same(ensemble.predict(ensemble.data.test.inputs), heads.runs[0][:], atol=1e-5)

@@ -7,6 +7,7 @@ import numpy as np
 from uq_jax import models
 from uq_jax.data import Dataset
 from uq_jax.data.inputs import is_pytree
+from uq_jax.data.transforms import Standardise
 from uq_jax.errors import InputError
 from uq_jax.models.catalogue import pretrained_network
 from uq_jax.models.pretrained import Description, describe, is_pretrained
@@ -25,6 +26,11 @@ def network_of(
         raise InputError(f"{config.name} takes one array of images. Give a network of your own.")
     name = config.name if config.width == 1 else f"{config.name} at width {config.width:g}"
     if is_pretrained(config.name):
+        if isinstance(getattr(data.preprocess, "standardise", data.preprocess), Standardise):
+            raise InputError(
+                f"{config.name} expects its own preprocessing of uint8 images. Give those, and set "
+                f"data.pretrained={config.name}."
+            )
         model = pretrained_network(config, data.input_shape, data.num_classes)
     else:
         model = functools.partial(models.build, config, data.input_shape, data.num_classes)

@@ -48,7 +48,7 @@ class Network:
     def __init__(self, make_model: MakeModel, inputs: Inputs = None) -> None:
         self.as_fine_tune = tuning = unwrapped(FineTune(make_model))
         self.framework = _framework(tuning.model, inputs)
-        if tuning.frozen or tuning.trained is not None:
+        if tuning.frozen or tuning.new or tuning.trained is not None:
             self.framework = FineTuned(self.framework, tuning)
         self.shapes = self.framework.shapes
         self.init = self.framework.compiled_init(jax.jit)

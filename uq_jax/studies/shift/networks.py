@@ -9,6 +9,7 @@ from uq_jax.data import Dataset
 from uq_jax.errors import InputError
 from uq_jax.methods.networks import network_of
 from uq_jax.models import ModelConfig
+from uq_jax.models.pretrained import is_pretrained
 from uq_jax.settings import Settings
 from uq_jax.studies.shift.model import Predict, StudyModel, family_of
 from uq_jax.training import DeviceConfig, Recipe, Trainer
@@ -126,6 +127,8 @@ def trained_model(
 
 def _as_candidate(network: str | Candidate) -> Candidate:
     if isinstance(network, str):
+        if is_pretrained(network):
+            raise InputError(f"{network} is already trained. List it under pretrained.")
         model = _model_config(network)
         return Candidate(_name_of(model), model)
     if not isinstance(network, Candidate):
