@@ -183,10 +183,9 @@ class SegmentPage(Page):
         rows, blocks = rows_of(self.results), []
         if len(rows) > 1:
             gaps = [row.minus(rows["none"]) for name, row in rows.items() if name != "none"]
-            if "test" in self._with_verdicts:
-                columns = [Column(metric, at={"split": "test"}) for metric in (ECE, NLL, BRIER)]
-                caption = "Each calibrator − the uncalibrated network, on the test split."
-                blocks.append(forest(self.results, gaps, columns, "gains", caption))
+            columns = [Column(metric, at={"split": "test"}) for metric in (ECE, NLL, BRIER)]
+            caption = "Each calibrator − the uncalibrated network, on the test split."
+            blocks.append(forest(self.results, gaps, columns, "gains", caption))
             blocks += self._by_split(gaps, (ECE, NLL, BRIER, *self.extra), "Calibrator − none")
         others = [row for name, row in rows.items() if name not in ("none", "temperature")]
         if others and "temperature" in rows:
