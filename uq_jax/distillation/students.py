@@ -13,6 +13,7 @@ from jax import Array
 
 from uq_jax.data import Dataset
 from uq_jax.data.dataset import Inputs
+from uq_jax.distillation.dirichlet import distribution_loss
 from uq_jax.distillation.losses import attention_loss, hint_loss, response_loss
 from uq_jax.distillation.teacher import Teacher, logits_and_maps
 from uq_jax.distillation.teaching import Teaching
@@ -68,6 +69,11 @@ class Distillation(Method):
             raise InputError(f"{self.name}: label_smoothing is for cross-entropy. Put it in loss.")
         if objective.loss and not teaching.label_weight:
             raise InputError(f"{self.name}: label_weight is 0, so loss would do nothing. Raise it.")
+        if teaching.distribution_weight and len(self.teacher.members) < 2:
+            raise InputError(
+                f"{self.name}: distribution_weight teaches how an ensemble's members disagree, "
+                "but the teacher is one network. Give it two or more."
+            )
         batch = abstract_batch(self._paired(trainer.data), trainer.batch_size)
         own = Batch(batch.inputs.student, batch.labels)
         labels = jax.eval_shape(objective.augmented, key, own).labels
@@ -166,12 +172,14 @@ def student_loss(
     terms = {"label": label_loss}
     if teacher is not None:
         targets = teacher.targets(teachers_batch, teaching)
+        # Each token or pixel is an example, unless its label is ignored.
+        where = shares.any(axis=-1).ravel() if logits.ndim > 2 else None
+        rows = logits.reshape(-1, logits.shape[-1])
+        members = targets.logits.reshape(len(targets.logits), -1, targets.logits.shape[-1])
         if teaching.response_weight:
-            # Each token or pixel is an example, unless its label is ignored.
-            where = shares.any(axis=-1).ravel() if logits.ndim > 2 else None
-            rows = logits.reshape(-1, logits.shape[-1])
-            members = targets.logits.reshape(len(targets.logits), -1, targets.logits.shape[-1])
             terms["response"] = response_loss(rows, members, teaching.temperature, where=where)
+        if teaching.distribution_weight:
+            terms["distribution"] = distribution_loss(rows, members, where=where)
         if teaching.hint_weight:
             own, target = _hinted(maps, targets.maps)
             terms["hint"] = hint_loss(_adapt(weights.params, own), target)

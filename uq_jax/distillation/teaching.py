@@ -20,6 +20,7 @@ class Teaching:
         gamma: The teacher sees inputs reinforced by this much, and so becomes an oracle.
         logit_raise: Added to the teacher's logit of the true class.
         label_smoothing: The share of the label's probability that is spread over all classes.
+        distribution_weight: Of `distribution_loss`, which needs an ensemble of teachers.
     """
 
     label_weight: float = 1.0
@@ -30,6 +31,7 @@ class Teaching:
     gamma: float = 0.0
     logit_raise: float = 0.0
     label_smoothing: float = 0.0
+    distribution_weight: float = 0.0
 
     @property
     def needs_maps(self) -> bool:
@@ -39,7 +41,7 @@ class Teaching:
     @property
     def needs_teacher(self) -> bool:
         """Whether any term runs the teacher."""
-        return bool(self.response_weight or self.needs_maps)
+        return bool(self.response_weight or self.distribution_weight or self.needs_maps)
 
     def check(self, prefix: str = "") -> None:
         """Refuses a setting that cannot be used, or that would do nothing."""
@@ -48,7 +50,7 @@ class Teaching:
             raise InputError(f"{prefix}temperature=0 cannot be used. Give a number above 0.")
         if self.label_smoothing >= 1:
             raise InputError(f"{prefix}label_smoothing leaves no label. Give a share under 1.")
-        if not (self.label_weight or self.response_weight):
+        if not (self.label_weight or self.response_weight or self.distribution_weight):
             raise InputError(
                 f"{prefix}label_weight and response_weight are both 0, so the classifier would "
                 "learn nothing. Raise one."
