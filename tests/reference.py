@@ -176,3 +176,10 @@ def problem(seed=0, members=3, examples=600, classes=7, scale=1.5, signal=2.5):
 def halves(examples, repeats=2):
     rng = np.random.default_rng(1)
     return np.array([rng.permutation(examples) < examples // 2 for _ in range(repeats)])
+
+
+def dirichlet_information(alpha):
+    """Malinin and Gales (2018), the entropy of the mean minus the expected entropy."""
+    total = alpha.sum(-1, keepdims=True)
+    expected = scipy.special.digamma(alpha + 1) - scipy.special.digamma(total + 1)
+    return (alpha / total * (expected - np.log(alpha / total))).sum(-1)

@@ -1,15 +1,19 @@
 import dataclasses
+import functools
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.special
-from flax import nnx
+import scipy.stats
+from flax import linen, nnx
 from safetensors.numpy import save_file
+from sklearn.metrics import roc_auc_score
 
 import uq_jax as uq
 from experiments import distill_cifar100, distill_fashion_mnist
+from tests import reference
 from tests.training import toy
 from uq_jax import cli
 from uq_jax.distillation import Teaching
@@ -20,6 +24,7 @@ from uq_jax.studies import compare, distill
 from uq_jax.studies.distill.arms import make_arms
 from uq_jax.studies.distill.config import suitable_defaults
 from uq_jax.studies.distill.teachers import find_teachers
+from uq_jax.studies.distill.uncertainty import ood_sets
 from uq_jax.studies.question import Question
 from uq_jax.training import Recipe, loop
 
@@ -197,6 +202,58 @@ def test_gamma_is_chosen_on_validation_alone(study, tmp_path, no_training, no_pa
 def test_a_config_that_will_not_do_is_refused_before_training(study, no_training, change, message):
     with pytest.raises(uq.InputError, match=message):
         run(tiny(**change), study)
+
+
+class LinenMLP(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        return linen.Dense(3)(linen.tanh(linen.Dense(8)(x)))
+
+
+@pytest.mark.slow
+def test_linen_students_report_their_uncertainty_beside_the_teachers(tmp_path):
+    config = tiny(arms=("distribution",), quality=distill.QualityConfig(20, 0))
+    data = toy.vectors()
+    # Since the OOD inputs are the validation set's, their logits are stored too.
+    options = {"make_student": LinenMLP(), "ood_inputs": data.validation.inputs}
+
+    results = run(config, tmp_path, LinenMLP(), data, **options)
+
+    def of_students(split):
+        alpha = np.exp(stored(tmp_path, split, "distribution").astype(np.float64)) + 1
+        return reference.dirichlet_information(alpha)
+
+    def of_teachers(split):
+        probs = scipy.special.softmax(stored(tmp_path, split, "teacher").astype(np.float64), -1)
+        entropy = functools.partial(scipy.stats.entropy, axis=-1)
+        return [entropy(probs.mean(0)) - entropy(probs).mean(0)]
+
+    for name, information in {"distribution": of_students, "teacher_ensemble": of_teachers}.items():
+        inside, outside = information("test"), information("validation")
+        want = [roc_auc_score(np.arange(88) >= 61, x) for x in np.hstack([inside, outside])]
+        got = results.get(name, "ood_auroc", detector="mutual_information")
+        assert float(got) == pytest.approx(np.mean(want), abs=1e-3)
+        for split, values in {"test": inside, "ood": outside}.items():
+            got = results.get(name, "mutual_information", split=split)
+            assert float(got) == pytest.approx(np.mean(values), rel=1e-3)
+    assert results.get("distribution", "ood_auroc").speaks_for_methods
+    assert np.isfinite(results.get("distribution", "silhouette_features").value)
+    with pytest.raises(uq.InputError, match="no members that could disagree"):
+        results.get("scratch", "mutual_information")
+    assert "One network has no mutual information" in (tmp_path / "report.html").read_text()
+
+
+def test_only_images_have_a_default_ood_set():
+    default, vectors = distill.Config(), toy.vectors()
+
+    (digits,) = ood_sets(default, toy.images(), None).values()
+
+    assert (len(digits), digits.input_shape) == (1797, (6, 6, 1))
+    assert not ood_sets(default, vectors, None)
+    with pytest.raises(uq.InputError, match="give ood_inputs"):
+        ood_sets(distill.Config(ood=("mnist",)), vectors, None)
+    with pytest.raises(uq.InputError, match=r"ood_inputs.*training shape"):
+        ood_sets(default, vectors, np.ones((5, 7)))
 
 
 def test_a_comparisons_ensemble_teaches_and_is_only_read(tmp_path, monkeypatch, no_page):

@@ -1,10 +1,13 @@
 """Out-of-distribution (OOD) images, whose labels do not matter, as a network takes them."""
 
 import dataclasses
+import re
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from uq_jax.data.arrays import is_pixels
 from uq_jax.data.dataset import ArraySplit, Split
 from uq_jax.data.folders import image_files
 from uq_jax.data.sources import DataConfig, load_test
@@ -24,6 +27,24 @@ class FitTo:
         image = image.convert("L" if channels == 1 else "RGB")
         fitted = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
         return np.asarray(fitted).reshape(self.shape)
+
+
+def is_image_set(split: Split) -> bool:
+    """Whether it holds uint8 images `[H, W, 1 or 3]`, to which other images can be fitted."""
+    first = next(split.batches([np.arange(1)]))
+    return is_pixels(first) and first.shape[-1] in (1, 3)
+
+
+def named_sources(sources: Sequence[str]) -> dict[str, str]:
+    """By the names that files and tables give them."""
+    named = {}
+    for source in sources:
+        is_folder = source.startswith("folder:")
+        name = local_path(source.removeprefix("folder:")).resolve().name if is_folder else source
+        named[re.sub(r"[^\w.-]", "_", name)] = source
+    if len(named) < len(sources):
+        raise InputError(f"Two sets in ood={sources} have one name. Rename one.")
+    return named
 
 
 def load_ood(source: str, resize: Resize, data_dir: str) -> Split:

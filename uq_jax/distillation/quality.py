@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array
 
 from uq_jax import metrics
@@ -21,9 +20,9 @@ from uq_jax.errors import InputError, require_counts
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.settings import Settings
 from uq_jax.training import Trainer
-from uq_jax.training.layer_hooks import hook_output
+from uq_jax.training.network import Network
 from uq_jax.training.objective import Batch
-from uq_jax.training.weights import Arrays
+from uq_jax.training.weights import Arrays, Weights
 
 _PERPLEXITY = 30
 _FEWEST_EMBEDDED = 10
@@ -124,18 +123,17 @@ def _groupings(labels: np.ndarray, superclasses: Sequence[int]) -> dict[str, np.
 @jax.jit
 def _respond(teacher: Teacher, batch: Batch, gamma: Array | None, logit_raise: Array) -> Knowledge:
     inputs = batch.inputs if gamma is None else teacher.reinforced(batch, gamma)
-    responses = [_logits_and_features(teacher, model, inputs) for model in teacher.models()]
+    responses = [_logits_and_features(teacher.network, each, inputs) for each in teacher.members]
     logits, features = zip(*responses, strict=True)
     logits = raise_label(jnp.stack(logits).astype(jnp.float32), batch.labels, logit_raise)
     return Knowledge(logits.swapaxes(0, 1), jnp.hstack(features).astype(jnp.float32), batch.labels)
 
 
-def _logits_and_features(teacher: Teacher, model: Any, inputs: Array) -> tuple[Array, Array]:
+def _logits_and_features(network: Network, weights: Weights, inputs: Array) -> tuple[Array, Array]:
     """A network with no dense layer has no features."""
     seen = [jnp.zeros((len(inputs), 0))]
-    for layer in teacher.network.layers(nnx.Linear, model).values():
-        hook_output(layer, functools.partial(_note, seen))
-    logits = model(inputs)
+    hooks = dict.fromkeys(network.parts("dense"), functools.partial(_note, seen))
+    logits = network.build(weights, jax.random.key(0), hooks=hooks)(inputs)
     return logits, jax.vmap(jnp.ravel)(seen[-1])
 
 

@@ -69,11 +69,8 @@ class Distillation(Method):
             raise InputError(f"{self.name}: label_smoothing is for cross-entropy. Put it in loss.")
         if objective.loss and not teaching.label_weight:
             raise InputError(f"{self.name}: label_weight is 0, so loss would do nothing. Raise it.")
-        if teaching.distribution_weight and len(self.teacher.members) < 2:
-            raise InputError(
-                f"{self.name}: distribution_weight teaches how an ensemble's members disagree, "
-                "but the teacher is one network. Give it two or more."
-            )
+        if teaching.distribution_weight:
+            self._check_distribution(trainer)
         batch = abstract_batch(self._paired(trainer.data), trainer.batch_size)
         own = Batch(batch.inputs.student, batch.labels)
         labels = jax.eval_shape(objective.augmented, key, own).labels
@@ -115,6 +112,18 @@ class Distillation(Method):
 
         runs = trainer.train(self.plan(trainer), range(num_members), start)
         return Members.from_runs(runs)
+
+    def _check_distribution(self, trainer: Trainer) -> None:
+        if len(self.teacher.members) < 2:
+            raise InputError(
+                f"{self.name}: distribution_weight teaches how an ensemble's members disagree, "
+                "but the teacher is one network. Give it two or more."
+            )
+        if trainer.trial.gives_log_probabilities():
+            raise InputError(
+                f"{self.name}: the student ends in log_softmax, so the level of its logits cannot "
+                "say how much the teachers agree. Let it return plain logits."
+            )
 
     def _paired(self, data: Dataset) -> Dataset:
         """The student's data, with `PairedInputs`."""

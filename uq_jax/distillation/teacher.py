@@ -235,7 +235,7 @@ def logits_and_maps(model: Any, inputs: Array, with_maps: bool) -> tuple[Array, 
         return model(inputs), []
     if not (hasattr(model, "feature_maps") and hasattr(model, "classify")):
         raise InputError(
-            f"Hints and attention need the stages of {type(model).__name__}. Give it the methods "
+            "Hints and attention need both networks' stages. Give NNX modules with the methods "
             "feature_maps(inputs), a list of [B, H, W, C], and classify(last_map)."
         )
     maps = model.feature_maps(inputs)

@@ -31,7 +31,7 @@ _entropy = jax.jit(row_entropy)
 
 
 class Uncertainty(NamedTuple):
-    """One model's on one set. Each run has `[N]` values for each of `DETECTORS` that it can give."""
+    """One model's on one set. A run has `[N]` values for each of `DETECTORS` that it can give."""
 
     runs: list[dict[str, np.ndarray]]
     size: int
@@ -41,7 +41,9 @@ class Uncertainty(NamedTuple):
 class _Ranked:
     """One detector's values on one set. The weights have a mean of 1."""
 
-    def __init__(self, values: np.ndarray, resamples: Resamples, weights: np.ndarray | None = None):
+    def __init__(
+        self, values: np.ndarray, resamples: Resamples, weights: np.ndarray | None = None
+    ) -> None:
         self.values, self._resamples = values, resamples
         self.weights = np.ones(len(values)) if weights is None else weights / weights.mean()
         self._order = np.argsort(values)

@@ -326,22 +326,26 @@ class Ensemble:
                 )
 
     def _as_split(self, inputs: Any) -> ArraySplit:
-        train = self._trainer.data.train
-        like = next(train.batches([np.arange(1)]))
-        inputs = as_arrays("The", inputs, is_tree=is_pytree(like))
-        first = jax.tree.leaves(inputs)[0]
-        if ArraySplit(inputs, first).input_shape != train.input_shape or first.size == 0:
-            shapes = jax.tree.map(lambda x: ["N", *x.shape[1:]], like)
-            raise InputError(
-                f"inputs have shape {describe_shapes(inputs)}. Give at least one example of the "
-                f"training shape: {shapes}.".replace("'N'", "N")
-            )
-        if is_pixels(inputs) != is_pixels(like):
-            raise InputError(
-                f"inputs are {inputs.dtype}, but the training images were {like.dtype}, and only "
-                "uint8 is rescaled. Give them the same dtype and scale."
-            )
-        return ArraySplit(inputs, np.zeros(len(first), np.int32))
+        return as_split(inputs, self._trainer.data.train)
+
+
+def as_split(inputs: Any, train: Split) -> ArraySplit:
+    """A user's raw inputs, which must be like those of the training set."""
+    like = next(train.batches([np.arange(1)]))
+    inputs = as_arrays("The", inputs, is_tree=is_pytree(like))
+    first = jax.tree.leaves(inputs)[0]
+    if ArraySplit(inputs, first).input_shape != train.input_shape or first.size == 0:
+        shapes = jax.tree.map(lambda x: ["N", *x.shape[1:]], like)
+        raise InputError(
+            f"inputs have shape {describe_shapes(inputs)}. Give at least one example of the "
+            f"training shape: {shapes}.".replace("'N'", "N")
+        )
+    if is_pixels(inputs) != is_pixels(like):
+        raise InputError(
+            f"inputs are {inputs.dtype}, but the training images were {like.dtype}, and only "
+            "uint8 is rescaled. Give them the same dtype and scale."
+        )
+    return ArraySplit(inputs, np.zeros(len(first), np.int32))
 
 
 def member_logits(

@@ -62,24 +62,26 @@ def sources_from_flags(
     return {name: _described(source, members) for name, source in sources.items()}
 
 
-def paired_with(test: Inputs, given: dict[str, Source]) -> dict[str, Source]:
-    """The test's models on a validation set, under the test's names.
+def paired_with(
+    test: Inputs, given: dict[str, Source], prefix: str = "--val_", split: str = "validation"
+) -> dict[str, Source]:
+    """The test's models on another set, under the test's names.
 
     They pair by name if the names are the same, and otherwise in the order of the flags. A work
     directory brings its own validation split.
     """
     stored = {
-        name: dataclasses.replace(source, data=StoredModel(data.workdir, "validation", data.name))
+        name: dataclasses.replace(source, data=StoredModel(data.workdir, split, data.name))
         for name, source in test.sources.items()
-        if isinstance(data := source.data, StoredModel)
+        if isinstance(data := source.data, StoredModel) and split == "validation"
     }
     names = [name for name in test.sources if name not in stored]
     others = [name for name in given if name not in stored]
     partners = dict(zip(names, names if sorted(names) == sorted(others) else others, strict=False))
     if len(names) != len(others) or any(a != b and b in names for a, b in partners.items()):
         raise InputError(
-            f"Cannot pair the models {names} with the validation files {others}. "
-            "Give each model one --val_logits or --val_probs, named like it as NAME=PATH."
+            f"Cannot pair the models {names} with the {split} files {others}. "
+            f"Give each model one {prefix}logits or {prefix}probs, named like it as NAME=PATH."
         )
     found = stored | given
     return {

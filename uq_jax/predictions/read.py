@@ -233,18 +233,18 @@ def read_like(inputs: Inputs, source: Source, copies: int = 1) -> Predictions:
     return combine(aligned, rows)
 
 
-def check_partners(test: Inputs, validation: Inputs) -> None:
-    """Refuses a validation set that does not have the same models as the test set."""
-    if set(test.models) != set(validation.models):
+def check_partners(test: Inputs, other: Inputs, split: str = "validation") -> None:
+    """Refuses another set that does not have the same models as the test set."""
+    if set(test.models) != set(other.models):
         raise InputError(
-            f"The models are {list(test.models)}, but validation has {list(validation.models)}."
+            f"The models are {list(test.models)}, but {split} has {list(other.models)}."
         )
     for name, model in test.models.items():
-        partner = validation.models[name]
+        partner = other.models[name]
         ours, theirs = model.shape, partner.shape
         if ours != theirs._replace(examples=ours.examples) or model.noun != partner.noun:
             raise InputError(
-                f"{name} is {tuple(ours)} on test but {tuple(theirs)} on validation. "
+                f"{name} is {tuple(ours)} on test but {tuple(theirs)} on {split}. "
                 "Give the same runs, members and classes for both."
             )
 

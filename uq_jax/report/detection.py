@@ -24,6 +24,8 @@ _NO_INFORMATION = "An ordinary single network has no mutual information."
 def detection_blocks(results: ScoreTable, rows: Sequence[Row], split: str) -> list[Block]:
     """AUROC by each detector, then its differences from the best model, and the other scores."""
     rows = [each for each in rows if score_of(results, each, "ood_auroc", {"split": split})]
+    if not rows:
+        return []
     findings, tables, differences = [], [], []
     for detector in DETECTORS:
         at, name = {"split": split, "detector": detector}, detector.replace("_", " ")

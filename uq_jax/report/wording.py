@@ -27,6 +27,8 @@ ACRONYMS = {
     "AUROC": "area under the receiver operating characteristic",
     "AUPR": "area under the precision-recall curve",
     "AUPRC": "area under the precision-recall curve",
+    "FPR": "false positive rate",
+    "TPR": "true positive rate",
     "PPV": "positive predictive value",
     "OOD": "out of distribution",
 }

@@ -26,16 +26,19 @@ from uq_jax.sampling import Sampling
 _TRAINING_STUDIES = ("compare", "train_ensemble", "distill", "shift", "segment")
 _NETWORK_NAME = re.compile(r"(model|student|teacher\.model)\.name")
 _PRETRAIN = re.compile(r"method\.(\w+)\.pretrain")
+_TEACHING = re.compile(r"method\..+\.teaching")
 _TEACHER = re.compile(r"method\.(\w+)\.teacher")
 # On record for a teacher whose preprocessing is its student's, as every teacher's once was.
 STUDENTS_INPUTS = "the student's"
 
 
 def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
-    """Adds to a record of format 1 the settings that were fixed then, and so were not written."""
-    if record["format_version"] > 1 or record["study"] not in _TRAINING_STUDIES:
+    """Adds to an earlier record the settings that were fixed then, and so were not written."""
+    if record["study"] not in _TRAINING_STUDIES:
         return record
-    config = record["config"]
+    config = _with_distribution_weight(record["config"])
+    if record["format_version"] > 1:
+        return record | {"config": config}
     # Its networks keep the statistics that training left, and so must those that join them.
     implied: dict[str, Any] = {"recompute_statistics": False}
     for name, value in config.items():
@@ -67,6 +70,14 @@ def upgrade_record(record: dict[str, Any]) -> dict[str, Any]:
     if record["study"] == "compare":
         implied["repeat_chains"] = False
     return record | {"config": implied | config | renamed}
+
+
+def _with_distribution_weight(config: dict[str, Any]) -> dict[str, Any]:
+    return config | {
+        name: [{"distribution_weight": 0.0} | value[0]]
+        for name, value in config.items()
+        if _TEACHING.fullmatch(name) and isinstance(value, list) and isinstance(value[0], dict)
+    }
 
 
 def unrecorded_priors(config: Mapping[str, Any], num_examples: int) -> dict[str, float]:

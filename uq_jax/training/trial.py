@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jax.interpreters import partial_eval
 
 from uq_jax.data import Dataset
@@ -64,6 +65,11 @@ class Trial:
 
         return reads_first_argument(stats_of, self._raw_batch(), self._network.shapes)
 
+    def gives_log_probabilities(self) -> bool:
+        """Whether it normalises its logits itself."""
+        totals = scipy.special.logsumexp(self._raw_logits(dropout=False), axis=-1)
+        return bool(np.abs(totals).max() < 1e-2)
+
     def sketch(self) -> Sketch:
         """Of its logits in evaluation mode."""
         return sketch_values(self._logits(dropout=False), self.tolerance)
@@ -80,6 +86,10 @@ class Trial:
         return LOOSE_TOLERANCE if uses_half_precision else NETWORK_TOLERANCE
 
     def _logits(self, dropout: bool, draw: int = 0, other_batch: bool = False) -> np.ndarray:
+        logits = self._raw_logits(dropout, draw, other_batch)
+        return logits - logits.mean(axis=-1, keepdims=True)
+
+    def _raw_logits(self, dropout: bool, draw: int = 0, other_batch: bool = False) -> np.ndarray:
         if dropout not in self._compiled:
             self._compiled[dropout] = jit_once(functools.partial(self._forward, dropout))
         # The examples may all be alike, so the other batch is also stretched.
@@ -87,8 +97,7 @@ class Trial:
         params, raw = made_up(self._network.shapes.params), self._raw_batch(other_batch)
         with jax.default_matmul_precision("highest"):
             logits = self._compiled[dropout](params, raw, stretch, key_data(draw, "trial"))
-        logits = np.asarray(logits, np.float64)
-        return logits - logits.mean(axis=-1, keepdims=True)
+        return np.asarray(logits, np.float64)
 
     def _forward(
         self, dropout: bool, params: Arrays, raw: Inputs, stretch: jax.Array, key: jax.Array

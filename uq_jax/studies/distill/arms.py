@@ -21,10 +21,12 @@ WAYS = (
     "hints",
     "attention",
     "ensemble",
+    "distribution",
     "raised_logit",
     "oracle",
 )
-_RESPONDING = {"response", "ensemble", "raised_logit", "oracle"}
+_RESPONDING = {"response", "ensemble", "distribution", "raised_logit", "oracle"}
+_OF_ENSEMBLES = {"ensemble", "distribution"}
 
 
 @dataclasses.dataclass
@@ -44,6 +46,7 @@ class Ways(Settings):
         label_smoothing: The share of the label that `label_smoothing` spreads over all classes.
         logit_raises: The amounts that `raised_logit` tries. The validation set chooses one.
         gammas: The values of γ that `oracle` tries. They are the paper's divided by 64.
+        distribution_weight: The weight of the loss that `distribution` adds to that of `ensemble`.
     """
 
     label_weight: float = 1.0
@@ -54,6 +57,7 @@ class Ways(Settings):
     label_smoothing: float = 0.03
     logit_raises: tuple[float, ...] = (0.5, 2.0)
     gammas: tuple[float, ...] = (0.01, 0.1)
+    distribution_weight: float = 1.0
 
 
 @dataclasses.dataclass
@@ -98,6 +102,11 @@ def make_arms(listed: Sequence[str | Arm], ways: Ways, num_teachers: int) -> lis
     return [dataclasses.replace(arm, family=arm.family or arm.name) for arm in arms]
 
 
+def teacher_sizes(num_teachers: int) -> dict[str, int]:
+    """The first teacher alone, and any ensemble of them."""
+    return {TEACHER: 1, ENSEMBLE: num_teachers} if num_teachers > 1 else {TEACHER: 1}
+
+
 def columns_of(arm: Arm) -> Place:
     """An arm's place in the results."""
     return {
@@ -135,7 +144,7 @@ def _expand(family: str, ways: Ways, num_teachers: int) -> list[Arm]:
             f"arms has the unknown way {unknown[0]!r}. Choose from {', '.join(WAYS)}, "
             "or join several with +."
         )
-    if "ensemble" in parts and num_teachers < 2:
+    if parts & _OF_ENSEMBLES and num_teachers < 2:
         raise InputError(
             f"{family} needs several teachers. Raise teacher.num_members, give no teacher.weights, "
             "or leave it out of arms."
@@ -148,6 +157,7 @@ def _expand(family: str, ways: Ways, num_teachers: int) -> list[Arm]:
         hint_weight=ways.hint_weight if "hints" in parts else 0.0,
         attention_weight=ways.attention_weight if "attention" in parts else 0.0,
         label_smoothing=ways.label_smoothing if "label_smoothing" in parts else 0.0,
+        distribution_weight=ways.distribution_weight if "distribution" in parts else 0.0,
     )
     swept = {"oracle": "gamma", "raised_logit": "logit_raise"}
     sweeps = {field: _sweep(ways, f"{field}s") for way, field in swept.items() if way in parts}
@@ -155,7 +165,7 @@ def _expand(family: str, ways: Ways, num_teachers: int) -> list[Arm]:
         Arm(
             name="_".join([family, *map(repr, values)]),
             teaching=dataclasses.replace(teaching, **dict(zip(sweeps, values, strict=True))),
-            num_teachers=num_teachers if "ensemble" in parts else 1,
+            num_teachers=num_teachers if parts & _OF_ENSEMBLES else 1,
             family=family,
         )
         for values in itertools.product(*sweeps.values())

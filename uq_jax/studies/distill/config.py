@@ -42,6 +42,8 @@ class Config(StudySettings):
         num_bins: The number of bins of ECE.
         seed: The same seed gives the same results.
         devices: How the work is spread over devices and hosts.
+        ood: Out-of-distribution (OOD) image sets, which uncertainty should tell from the test set:
+            `digits`, `folder:PATH` or a data name. Data other than images has none by default.
     """
 
     data: DataConfig = field(default_factory=lambda: DataConfig(train_split="train[:1024]"))
@@ -56,6 +58,7 @@ class Config(StudySettings):
     num_bins: int = 15
     seed: int = 0
     devices: DeviceConfig = field(default_factory=DeviceConfig)
+    ood: tuple[str, ...] = ("digits",)
 
     not_resumed = ("arms",)
 

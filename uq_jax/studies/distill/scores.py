@@ -1,7 +1,7 @@
 """From the stored predictions of a distillation study to its table of scores."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from uq_jax.evaluation.examples import make_examples
@@ -14,7 +14,8 @@ from uq_jax.predictions import Predictions
 from uq_jax.predictions.stored import as_predictions
 from uq_jax.sampling import Sampling
 from uq_jax.store import member_logits
-from uq_jax.studies.distill.arms import ENSEMBLE, SCRATCH, TEACHER, Arm, columns_of
+from uq_jax.studies.distill.arms import SCRATCH, TEACHER, Arm, columns_of, teacher_sizes
+from uq_jax.studies.distill.uncertainty import score_uncertainty
 
 # The scores on which the arms are compared, before any that the user adds.
 COMPARED = ("accuracy", "cll", "nll")
@@ -25,17 +26,18 @@ def make_distill_plan(extra: Sequence[Metric], num_bins: int) -> ScoringPlan:
     return dataclasses.replace(make_plan(scores, (), num_bins), every_size=False)
 
 
-def teacher_sizes(num_teachers: int) -> dict[str, int]:
-    """The first teacher alone, and any ensemble of them."""
-    return {TEACHER: 1, ENSEMBLE: num_teachers} if num_teachers > 1 else {TEACHER: 1}
-
-
 def score_study(
-    workdir: Path, arms: Sequence[Arm], num_seeds: int, num_teachers: int, plan: ScoringPlan
+    workdir: Path,
+    arms: Sequence[Arm],
+    num_seeds: int,
+    num_teachers: int,
+    plan: ScoringPlan,
+    ood: Mapping[str, Mapping[str, Predictions]],
 ) -> ScoreTable:
     """Scores the teachers and every arm on plain inputs, and chooses each family's arm.
 
     Intervals are conditional on the teachers, since every student has learnt from the same ones.
+    `ood` has the teachers' and each arm's logits on each out-of-distribution set.
     """
     examples = {
         split: make_examples(member_logits.load_labels(workdir, split))
@@ -66,7 +68,10 @@ def score_study(
             curves = score({name: members}, examples["test"], make_plan(["cll"]), workdir)
             entries += dee_entries(tested.entries, curves.curve(name, "cll"), metric)
     of_teachers = score(teachers, examples["test"], plan, workdir)
-    return merged(of_teachers, tested, validated, entries=entries)
+    counts = {TEACHER: num_teachers} | {arm.name: num_seeds for arm in arms}
+    networks = {x: {"test": _stored(workdir, "test", x, counts[x]), **ood[x]} for x in counts}
+    uncertainty = score_uncertainty(networks, arms, examples["test"])
+    return merged(of_teachers, tested, validated, uncertainty, entries=entries)
 
 
 def size_entries(

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from uq_jax.data import Dataset
 from uq_jax.data.dataset import Preprocess
@@ -14,18 +15,26 @@ from uq_jax.evaluation.table_operations import merged
 from uq_jax.methods import Method
 from uq_jax.methods.fitting import check_methods, fit_ensemble
 from uq_jax.methods.networks import network_of
+from uq_jax.predictions import Predictions
 from uq_jax.report.wording import counted
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import resumed
-from uq_jax.studies.distill import quality
-from uq_jax.studies.distill.arms import SCRATCH, TEACHER, Arm, columns_of, make_arms, title_of
+from uq_jax.studies.distill import quality, uncertainty
+from uq_jax.studies.distill.arms import (
+    SCRATCH,
+    TEACHER,
+    Arm,
+    columns_of,
+    make_arms,
+    teacher_sizes,
+    title_of,
+)
 from uq_jax.studies.distill.config import Config, suitable_defaults
 from uq_jax.studies.distill.scores import (
     COMPARED,
     make_distill_plan,
     score_study,
     size_entries,
-    teacher_sizes,
 )
 from uq_jax.studies.distill.teachers import Teachers, find_teachers
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
@@ -41,7 +50,7 @@ from uq_jax.training.workdir import open_training_workdir
 # These may change between runs. What is stored of an arm or a teacher has its own record.
 _FREE = (
     *("arms", "ways", "teacher", "num_seeds", "quality", "metrics", "num_bins"),
-    *("devices", "data.data_dir"),
+    *("ood", "devices", "data.data_dir"),
 )
 
 
@@ -53,6 +62,7 @@ def run(
     make_student: MakeModel | None = None,
     data: Dataset | None = None,
     teacher_preprocess: Preprocess | None = None,
+    ood_inputs: Any = None,
     question: Question = NO_QUESTION,
 ) -> Results | None:
     """Runs the study, or what `workdir` still lacks of it.
@@ -60,10 +70,12 @@ def run(
     Args:
         config: Who teaches whom, and how.
         workdir: Gets the checkpoints, the predictions, `results.csv` and `report.html`.
-        make_teacher: Builds your own network from `rngs`, in place of `config.teacher.model`.
+        make_teacher: Your own network in place of `config.teacher.model`, as `uq.train_ensemble`
+            takes it: a function that builds an NNX module from `rngs`, or a Linen module.
         make_student: Likewise, in place of `config.student`.
         data: Your own data set, in place of `config.data`.
         teacher_preprocess: Maps a raw batch to the teachers' inputs, if they are not the students'.
+        ood_inputs: Raw out-of-distribution inputs `[N, ...]`, in place of the default OOD set.
         question: The model to focus on, which by default is `scratch`, and the checks that may
             fail.
 
@@ -86,6 +98,7 @@ def run(
             del fields[name]
     data = data_of(config.data, data)
     config.quality.check(data.num_classes)
+    ood_sets = uncertainty.ood_sets(config, data, ood_inputs)
     extra = extra_metrics(config.metrics, data.num_classes)
     names = [*teacher_sizes(config.teacher.count), *(arm.name for arm in arms)]
     question.check(names, _compared(extra))
@@ -111,6 +124,8 @@ def run(
             arm.name: _train(of_students, _method(arm, teacher), config.num_seeds, workdir)
             for arm in arms
         }
+        ood = {name: uncertainty.predict(of_students, x, ood_sets) for name, x in students.items()}
+        ood[TEACHER] = uncertainty.predict(of_teachers, members, ood_sets)
         # In the students' batches, the teachers are measured on the very same augmented examples.
         of_targets = Trainer(teachers.make_model, teachers.data, config.train, **shared)
         how = config.quality, config.num_bins
@@ -126,10 +141,11 @@ def run(
             "class_names": data.class_names,
             "extra": [metric.name for metric in extra],
             "compared": _compared(extra),
+            "ood": list(ood_sets),
         }
 
         def finish() -> Results:
-            table = _score(config, arms, extra, entries, data, workdir)
+            table = _score(config, arms, extra, entries, ood, data, workdir)
             table = _with_question(table, arms, _compared(extra), question.focus)
             titles = {"teacher_ensemble": "teacher ensemble"} | {x.name: title_of(x) for x in arms}
             table = dataclasses.replace(table, study="distill", titles=titles, context=context)
@@ -160,11 +176,12 @@ def _score(
     arms: Sequence[Arm],
     extra: Sequence[Metric],
     entries: Sequence[Entry],
+    ood: Mapping[str, Mapping[str, Predictions]],
     data: Dataset,
     workdir: Path,
 ) -> ScoreTable:
     plan = make_distill_plan(extra, config.num_bins)
-    scores = score_study(workdir, arms, config.num_seeds, config.teacher.count, plan)
+    scores = score_study(workdir, arms, config.num_seeds, config.teacher.count, plan, ood)
     shapes = [(TEACHER, 1, 1), *((arm.name, 1, config.num_seeds) for arm in arms)]
     places = {TEACHER: {"size": 1}} | {arm.name: columns_of(arm) for arm in arms}
     fits = (
@@ -176,12 +193,17 @@ def _score(
 def _with_question(
     table: ScoreTable, arms: Sequence[Arm], metrics: Sequence[str], focus: str | None
 ) -> ScoreTable:
-    """The arms that validation chose are one family, with the focus. The teachers are another."""
+    """The arms that validation chose are one family, with the focus. The teachers are another.
+
+    In OOD detection, the teachers and those arms are one family.
+    """
     focus = focus or SCRATCH
     chosen = [arm.name for arm in arms if float(table.get(arm.name, "chosen"))]
     students = dict.fromkeys([*chosen, focus])
     teachers = [name for name in teacher_sizes(2) if name in table.models and name != focus]
     pairs = all_pairs(students, metrics) + all_pairs(teachers, metrics)
+    shown = {*students, *teachers}
+    pairs += [pair for pair in table.comparisons if {pair.model, pair.baseline} <= shown]
     return dataclasses.replace(table, comparisons=pairs, focus=[Side(focus)])
 
 

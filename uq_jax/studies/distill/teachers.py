@@ -37,7 +37,7 @@ from uq_jax.training.fingerprints import (
     weights_fingerprint,
 )
 from uq_jax.training.frameworks.flax_nnx import weights_of
-from uq_jax.training.network import MakeModel, Network, random_weights
+from uq_jax.training.network import MakeModel, random_weights
 from uq_jax.training.weights import fill_leaves
 from uq_jax.training.workdir import for_reading
 
@@ -145,7 +145,12 @@ def find_teachers(
     if not config.weights:
         origin = f"trained for {counted(config.train.epochs, 'epoch')}"
         return Teachers(make_model, name, data, origin, config.train)
-    key, network = jax.random.key(0), Network(make_model)
+    key, network = jax.random.key(0), Trainer(make_model, data).network
+    if not network.is_nnx:
+        raise InputError(
+            "teacher.weights fills an NNX module. For another kind, give its weights to "
+            "uq.methods.Ensemble.from_weights, and that to Teacher.from_ensemble."
+        )
     model = network.build(random_weights(network, key), key)
     models.load_weights(model, config.weights)
     loaded = [(weights_of(model), Cost())]
@@ -190,7 +195,8 @@ def _from_comparison(
     if make_model is None and "model.name" not in stored:
         raise InputError(f"The ensemble in {path} is of your own network. Give make_teacher.")
     make_model, name = network_of(section(stored, "model", models.ModelConfig), data, make_model)
-    network, recipe = Network(make_model), for_reading(section(stored, "train", Recipe))
+    network = Trainer(make_model, data).network
+    recipe = for_reading(section(stored, "train", Recipe))
     check_same_network(path, stored, network, data)
 
     store, members = DiskStore(path / "checkpoints"), []

@@ -15,6 +15,7 @@ from uq_jax.predictions.read import Inputs, as_inputs, check_partners, read
 from uq_jax.sampling import Sampling
 from uq_jax.store.workdir import as_stored
 from uq_jax.studies.evaluate.comparison import Comparison, check_among
+from uq_jax.studies.evaluate.detection import OOD, check_ood, with_detection
 from uq_jax.studies.options import Options
 from uq_jax.studies.results import Results
 
@@ -32,6 +33,7 @@ def evaluate(
     where: ArrayLike | None = None,
     splits: ArrayLike | None = None,
     validation: Inputs | tuple[Any, ...] | None = None,
+    ood: Any = None,
     class_names: Sequence[str] | None = None,
     titles: Mapping[str, str] | None = None,
     positive: str | int | None = None,
@@ -63,6 +65,8 @@ def evaluate(
         splits: Bool `[R, N]` halves, in place of the fixed random ones.
         validation: The same models on other examples, their labels or None, and perhaps their
             weights. Temperatures are then fitted there.
+        ood: The same models on out-of-distribution inputs, in the form of `models`. Each then gets
+            `ood_auroc`, `ood_aupr` and `ood_fpr_at_95_tpr`, by each `detector` that it has.
         class_names: The classes in the order of the columns. The labels may then be these names.
         titles: What the page and the tables call the models, as `{"ours": "Last layer (ours)"}`.
         positive: The class to find, by its label or name, for AUROC, AUPRC, sensitivity and PPV.
@@ -89,6 +93,7 @@ def evaluate(
     test = as_inputs(models, labels, **settings, class_names=class_names, trust=trust or None)
     if validation is not None and not isinstance(validation, Inputs):
         validation = _read_validation(test, *validation) if validation else None
+    ood = None if ood is None else _read_ood(test, ood)
     comparison, warnings = compare_arrays(
         test,
         validation,
@@ -102,6 +107,8 @@ def evaluate(
     )
     check_among(comparison.models, focus=[focus])
     results = comparison.run(about=describe(comparison, test, validation), warnings=warnings)
+    if ood is not None:
+        results = with_detection(results, test, ood, comparison.examples)
     chosen = {"reference": reference, "focus": focus, "seed": seed}
     results = dataclasses.replace(results, settings=as_stored(vars(options) | chosen))
     return results if focus is None else results.with_focus(focus)
@@ -111,6 +118,17 @@ def _read_validation(test: Inputs, models: Any, labels: Any = None, weights: Any
     is_trusted = any(source.trusted for source in test.sources.values())
     with error_context("validation"):
         return read(models, labels, weights=weights, class_names=test.class_names, trust=is_trusted)
+
+
+def _read_ood(test: Inputs, models: Any) -> Inputs:
+    if len(test.models) == 1 and not isinstance(models, Mapping | Inputs):
+        models = dict.fromkeys(test.models, models)
+    if not isinstance(models, Inputs):
+        is_trusted = any(source.trusted for source in test.sources.values())
+        with error_context(OOD):
+            models = read(models, class_names=test.class_names, labelled=False, trust=is_trusted)
+    check_ood(test, models)
+    return models
 
 
 def compare_arrays(

@@ -34,6 +34,9 @@ class Config(MemberFlags):
         axes: `[NAME=]AXES`, the layout of every model's array or of one, as in `uq.Predictions`.
         trust: The models to score even if the data suggest that they were misread, such as one
             that really is no better than chance.
+        ood_logits: The same models on out-of-distribution (OOD) inputs, which need no labels. Each
+            model is then scored on how well its uncertainty detects them.
+        ood_probs: Likewise, as probabilities.
     """
 
     logits: Sequence[str] = ()
@@ -54,3 +57,5 @@ class Config(MemberFlags):
     val_answers: Sequence[str] = ()
     axes: Sequence[str] = ()
     trust: Sequence[str] = ()
+    ood_logits: Sequence[str] = ()
+    ood_probs: Sequence[str] = ()

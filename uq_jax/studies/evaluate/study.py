@@ -15,6 +15,7 @@ from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.workdir import open_workdir, read_record
 from uq_jax.studies.evaluate.arrays import compare_arrays, describe
 from uq_jax.studies.evaluate.config import Config
+from uq_jax.studies.evaluate.detection import OOD, check_ood, with_detection
 from uq_jax.studies.question import NO_QUESTION, Question
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.titles import trained_titles
@@ -50,7 +51,7 @@ def run(
         trust=config.trust,
     )
     print(test.describe())
-    validation = _read_validation(config, test)
+    validation, ood = _read_validation(config, test), _read_ood(config, test)
     is_stored = REFERENCE in sources and isinstance(sources[REFERENCE].data, StoredModel)
     reference = config.reference or (REFERENCE if is_stored else None)
     splits = None if config.splits is None else _read_splits(config.splits)
@@ -63,6 +64,8 @@ def run(
     record = vars(config) | {"reference": reference}
     with open_workdir(workdir, "evaluate", record, free=record) as path:
         results = comparison.run(path, about=about, warnings=warnings)
+        if ood is not None:
+            results = with_detection(results, test, ood, comparison.examples)
         titles = _stored_titles(sources) | dict(results.titles)
         return publish(dataclasses.replace(results, titles=titles), path, question)
 
@@ -92,6 +95,17 @@ def _read_validation(config: Config, test: Inputs) -> Inputs | None:
     )
     print(validation.describe("validation"))
     return validation
+
+
+def _read_ood(config: Config, test: Inputs) -> Inputs | None:
+    if not (config.ood_logits or config.ood_probs):
+        return None
+    sources = sources_from_flags(config.ood_logits, config.ood_probs, prefix="--ood_", split=OOD)
+    sources = paired_with(test, sources, "--ood_", OOD)
+    ood = read(sources, class_names=test.class_names, labelled=False)
+    print(ood.describe(OOD))
+    check_ood(test, ood)
+    return ood
 
 
 def _read_splits(spec: str) -> np.ndarray:

@@ -2,19 +2,16 @@
 
 import dataclasses
 import functools
-import re
-from collections.abc import Iterator
 
 import numpy as np
 
 from uq_jax.data import DataConfig, Split, corrupt
-from uq_jax.data.ood import FitTo, load_ood
+from uq_jax.data.ood import FitTo, is_image_set, load_ood, named_sources
 from uq_jax.data.published_corruptions import check_published, open_published
 from uq_jax.data.sources import load_test
 from uq_jax.data.streaming import Resize
 from uq_jax.data.views import SplitView, renumber
 from uq_jax.errors import InputError
-from uq_jax.store.paths import local_path
 from uq_jax.studies.shift.config import Config
 from uq_jax.studies.shift.sets import CALIBRATION, CLEAN, OOD, SetNames, calibration_rows, set_name
 from uq_jax.training.fingerprints import split_fingerprint
@@ -58,8 +55,7 @@ class ImageSets:
         """Finds what is missing or unusable before anything is trained."""
         first = next(self.test.batches([np.arange(1)]))[0]
         corruptions, severities = self.sets.corruptions, self.sets.severities
-        is_pixels = first.dtype == np.uint8 and first.ndim == 3 and first.shape[-1] in (1, 3)
-        if (corruptions or self.config.ood) and not is_pixels:
+        if (corruptions or self.config.ood) and not is_image_set(self.test):
             raise InputError(
                 f"corruptions and ood need uint8 images [H, W, 1 or 3], not {first.dtype} "
                 f"{first.shape}. Give such images, or set both to ()."
@@ -102,9 +98,9 @@ class ImageSets:
 
     @functools.cached_property
     def _sources(self) -> dict[str, str]:
-        sources = dict(_named(self.config.ood))
-        if len(sources) < len(self.config.ood) or _HELD_OUT in sources:
-            raise InputError(f"Two sets in ood={self.config.ood} have one name. Rename one.")
+        sources = named_sources(self.config.ood)
+        if _HELD_OUT in sources:
+            raise InputError(f"A set in ood is named {_HELD_OUT}, which is taken. Rename it.")
         return sources
 
     def _ood(self, name: str, resize: Resize) -> Split:
@@ -115,10 +111,3 @@ class ImageSets:
 
     def test_fingerprint(self) -> str:
         return split_fingerprint(self.resized(_THUMBNAIL).test)
-
-
-def _named(sources: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    for source in sources:
-        is_folder = source.startswith("folder:")
-        name = local_path(source.removeprefix("folder:")).resolve().name
-        yield re.sub(r"[^\w.-]", "_", name if is_folder else source), source

@@ -12,7 +12,7 @@ from uq_jax.calibrators import fit_temperature
 from uq_jax.errors import InputError
 from uq_jax.evaluation import ood
 from uq_jax.evaluation.catalogue import find_metrics
-from uq_jax.evaluation.examples import make_examples, to_fit_on
+from uq_jax.evaluation.examples import Examples, make_examples, to_fit_on
 from uq_jax.evaluation.metric import Kernel, Metric, View, ranks
 from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.results import Entry, ScoreTable, all_pairs, entries_of, sizes_of
@@ -175,8 +175,28 @@ def _score_sets(predictions: ShiftedPredictions, config: Config, workdir: Path) 
             entries += dee_entries(table.entries, table.curve(reference, "cll"))
     entries += by_corruption
     for split in (OOD + name for name in sets.ood):
-        entries += ood.detection_entries(read(CLEAN), read(split), examples.resamples, split)
+        entries += _detection(read(CLEAN), read(split), examples, split)
     return dataclasses.replace(merged(*by_severity), entries=entries)
+
+
+def _detection(
+    clean: Mapping[str, Predictions],
+    other: Mapping[str, Predictions],
+    examples: Examples,
+    split: str,
+) -> list[Entry]:
+    """Mutual information needs an ensemble, so a single network's runs are scored as one too."""
+    repeated = [
+        name for name, model in clean.items() if model.shape.members == 1 < model.shape.runs
+    ]
+    pooled = [
+        {name: models[name].runs_as_members() for name in repeated} for models in (clean, other)
+    ]
+    entries = []
+    for inside, outside in [(clean, other), pooled] if repeated else [(clean, other)]:
+        both = ood.uncertainties(inside), ood.uncertainties(outside)
+        entries += ood.detection_table(*both, examples, split).entries
+    return entries
 
 
 def _at_full_size(entry: Entry) -> Entry:

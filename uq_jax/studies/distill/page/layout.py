@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from uq_jax.evaluation.results import Pair, all_pairs, ranked
 from uq_jax.report import tables
+from uq_jax.report.detection import DETECTION, OOD_AUROC, detection_blocks
 from uq_jax.report.drawings import forest
 from uq_jax.report.page import Block, Figure, Page, Paper, Sections
 from uq_jax.report.tables import Column, Row, Table, formatted, row, table
@@ -28,6 +29,14 @@ _CONTROL_NOTE = (
     "which has no teacher, and a teacher whose logit of the true class is simply raised. The claim "
     "of Lee et al. (2023) to beat later methods is not tested here."
 )
+_UNCERTAINTY_NOTE = (
+    "Entropy is all of a model's uncertainty. Mutual information is the part that comes from the "
+    "teachers' disagreement. Both are means over the examples."
+)
+_INFORMATION_NOTE = (
+    "One network has no mutual information, unless it has learnt the teachers' distribution."
+)
+_NO_OOD_NOTE = "To score OOD detection, give ood or ood_inputs."
 _CHOICE_NOTE = "Each family's setting is the one with the best mean CLL on the validation set."
 _SILHOUETTE_NOTE = (
     "A silhouette runs from −1 to 1, and is higher where classes stand further apart. Features are "
@@ -45,12 +54,14 @@ class DistillPage(Page):
         class_names: For their legend.
         extra: The scores that the user added.
         compared: The scores that have verdicts.
+        ood: The splits that are out of distribution.
     """
 
     embeddings: Embeddings
     class_names: Sequence[str]
     extra: Sequence[str]
     compared: Sequence[str]
+    ood: Sequence[str] = ()
 
     def answer(self) -> list[str]:
         return findings.answer(self.results)
@@ -64,12 +75,17 @@ class DistillPage(Page):
         return forest(self.results, rows, ("accuracy", "cll"), "gains", caption)
 
     def table(self) -> Table:
-        return tables.headline(self.results, self.paper().rows, self._scores[:_MOST_SCORES])
+        information = Column("mutual_information", Cell("Mutual information", "nats"))
+        columns = (
+            [*self._scores, OOD_AUROC, information] if self.ood else [*self._scores, information]
+        )
+        return tables.headline(self.results, self.paper().rows, columns[:_MOST_SCORES])
 
     def legend(self) -> str:
         return (
             "Students' scores are means over their seeds. Bold marks the best student and all that "
-            "it does not beat, and likewise among the teachers."
+            "it does not beat, and likewise among the teachers. "
+            f"{_INFORMATION_NOTE}"
         )
 
     def notes(self) -> list[str]:
@@ -84,7 +100,8 @@ class DistillPage(Page):
 
     def differences(self) -> list[Pair]:
         scored = set(ranked(self.results))
-        return all_pairs([x for x in self.results.models[::-1] if x in scored], self.compared)
+        pairs = all_pairs([x for x in self.results.models[::-1] if x in scored], self.compared)
+        return pairs + [pair for pair in self.results.comparisons if "detector" in pair.at]
 
     def sections(self) -> Sections:
         results, rows = self.results, self.paper().rows
@@ -95,6 +112,11 @@ class DistillPage(Page):
         ]
         return {
             "Does teaching help?": self._gains(),
+            "Do the students keep the teachers' uncertainty?": self._uncertainty(),
+            **{
+                f"{DETECTION}: {_set_name(split)}": detection_blocks(results, rows, split)
+                for split in self.ood
+            },
             "Does the oracle's gradient give more than the label?": self._controls(),
             "Scores with their intervals": [
                 table(results, rows, self._scores),
@@ -134,6 +156,17 @@ class DistillPage(Page):
             return []
         gaps = [each.minus(row(results, SCRATCH)) for each in others]
         return [table(results, gaps, self.compared, Cell("Arm", "− scratch")), _PAIRED_NOTE]
+
+    def _uncertainty(self) -> list[Block]:
+        results, rows = self.results, self.paper().rows
+        titles = {"predictive_entropy": "Entropy", "mutual_information": "Mutual information"}
+        columns = [
+            Column(metric, Cell(title, f"{_set_name(split)}, nats"), {"split": split})
+            for metric, title in titles.items()
+            for split in ("test", *self.ood)
+        ]
+        note = sentences(_UNCERTAINTY_NOTE, _INFORMATION_NOTE, "" if self.ood else _NO_OOD_NOTE)
+        return [table(results, rows, columns), note]
 
     def _controls(self) -> list[Block]:
         results = self.results
@@ -184,3 +217,7 @@ class DistillPage(Page):
             for space, title in (("logits", "Logits"), ("features", "Features"), ("tsne", "t-SNE"))
         ]
         return table(self.results, self._rows(names), first + columns, "On training examples")
+
+
+def _set_name(split: str) -> str:
+    return {"test": "test set", "ood": "your inputs"}.get(split, split.removeprefix("ood_"))

@@ -14,14 +14,16 @@ from uq_jax.evaluation.prediction_sets import set_metric
 from uq_jax.evaluation.results import ScoreTable, ranked, sizes_of
 from uq_jax.evaluation.verdicts import UNDECIDED
 from uq_jax.report import drawings, tables
+from uq_jax.report.detection import DETECTION, OOD_AUROC, detection_blocks
 from uq_jax.report.frames import differences_frame
 from uq_jax.report.page import Block, Figure, Page, Paper, Sections
 from uq_jax.report.tables import Column, Row, Table, bare, formatted, row, table
 from uq_jax.report.wording import EXCHANGEABLE, Cell, method_of, sentences
+from uq_jax.studies.evaluate.detection import OOD
 from uq_jax.studies.evaluate.page import classes, figures, findings
 from uq_jax.studies.evaluate.page.findings import Criterion
 
-MOST_SCORES = 6
+_MOST_SCORES = 6
 _MOST_NEEDS = 5
 _REJECTED = (0.1, 0.25, 0.5)
 # Of each list, a page takes the first criterion that its models have the score for.
@@ -91,7 +93,7 @@ class ComparisonPage(Page):
         if max(sizes.values()) > 1:
             size = Column(self.criteria[0].metric, Cell("Size"))
             columns.append(size._replace(show=lambda _, row: Cell(str(sizes[row.model]))))
-        columns += self.headline_scores()
+        columns += [*self.headline_scores(), OOD_AUROC]
         if findings.training_epochs(results):
             columns.append(formatted("train_epochs", Cell("Training", "epochs"), "{:,.4g}"))
         return tables.headline(results, self.rows, columns)
@@ -100,7 +102,7 @@ class ComparisonPage(Page):
         """Those of the criteria, those that the user asked for, and then the most telling."""
         asked = [criterion.metric for criterion in reversed(self.criteria)]
         usual = ("nll", "perplexity", "calibration_loss", "ece", "dee", "brier", "confidence_brier")
-        return self.having(["accuracy", *asked, *self.extra, *usual])[:MOST_SCORES]
+        return self.having(["accuracy", *asked, *self.extra, *usual])[: self.most_scores]
 
     def legend(self) -> str:
         units = self.results.get(self.choice.model, self.criteria[0].metric).units
@@ -126,6 +128,7 @@ class ComparisonPage(Page):
     def sections(self) -> Sections:
         return {
             "Subgroups": self._subgroups(),
+            DETECTION: detection_blocks(self.results, self.rows, OOD),
             "Scores with their intervals": self._scores(),
             "Differences": self._differences() if self.can_decide else [],
             "Ensemble size": self._sizes(),
@@ -154,7 +157,7 @@ class ComparisonPage(Page):
         return classes.of_all_classes(self.results, self.rows, self.choice.model, self.class_names)
 
     def unfolded(self) -> Collection[str]:
-        return ["Subgroups"]
+        return ["Subgroups", DETECTION]
 
     def files(self) -> dict[str, pd.DataFrame]:
         results, files, by_size = self.results, {}, []
@@ -195,6 +198,11 @@ class ComparisonPage(Page):
         """Whether there are models to compare, and enough data for a verdict."""
         units = self.results.get(self.choice.model, self.criteria[0].metric).units
         return len(self.results.models) > 1 and units.are_enough
+
+    @property
+    def most_scores(self) -> int:
+        """The first table keeps one of its columns for OOD detection, if that was scored."""
+        return _MOST_SCORES - 1 if "ood_auroc" in self.results.metrics else _MOST_SCORES
 
     @property
     def extra(self) -> Sequence[str]:

@@ -9,7 +9,7 @@ from uq_jax.report.page import Figure, Sections
 from uq_jax.report.tables import Column, Row, bare, table
 from uq_jax.report.wording import Cell, method_of, percentage, sentences, shortened
 from uq_jax.studies.evaluate.page import findings
-from uq_jax.studies.evaluate.page.layout import MOST_SCORES, ComparisonPage
+from uq_jax.studies.evaluate.page.layout import ComparisonPage
 
 _DIAGRAMS, _MOST_LABELS = 2, 20
 
@@ -35,7 +35,9 @@ class MultiLabelPage(ComparisonPage):
     def headline_scores(self) -> list[str]:
         usual = ("auprc", "calibration_loss", "ece", "dee", "auroc", "brier")
         asked = [criterion.metric for criterion in reversed(self.criteria)]
-        return self.having(["label_accuracy", *asked, *self.extra, "nll", *usual])[:MOST_SCORES]
+        return self.having(["label_accuracy", *asked, *self.extra, "nll", *usual])[
+            : self.most_scores
+        ]
 
     def legend(self) -> str:
         return sentences(

@@ -17,7 +17,7 @@ from uq_jax.report.panels import add_legend, method_styles, panels, wrapped_pane
 from uq_jax.report.tables import Table, formatted, table
 from uq_jax.report.wording import Cell, named, number, percentage, sentences, shortened
 from uq_jax.studies.evaluate.page import classes, findings
-from uq_jax.studies.evaluate.page.layout import MOST_SCORES, ComparisonPage
+from uq_jax.studies.evaluate.page.layout import ComparisonPage
 
 _MOST_DIAGRAMS = 3
 _DECISIONS = "Decisions"
@@ -56,8 +56,8 @@ class ScreeningPage(ComparisonPage):
         after, before = (criterion.metric for criterion in self.criteria)
         usual = self.having(["sensitivity", "ppv", "auroc", "auprc", before, after, *self.extra])
         # The scores that the user asked for take the places of these.
-        left_out = ["auprc", "ppv"][: max(len(usual) - MOST_SCORES, 0)]
-        return [name for name in usual if name not in left_out][:MOST_SCORES]
+        left_out = ["auprc", "ppv"][: max(len(usual) - self.most_scores, 0)]
+        return [name for name in usual if name not in left_out][: self.most_scores]
 
     def legend(self) -> str:
         cost = "Cost is per example, when a model decides by its own probabilities."

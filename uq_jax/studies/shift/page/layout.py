@@ -246,7 +246,7 @@ class ShiftPage(Page):
     def _detectors(self, domain: str) -> list[Row]:
         rows = []
         for model, metric, _, at in self.results.entries:
-            if metric == "ood_auroc" and at["split"] == OOD + domain:
+            if metric == "ood_auroc" and (at["split"], at["detector"]) == (OOD + domain, "entropy"):
                 is_pooled = at["size"] != self.view.size(model)
                 detail = f"its {at['size']} runs as an ensemble" if is_pooled else ""
                 place = {"size": at["size"], "split": at["split"]}
