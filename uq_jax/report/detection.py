@@ -8,7 +8,7 @@ from uq_jax.evaluation.results import ScoreTable
 from uq_jax.report.outcomes import describe_standings
 from uq_jax.report.page import Block
 from uq_jax.report.tables import Column, Row, row, score_of, table
-from uq_jax.report.wording import Cell, heading, sentences
+from uq_jax.report.wording import Cell, heading, named, sentences
 
 DETECTION = "Out-of-distribution detection"
 OOD_AUROC = Column("ood_auroc", Cell("OOD AUROC", "by entropy, % ↑"), {"detector": "entropy"})
@@ -18,7 +18,6 @@ _MEANINGS = (
     "share. FPR at 95% TPR is the share of test examples that are flagged on catching 95% of the "
     "OOD ones. All use the raw predictions."
 )
-_NO_INFORMATION = "An ordinary single network has no mutual information."
 
 
 def detection_blocks(results: ScoreTable, rows: Sequence[Row], split: str) -> list[Block]:
@@ -46,6 +45,13 @@ def detection_blocks(results: ScoreTable, rows: Sequence[Row], split: str) -> li
             for x in DETECTORS
         ]
         tables.append(table(results, rows, columns, title, title.text if tables else ""))
-    has_information = (score_of(results, x, "ood_auroc", {"detector": DETECTORS[-1]}) for x in rows)
-    note = "" if all(has_information) else _NO_INFORMATION
-    return [sentences(*findings), *tables, *differences, sentences(_MEANINGS, note)]
+    return [sentences(*findings), *tables, *differences, _note(results, rows)]
+
+
+def _note(results: ScoreTable, rows: Sequence[Row]) -> str:
+    notes = [_MEANINGS]
+    if not all(score_of(results, x, "ood_auroc", {"detector": DETECTORS[-1]}) for x in rows):
+        notes.append("An ordinary single network has no mutual information.")
+    if once := [x.model for x in rows if results.get(x.model, "ood_auroc").conditional_on]:
+        notes.append(f"These intervals take the networks of {named(results, once)} as given.")
+    return sentences(*notes)
