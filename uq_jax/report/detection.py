@@ -11,7 +11,7 @@ from uq_jax.report.tables import Column, Row, row, score_of, table
 from uq_jax.report.wording import Cell, heading, named, sentences
 
 DETECTION = "Out-of-distribution detection"
-OOD_AUROC = Column("ood_auroc", Cell("OOD AUROC", "by entropy, % ↑"), {"detector": "entropy"})
+OOD_AUROC = Column("ood_auroc", Cell("OOD AUROC", "entropy, % ↑"), {"detector": "entropy"})
 _MEANINGS = (
     "AUROC is the chance that an OOD example is more uncertain than a test example, so 50% is "
     "chance. AUPR is the average precision of finding the OOD examples, and rises with their "
@@ -32,7 +32,9 @@ def detection_blocks(results: ScoreTable, rows: Sequence[Row], split: str) -> li
         if len(having) < 2:
             continue
         standings = core.standings(results, "ood_auroc", having[0].model, **at)
-        findings.append(f"In AUROC by {name}, {describe_standings(results, standings)}.")
+        only = named(results, [each.model for each in having])
+        which = f", which only {only} have" if len(having) < len(rows) else ""
+        findings.append(f"In AUROC by {name}{which}, {describe_standings(results, standings)}.")
         baseline = row(results, standings.baseline.model)
         gaps = [each.minus(baseline) for each in having if each.model != baseline.model]
         columns = [Column(metric, at=at) for metric in DETECTION_SCORES]

@@ -82,10 +82,11 @@ class DistillPage(Page):
         return tables.headline(self.results, self.paper().rows, columns[:_MOST_SCORES])
 
     def legend(self) -> str:
-        return (
+        return sentences(
             "Students' scores are means over their seeds. Bold marks the best student and all that "
-            "it does not beat, and likewise among the teachers. "
-            f"{_INFORMATION_NOTE}"
+            "it does not beat, and likewise among the teachers.",
+            "In OOD detection, all are compared together." if self.ood else "",
+            _INFORMATION_NOTE,
         )
 
     def notes(self) -> list[str]:
