@@ -52,9 +52,9 @@ def lost_rows(old, new):
     pairs = old.reset_index().merge(new, "left", keys, suffixes=("", "_now"), indicator=True)
     then, now = (pairs[[name + end for name in numbers]].astype(float) for end in ("", "_now"))
     slack = np.full((len(pairs), 1), 1e-4)
-    if {"severity", "lower"} <= set(old):
-        # The release drew shift's noise floors, means of 200, from other random numbers than
-        # evaluate's. A tenth of their range is four standard errors of the difference.
+    if {"metric", "lower"} <= set(old):
+        # The releases drew their noise floors, means of 200, from other random numbers. A tenth of
+        # their range is four standard errors of the difference.
         width = pairs["upper"].astype(float) - pairs["lower"].astype(float)
         slack[:, 0] += np.where(pairs["metric"].str.endswith("noise_floor"), 0.1 * width, 0)
     same = np.isclose(now, then, rtol=1e-3, atol=slack, equal_nan=True).all(axis=1)
