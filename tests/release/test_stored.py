@@ -106,8 +106,17 @@ def test_a_study_resumes_without_training_and_gives_the_same_values(
         # Some halves of its 27 validation examples have no mistake, and their fit is regularised.
         fitted = "split == 'validation' and metric in ('cll', 'calibrated_ece', 'temperature')"
         old["results.csv"] = old["results.csv"].query(f"not ({fitted})")
+    # The single network's times are now the mean over all the members.
+    is_time = "model == 'single' and metric in ('draw_seconds', 'predict_seconds')"
+    old["results.csv"] = old["results.csv"].query(f"not ({is_time})")
+    if workdir in ("compare_own", "repeated"):
+        # One half of the 61 test examples has only narrow mistakes, so its fit is regularised.
+        is_fitted = "model == 'deep_ensemble' and size == '2' and metric == 'calibrated_ece'"
+        old["results.csv"] = old["results.csv"].query(f"not ({is_fitted})")
     assert_same_tables(old, tables(workdir))
     for path, probs in applied.items():
+        if path.name.endswith(".sets.npy"):  # Sets that are fitted anew get new draws.
+            continue
         np.testing.assert_allclose(np.load(path), probs, atol=1e-3)
     assert Path(workdir, "report.html").exists()
 

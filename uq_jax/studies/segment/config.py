@@ -39,8 +39,7 @@ class Sweep(Settings):
 class Config(StudySettings):
     """Which network is calibrated, and what it is set beside.
 
-    By default the network fits its training scenes, so nothing augments them. A field that you do
-    not set takes the value that the work directory has stored, if there is one.
+    A field that you do not set takes the value that the work directory has stored, if there is one.
 
     Attributes:
         data: The scenes.
@@ -50,7 +49,8 @@ class Config(StudySettings):
         head_rate: Multiplies the learning rate of what the file does not cover.
         train: How each network is trained. An epoch is one crop of each scene.
         crop: The side of a training crop.
-        augment: What is done to a scene before it is cropped.
+        augment: What is done to a scene before it is cropped. By default the synthetic scenes are
+            left as they are, so that the network fits them, and your own are augmented.
         inference: How the main network sees an image.
         num_members: Of the deep ensemble, whose first member is the main network. 1 means none.
         sweep: Capacity, crop sizes and scales.
@@ -119,3 +119,9 @@ class Config(StudySettings):
                 f"calibrators has {unknown[0]!r}, which is unknown. "
                 f"Choose from {', '.join(CALIBRATORS)}."
             )
+
+
+def suitable_defaults(config: Config) -> dict[str, object]:
+    """The defaults that take the place of those for the synthetic scenes."""
+    usual = dataclasses.asdict(Augmentation()) if config.data.folder else {}
+    return {f"augment.{name}": value for name, value in usual.items()}

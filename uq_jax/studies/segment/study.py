@@ -27,7 +27,7 @@ from uq_jax.store.workdir import resumed
 from uq_jax.studies.preparation import announce
 from uq_jax.studies.results import Results, publish
 from uq_jax.studies.segment.calibrators import check_validation, fit_calibrators
-from uq_jax.studies.segment.config import Config
+from uq_jax.studies.segment.config import Config, suitable_defaults
 from uq_jax.studies.segment.models import SceneModel, SceneModels, ensemble_of
 from uq_jax.studies.segment.networks import Networks
 from uq_jax.studies.segment.page.findings import too_few
@@ -72,7 +72,7 @@ def run(
         The scores of each `split` and `calibrator`. On every host but the first, None.
     """
     workdir = local_path(workdir).resolve()
-    config = resumed(config, workdir, "segment")
+    config = resumed(config, workdir, "segment", suitable_defaults)
     config.devices.join_hosts()
     config.check()
     _check_focus(focus, config, len(logits or probs) or config.num_members)

@@ -11,7 +11,7 @@ from uq_jax.methods.finished import data_settings
 from uq_jax.metrics.binning import check_num_bins
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.settings import StudySettings
-from uq_jax.studies.preparation import sample_defaults
+from uq_jax.studies.preparation import sample_defaults, uses_sample
 from uq_jax.studies.shift.ensembles import EnsembleConfig
 from uq_jax.studies.shift.networks import Candidate, Sweep
 from uq_jax.training import DeviceConfig, Recipe
@@ -40,8 +40,9 @@ class Config(StudySettings):
     validation data. A field that you do not set takes the value that the work directory has stored.
 
     Attributes:
-        data: The data set, by default without augmentation. 1,024 images of the embedded sample are
-            trained on, and the whole training split of any other data. With `ensembles.workdir`,
+        data: The data set. By default 1,024 images of the embedded sample are trained on without
+            augmentation, and the whole training split of any other data with it.
+            With `ensembles.workdir`,
             the default is that run's data.
         networks: The networks to train: `NAME`, `NAME@WIDTH`, or your own `Candidate`.
         train: How they are trained, unless a `Candidate` has its own recipe.
@@ -119,6 +120,8 @@ class Config(StudySettings):
 def suitable_defaults(config: Config, data: Dataset | None) -> dict[str, object]:
     """The defaults that take the place of those for the embedded sample."""
     defaults = dict[str, object](sample_defaults(config.data, data))
+    if not uses_sample(config.data, data):
+        defaults |= {"data.padding": DataConfig.padding, "data.flip": DataConfig.flip}
     if config.ensembles.workdir:
         defaults |= data_settings(config.ensembles.path, "ensembles.workdir", ("compare",))
     return defaults
