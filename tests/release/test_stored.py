@@ -110,7 +110,7 @@ def test_a_study_resumes_without_training_and_gives_the_same_values(
     is_time = "model == 'single' and metric in ('draw_seconds', 'predict_seconds')"
     old["results.csv"] = old["results.csv"].query(f"not ({is_time})")
     if workdir in ("compare_own", "repeated"):
-        # One half of the 61 test examples has only narrow mistakes, so its fit is regularised.
+        # A confidence lies 1e-6 from a bin's edge. Float64 puts it on today's side.
         is_fitted = "model == 'deep_ensemble' and size == '2' and metric == 'calibrated_ece'"
         old["results.csv"] = old["results.csv"].query(f"not ({is_fitted})")
     assert_same_tables(old, tables(workdir))
