@@ -12,9 +12,11 @@ from uq_jax.methods.lora import LoRA
 from uq_jax.methods.mc_dropout import MCDropout
 from uq_jax.methods.method import FromTrained, Members, Method
 from uq_jax.methods.mimo import MIMO
+from uq_jax.methods.policy_search import LearnedPolicy
 from uq_jax.methods.single import Single
 from uq_jax.methods.snapshots import Snapshots
 from uq_jax.methods.sngp import SNGP
+from uq_jax.methods.soup import Soup
 from uq_jax.methods.stochastic_bn import StochasticBatchNorm
 from uq_jax.methods.swag import SWAG
 from uq_jax.methods.train import train_ensemble
@@ -33,12 +35,14 @@ __all__ = [
     "FromTrained",
     "Heads",
     "Laplace",
+    "LearnedPolicy",
     "LoRA",
     "MCDropout",
     "Members",
     "Method",
     "Single",
     "Snapshots",
+    "Soup",
     "StochasticBatchNorm",
     "Variational",
     "train_ensemble",

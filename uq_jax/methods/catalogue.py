@@ -15,9 +15,11 @@ from uq_jax.methods.lora import LoRA
 from uq_jax.methods.mc_dropout import MCDropout
 from uq_jax.methods.method import Method
 from uq_jax.methods.mimo import MIMO
+from uq_jax.methods.policy_search import LearnedPolicy
 from uq_jax.methods.single import Single
 from uq_jax.methods.snapshots import Snapshots
 from uq_jax.methods.sngp import SNGP
+from uq_jax.methods.soup import Soup
 from uq_jax.methods.stochastic_bn import StochasticBatchNorm
 from uq_jax.methods.swag import SWAG
 from uq_jax.methods.variational import Variational
@@ -45,6 +47,8 @@ class Catalogue(Settings):
         sngp: Draws from a Gaussian process on the last features.
         heads: New last layers on a frozen backbone.
         lora: Low-rank adapters on a frozen backbone.
+        soup: One network, the greedy mean of weights along short cycles.
+        tta_policy: The deep ensemble, with test-time augmentation that is learned.
     """
 
     deep_ensemble: DeepEnsemble = field(default_factory=DeepEnsemble)
@@ -62,6 +66,8 @@ class Catalogue(Settings):
     sngp: SNGP = field(default_factory=SNGP)
     heads: Heads = field(default_factory=Heads)
     lora: LoRA = field(default_factory=LoRA)
+    soup: Soup = field(default_factory=Soup)
+    tta_policy: LearnedPolicy = field(default_factory=LearnedPolicy)
 
     def find(self, method: str | Method) -> Method:
         """Looks a name up, or checks that a user's own method can be stored under its name."""

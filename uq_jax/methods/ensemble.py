@@ -23,7 +23,7 @@ from uq_jax.errors import InputError, require_counts
 from uq_jax.methods import deployment
 from uq_jax.methods.method import Members, Method
 from uq_jax.methods.policy_search import checked_pool, search_policy
-from uq_jax.methods.soup import greedy_soup
+from uq_jax.methods.soup import check_ingredients, greedy_soup
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.training import Cost, DeviceConfig, Recipe, Trainer
 from uq_jax.training.checks import check_behaviour, logits_shape
@@ -193,7 +193,9 @@ class Ensemble:
         split, trainer = self._validation(validation), copy.copy(self._trainer)
         if not self._has_labels:
             trainer.data = dataclasses.replace(self.data, train=split)
-        weights = greedy_soup(trainer, [self.weights(i) for i in range(self.num_members)], split)
+        ingredients = [self.weights(i) for i in range(self.num_members)]
+        check_ingredients(trainer, ingredients)
+        weights = greedy_soup(trainer, ingredients, split)
         members = Members(lambda index, key: weights, lambda count: self.cost())
         return dataclasses.replace(self, num_members=1, _members=members)
 

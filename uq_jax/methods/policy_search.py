@@ -1,5 +1,6 @@
 """Greedy policy search: test-time augmentation that is learned on a validation set."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Mapping
 
@@ -11,7 +12,51 @@ from uq_jax.data.dataset import Augment
 from uq_jax.data.policy import UNCHANGED, Policy, unchanged_view, usual_pool
 from uq_jax.errors import InputError, explaining, require_counts
 from uq_jax.evaluation.greedy import Step, greedy_steps, mixture_score, unbeaten
+from uq_jax.methods.method import Members, Method
 from uq_jax.metrics.probabilities import ensemble_logits
+from uq_jax.sampling import Sampling
+from uq_jax.store.member_logits import REFERENCE
+from uq_jax.training import Trainer
+
+
+@dataclasses.dataclass
+class LearnedPolicy(Method):
+    """The deep ensemble's networks, under the policy that `Ensemble.with_learned_tta` learns.
+
+    Attributes:
+        size: The most views to choose, counting repeats.
+
+    Reference:
+        Molchanov et al. (2020), arXiv:2002.09103.
+    """
+
+    name = "tta_policy"
+    # The policy suits the whole ensemble, and a smaller one would learn another.
+    sampling = Sampling("joint", starts_from=REFERENCE)
+
+    size: int = 8
+
+    def check(self, trainer: Trainer) -> None:
+        require_counts(f"{self.name}.", size=self.size)
+        checked_pool(None, trainer.data.validation, trainer.data.augment)
+
+    def fit(self, trainer: Trainer, num_members: int, repeat: int) -> Members:
+        runs, split = trainer.reference(range(num_members)), trainer.data.validation
+        members, pool = Members.from_runs(runs), checked_pool(None, split, trainer.data.augment)
+
+        def member_logits(policy: Policy) -> np.ndarray:
+            keyed = ((run.weights(), trainer.key("predict", repeat, run.index)) for run in runs)
+            return np.stack(
+                [trainer.predict(members.forward, x, split, key, policy) for x, key in keyed]
+            )
+
+        def search() -> dict[str, float]:
+            weights = search_policy(member_logits, split.labels, pool, self.size).weights
+            return {str(list(pool).index(name)): share for name, share in weights.items()}
+
+        shares, _ = trainer.once(f"policy_of_{num_members}", repeat, search)
+        weights = {name: float(shares[str(i)]) for i, name in enumerate(pool) if str(i) in shares}
+        return dataclasses.replace(members, policy=Policy(weights, pool))
 
 
 def checked_pool(
@@ -26,7 +71,10 @@ def checked_pool(
     raw = next(split.batches([np.arange(2)]))
     pool = usual_pool(raw, augment) if pool is None else pool
     if not isinstance(pool, Mapping) or not pool:
-        raise InputError("There are no views to choose from. Give pool={name: view(key, batch)}.")
+        raise InputError(
+            "There are no views to choose from. Give the data an augmentation, or give "
+            "with_learned_tta a pool={name: view(key, batch)}."
+        )
     for name, view in pool.items():
         with explaining(f"pool[{name!r}](key, batch) fails"):
             jax.eval_shape(view, jax.random.key(0), raw)

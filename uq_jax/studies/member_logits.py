@@ -290,4 +290,7 @@ def _training_costs(ensembles: list[Ensemble]) -> dict[str, list[float]]:
     sizes = range(1, ensembles[0].num_members + 1)
     costs = [[dataclasses.astuple(each.cost(size)) for size in sizes] for each in ensembles]
     epochs, seconds = np.mean(costs, axis=0).T
-    return {"train_epochs": epochs.tolist(), "train_seconds": seconds.tolist()}
+    totals = {"train_epochs": epochs.tolist(), "train_seconds": seconds.tolist()}
+    if policy := ensembles[0].policy:
+        totals["views"] = [len(policy.weights)] * len(sizes)
+    return totals

@@ -22,6 +22,8 @@ _METHODS = {
     "sngp": "SNGP",
     "heads": "Heads",
     "lora": "LoRA",
+    "soup": "Greedy soup",
+    "tta_policy": "Deep ensemble + learned TTA",
 }
 _CALIBRATORS = {
     "dirichlet": "Dirichlet",

@@ -15,7 +15,7 @@ from uq_jax.training.checkpoints import MemoryStore
 from uq_jax.training.devices import memory_needed
 from uq_jax.training.objective import Batch
 from uq_jax.training.plan import Plan
-from uq_jax.training.prediction import Forward
+from uq_jax.training.prediction import Forward, Views
 from uq_jax.training.prefix import Features
 from uq_jax.training.runs import Run, State
 from uq_jax.training.step import GroupStep
@@ -78,7 +78,7 @@ class DryRun(Trainer):
             yield batch
 
     def predict(
-        self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: int = 0
+        self, forward: Forward, weights: Any, split: Split, key: jax.Array, augmentations: Views = 0
     ) -> np.ndarray:
         few = head(split, _BATCHES * self.batch_size)
         super().predict(forward, weights, head(split, 1), key, augmentations)

@@ -30,7 +30,7 @@ def passes(results: ScoreTable, models: Iterable[StoredLogits], tta_draws: int) 
     for model in models:
         # A member that came with another's pass took no time at all.
         has_own_pass = np.diff(model.costs["predict_seconds"], prepend=0) > 0
-        passes_by_size[model.name] = np.cumsum(has_own_pass)
+        passes_by_size[model.name] = np.cumsum(has_own_pass) * model.costs.get("views", np.ones(1))
     for name in results.models:
         sizes = sizes_of(results, name)
         totals = passes_by_size.get(name, np.array(sizes))[-len(sizes) :]

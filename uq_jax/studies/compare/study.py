@@ -17,6 +17,7 @@ from uq_jax.evaluation.examples import to_fit_on
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.fitting import check_methods, methods_to_redo
 from uq_jax.methods.networks import network_of, pretrained_of
+from uq_jax.methods.policy_search import LearnedPolicy
 from uq_jax.methods.single import Single
 from uq_jax.models.pretrained import is_pretrained
 from uq_jax.predictions import Predictions
@@ -26,9 +27,9 @@ from uq_jax.settings import default_fields
 from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import read_record, resumed
-from uq_jax.studies.compare import estimate, regime
 from uq_jax.studies.compare.config import Config, suitable_defaults
 from uq_jax.studies.compare.validation import validation_scores
+from uq_jax.studies.compare import budgets, estimate, regime
 from uq_jax.studies.evaluate.arrays import compare_arrays
 from uq_jax.studies.evaluate.comparison import Comparison
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
@@ -162,6 +163,8 @@ def _score_and_publish(
     ]
     titles = trained_titles(read_record(workdir)["config"], results.models) | dict(results.titles)
     results = dataclasses.replace(results, entries=entries, titles=titles, study="compare")
+    choices = budgets.best_choices(results, comparison, stored, workdir)
+    results = dataclasses.replace(results, context={**results.context, "budgets": choices})
     return publish(results, workdir, question)
 
 
@@ -200,7 +203,7 @@ def _jobs(config: Config, methods: list[Method], data: Dataset) -> list[MethodJo
     for method in methods:
         # Without augmentation a single network's members are copies of each other.
         variants = {} if isinstance(method, Single) else {method.name: 0}
-        if augmented:
+        if augmented and not isinstance(method, LearnedPolicy):
             variants[method.name + TTA] = config.tta_draws
         if not variants:
             raise InputError("Method single needs tta and augmented data. Leave it out.")
@@ -210,6 +213,8 @@ def _jobs(config: Config, methods: list[Method], data: Dataset) -> list[MethodJo
 
 
 def _num_runs(config: Config, method: Method) -> int:
+    if isinstance(method, LearnedPolicy):
+        return 1
     if method.starts_from == REFERENCE:
         return min(config.repeats, config.num_members)
     if method.sampling.kind == "independent":
