@@ -83,7 +83,7 @@ def _choices(results: ScoreTable, records: list[Record]) -> Table:
     header = [Cell("Choice"), Cell("Training", "epochs"), Cell("Passes"), Cell("CLL", "validation")]
     header += [Cell("CLL", "test"), Cell("DEE", "test")]
     best_first = sorted(records, key=lambda record: -record["validation_cll"])
-    return Table(header, list(dict.fromkeys(map(row, best_first))))
+    return Table(header, list(dict.fromkeys(map(row, best_first))), "What each choice costs")
 
 
 def _name(results: ScoreTable, record: Record) -> str:
