@@ -12,6 +12,7 @@ from tests.training import toy
 from uq_jax import cli
 from uq_jax.errors import InputError
 from uq_jax.evaluation.estimate import Estimate, constant
+from uq_jax.evaluation.greedy import example_cll
 from uq_jax.evaluation.half_widths import Units
 from uq_jax.evaluation.results import Entry
 from uq_jax.methods import Catalogue, FromTrained, Members
@@ -19,7 +20,7 @@ from uq_jax.methods.single import Single
 from uq_jax.methods.snapshots import Snapshots
 from uq_jax.store import member_logits as predictions
 from uq_jax.studies import compare
-from uq_jax.studies.compare import estimate
+from uq_jax.studies.compare import budgets, estimate
 from uq_jax.studies.compare.page import costs, regime
 from uq_jax.studies.compare.page.published import beside_the_paper
 from uq_jax.studies.options import Options
@@ -215,6 +216,47 @@ def test_a_method_from_outside_reaches_the_report(moved, trained):
     assert raw.value.item() == pytest.approx(nll, rel=1e-4)
     assert "noisy_weights" in (moved / "report.html").read_text()
     assert trained == []
+
+
+@pytest.mark.slow
+def test_each_budget_has_a_choice_that_it_can_buy_scored_on_the_test_set(moved, trained):
+    config = dataclasses.replace(CONFIG, methods=("snapshots", "soup", "tta_policy"), tta=False)
+
+    results = compare.run(config, moved, make_model=toy.MLP, data=DATA)
+
+    assert {name for name, _, _ in trained} == {"soup/train"}
+    views = float(results.get("tta_policy", "views"))
+    assert float(results.get("tta_policy", "predict_passes")) == 3 * views
+    assert float(results.get("soup", "train_epochs")) == 2 + 15
+    table = pd.read_csv(moved / "budgets.csv")
+    assert table.eval("train_epochs <= budget_epochs and predict_passes <= budget_passes").all()
+    for row in table.itertuples():
+        if isinstance(row.members, str):
+            members = re.findall(r"(\w+)\[(\d+)\]", row.members)
+            logits = [predictions.load_model(moved, "test", x).runs[0][int(i)] for x, i in members]
+            want = uq.calibrated_log_likelihood(uq.ensemble_logits(logits), DATA.test.labels)
+        else:
+            want = results.get(row.model, "cll", row.size)
+        assert row.cll == pytest.approx(float(want), abs=1e-4)
+    assert table.members.notna().any() and "validation picks" in " ".join(str(results).split())
+
+
+def test_a_pool_pays_once_for_the_network_that_its_methods_start_from(finished):
+    models = {name: predictions.load_model(finished, "validation", name) for name in NAMES}
+
+    assert budgets.pool_epochs({"mc_dropout": 3}, models) == 2
+    assert budgets.pool_epochs({"deep_ensemble": 2, "mc_dropout": 3, "snapshots": 3}, models) == 7
+
+
+@pytest.mark.slow
+def test_a_selection_is_not_credited_with_its_luck_on_the_validation_set():
+    rng = np.random.default_rng(0)
+    noise, labels = rng.normal(size=(200, 27, 3)).astype(np.float32), rng.integers(3, size=27)
+
+    steps = budgets._search(list(noise), labels, 1)["steps"]
+
+    assert example_cll(noise[steps["chosen"][0]], labels).mean() > 0.1 - np.log(3)
+    assert steps["cll"][0] < 0.1 - np.log(3)
 
 
 @pytest.mark.slow
