@@ -142,8 +142,8 @@ def test_their_paths_give_the_float64_values():
         np.testing.assert_allclose(got[name], want, rtol=1e-4, err_msg=name)
 
 
-# A learned policy trains nothing of its own.
-@pytest.mark.parametrize("name", [name for name in vars(Catalogue()) if name != "tta_policy"])
+# A soup trains as FGE does, and a learned policy as the deep ensemble.
+@pytest.mark.parametrize("name", sorted(vars(Catalogue()).keys() - {"soup", "tta_policy"}))
 def test_each_method_lowers_and_is_vectorised_without_changing_its_members(name, monkeypatch):
     method, jit, seen, sizes = Catalogue().find(name), jax.jit, [], []
     for setting in {"epochs", "cycle_epochs"} & {*vars(method)}:

@@ -85,7 +85,9 @@ def unbeaten(scores: np.ndarray) -> np.ndarray:
     return gaps.mean(axis=1) <= _STANDARD_ERRORS * gaps.std(axis=1) / np.sqrt(scores.shape[1])
 
 
-def mixture_score(members: Sequence[Any], labels: np.ndarray) -> Score:
+def mixture_score(
+    members: Sequence[Any], labels: np.ndarray, rows: np.ndarray | None = None
+) -> Score:
     """Scores the mean probability of the chosen `members`, each of which is logits."""
 
     # A step's candidates all add to the same sum, which so stays in the cache.
@@ -95,13 +97,19 @@ def mixture_score(members: Sequence[Any], labels: np.ndarray) -> Score:
         return _add_member(before, np.asarray(members[chosen[-1]], np.float32))
 
     nothing = np.full(np.shape(members[0]), -np.inf, np.float32)
-    return lambda chosen: example_cll(log_sum(chosen), labels)
+    return lambda chosen: example_cll(log_sum(chosen), labels, rows)
 
 
-def example_cll(logits: ArrayLike, labels: np.ndarray) -> np.ndarray:
-    """`[N]`, at the best temperature. An example's tokens or pixels are summed."""
-    where = labels >= 0 if labels.ndim > 1 else np.ones(len(labels), bool)
-    return np.asarray(_example_cll(logits, labels, where=where), np.float64)
+def example_cll(
+    logits: ArrayLike, labels: np.ndarray, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """Of each example, or of those that `rows` marks, at the temperature that is best for them.
+
+    An example's tokens or pixels are summed.
+    """
+    rows = np.ones(len(labels), bool) if rows is None else rows
+    where = (labels >= 0) & rows.reshape(-1, *[1] * (labels.ndim - 1)) if labels.ndim > 1 else rows
+    return np.asarray(_example_cll(logits, labels, where=where), np.float64)[rows]
 
 
 @compiled

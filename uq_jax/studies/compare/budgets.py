@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uq_jax.evaluation.equivalent import equivalent
-from uq_jax.evaluation.estimate import Estimate
 from uq_jax.evaluation.greedy import greedy_steps, mixture_score
 from uq_jax.evaluation.plan import make_plan
 from uq_jax.evaluation.results import ScoreTable, sizes_of
@@ -131,7 +130,7 @@ def _search(logits: Sequence[np.ndarray], labels: np.ndarray, size: int) -> Grou
     scores_of = mixture_score(logits, labels)
 
     def select(rows: np.ndarray) -> tuple[int, ...]:
-        steps = greedy_steps(lambda chosen: scores_of(chosen)[rows], len(logits))
+        steps = greedy_steps(mixture_score(logits, labels, rows), len(logits))
         return next(itertools.islice(steps, size - 1, None)).chosen
 
     first_half = np.random.RandomState(0).permutation(len(labels)) % 2 == 0
@@ -146,7 +145,6 @@ def _search(logits: Sequence[np.ndarray], labels: np.ndarray, size: int) -> Grou
 def _test_scores(
     choice: Candidate, results: ScoreTable, comparison: Comparison, workdir: Path
 ) -> dict[str, tuple[float, ...]]:
-    cll: Estimate
     if choice.model:
         cll = results.get(choice.model, "cll", choice.size)
     else:
