@@ -180,7 +180,7 @@ def test_each_method_lowers_and_is_vectorised_without_changing_its_members(name,
         step.jax, "jit", lambda *x, **options: spy(*x, **options) if x else jit(**options)
     )
     ensemble = last_repeat("auto")
-    monkeypatch.setattr(type(ensemble), "member_logits", None)
+    monkeypatch.setattr("uq_jax.methods.ensemble.member_logits", None)
 
     np.testing.assert_allclose(ensemble.predict(inputs, tta=1), want, atol=2e-4)
     # SWAG's search for a rate is in the first repeat alone.

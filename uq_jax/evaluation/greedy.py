@@ -93,8 +93,9 @@ def mixture_score(
     # A step's candidates all add to the same sum, which so stays in the cache.
     @functools.lru_cache(maxsize=2)
     def log_sum(chosen: Chosen) -> Array:
-        before = log_sum(chosen[:-1]) if len(chosen) > 1 else nothing
-        return _add_member(before, np.asarray(members[chosen[-1]], np.float32))
+        *earlier, last = chosen
+        before = log_sum(tuple(earlier)) if earlier else nothing
+        return _add_member(before, np.asarray(members[last], np.float32))
 
     nothing = np.full(np.shape(members[0]), -np.inf, np.float32)
     return lambda chosen: example_cll(log_sum(chosen), labels, rows)

@@ -95,8 +95,8 @@ def _as_trained(
     epochs, passes = (
         results.curve(model.name, x).value for x in ("train_epochs", "predict_passes")
     )
-    for size, *numbers in zip(sizes, epochs, passes, np.mean(clls, axis=0), strict=True):
-        yield Candidate(model.name, size, *map(float, numbers))  # pyright: ignore[reportArgumentType]
+    for i, cll in enumerate(np.mean(clls, axis=0)):
+        yield Candidate(model.name, sizes[i], float(epochs[i]), float(passes[i]), float(cll))
 
 
 def _pools(models: Mapping[str, StoredLogits]) -> list[dict[str, int]]:
