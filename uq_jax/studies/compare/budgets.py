@@ -20,7 +20,8 @@ from uq_jax.evaluation.scoring import score
 from uq_jax.metrics.probabilities import ensemble_logits
 from uq_jax.predictions import Predictions
 from uq_jax.store.cache import Groups, cached
-from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits, load_labels, load_model
+from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits, load_labels
+from uq_jax.studies.compare.validation import on_validation
 from uq_jax.studies.evaluate.comparison import Comparison
 
 _MOST_SELECTED, _MOST_ORDERS = 8, 8
@@ -45,11 +46,8 @@ def best_choices(
     results: ScoreTable, comparison: Comparison, stored: Sequence[StoredLogits], workdir: Path
 ) -> list[dict[str, Any]]:
     """A record for each budget: its `Candidate`, with the CLL and DEE on the test set."""
-    labels, models = load_labels(workdir, "validation"), {}
-    for model in stored:
-        runs = load_model(workdir, "validation", model.name).runs[: len(model.runs)]
-        runs = [run[: model.num_members] for run in runs]
-        models[model.name] = dataclasses.replace(model, runs=runs)
+    labels = load_labels(workdir, "validation")
+    models = {model.name: on_validation(model, workdir) for model in stored}
     candidates = [each for model in models.values() for each in _as_trained(results, model, labels)]
     if len(labels) >= _FEWEST_TO_SELECT_ON:
         for pool in _pools(models):

@@ -27,9 +27,9 @@ from uq_jax.settings import default_fields
 from uq_jax.store.member_logits import REFERENCE, TTA, StoredLogits
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import read_record, resumed
+from uq_jax.studies.compare import budgets, estimate, regime
 from uq_jax.studies.compare.config import Config, suitable_defaults
 from uq_jax.studies.compare.validation import validation_scores
-from uq_jax.studies.compare import budgets, estimate, regime
 from uq_jax.studies.evaluate.arrays import compare_arrays
 from uq_jax.studies.evaluate.comparison import Comparison
 from uq_jax.studies.member_logits import MethodJob, predict_and_store, save_labels
@@ -41,6 +41,7 @@ from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Trainer, hosts
 from uq_jax.training.network import MakeModel
 from uq_jax.training.objective import AugmentBatch, LogitLoss
+from uq_jax.training.validation import can_validate
 from uq_jax.training.workdir import open_training_workdir
 
 # Nothing stored depends on these, so they may change between runs in one work directory.
@@ -163,8 +164,9 @@ def _score_and_publish(
     ]
     titles = trained_titles(read_record(workdir)["config"], results.models) | dict(results.titles)
     results = dataclasses.replace(results, entries=entries, titles=titles, study="compare")
-    choices = budgets.best_choices(results, comparison, stored, workdir)
-    results = dataclasses.replace(results, context={**results.context, "budgets": choices})
+    if can_validate(data):
+        choices = budgets.best_choices(results, comparison, stored, workdir)
+        results = dataclasses.replace(results, context={**results.context, "budgets": choices})
     return publish(results, workdir, question)
 
 

@@ -21,17 +21,20 @@ from uq_jax.training.validation import SCORES, can_validate
 _FEW_LOGITS = 10**6
 
 
+def on_validation(tested: StoredLogits, workdir: Path) -> StoredLogits:
+    """The same members and repeats, on the validation set."""
+    runs = load_model(workdir, "validation", tested.name).runs[: len(tested.runs)]
+    return dataclasses.replace(tested, runs=[run[: tested.num_members] for run in runs])
+
+
 def validation_scores(
     tested: Sequence[StoredLogits], data: Dataset, options: Options, workdir: Path
 ) -> list[Entry]:
     """Of the same members and repeats as were `tested`, at their full size."""
     if not can_validate(data):
         return []
-    labels, models = data.validation.labels, {}
-    for model in tested:
-        runs = load_model(workdir, "validation", model.name).runs[: len(model.runs)]
-        runs = [run[: model.num_members] for run in runs]
-        models[model.name] = as_predictions(dataclasses.replace(model, runs=runs))
+    labels = data.validation.labels
+    models = {model.name: as_predictions(on_validation(model, workdir)) for model in tested}
     inputs = read(models, labels, where=labels != IGNORED, class_names=data.class_names, trust=True)
     examples = make_examples(inputs.labels, groups=inputs.groups, num_splits=options.num_splits)
     plan = dataclasses.replace(

@@ -15,10 +15,11 @@ from uq_jax.report.wording import Cell, counted, in_words, number, number_cell
 
 Record = Mapping[str, Any]
 _HOW = (
-    "Each choice has the best validation CLL of all that its budget can buy, and is then scored on "
-    "the test set. Members are selected from the first run of each method, and cost all the "
-    "training that their pool took. Their validation CLL is cross-validated, and their 95% "
-    "intervals are for those very networks. budgets.csv lists them."
+    "Each choice has the best validation CLL of all that its budget can buy, at a temperature "
+    "fitted on the whole validation set. It is then scored on the test set. Members are selected "
+    "from the first run of each method, and cost all the training that their pool took. Their "
+    "selection is cross-validated, and their 95% intervals are for those very networks. "
+    "budgets.csv lists them."
 )
 
 
