@@ -67,12 +67,14 @@ def test_the_guard_loses_less_on_a_small_validation_set(monkeypatch):
 @pytest.mark.slow
 def test_ignored_tokens_take_no_part():
     members, labels = noisy_members([3, 0.3], 400)
-    is_ignored = np.arange(400) % 4 > 0
+    is_ignored = np.arange(400) % 2 > 0
     members[0, is_ignored] = 9 * np.eye(3)[-1]
 
     tokens = np.where(is_ignored, -1, labels).reshape(100, 4)
 
     assert uq.select_members(members.reshape(2, 100, 4, 3), tokens, 1).tolist() == [1]
+    got = greedy.example_cll(members[1].reshape(100, 4, 3), tokens).mean()
+    assert got == pytest.approx(reference_cll(members[1:, ::2], labels[::2]), abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -106,11 +106,12 @@ def example_cll(
 ) -> np.ndarray:
     """Of each example, or of those that `rows` marks, at the temperature that is best for them.
 
-    An example's tokens or pixels are summed.
+    An example's tokens or pixels are summed, and scaled so that the mean is that of one label.
     """
     rows = np.ones(len(labels), bool) if rows is None else rows
     where = (labels >= 0) & rows.reshape(-1, *[1] * (labels.ndim - 1)) if labels.ndim > 1 else rows
-    return np.asarray(_example_cll(logits, labels, where=where), np.float64)[rows]
+    sums = np.asarray(_example_cll(logits, labels, where=where), np.float64)[rows]
+    return sums * len(sums) / max(where.sum(), 1)
 
 
 @compiled
