@@ -13,6 +13,7 @@ from uq_jax import cli
 _NAMESAKES = {
     ("Predictions", "concatenate"),
     ("Predictions", "curve"),
+    ("Predictions", "select_members"),
     ("Results", "of"),
     ("Results", "title"),
 }
