@@ -83,12 +83,12 @@ class SweepPage(Page):
         return self._against(next(iter(self._own_fields)), [self.subject], "setting")
 
     def table(self) -> tables.Table:
-        def with_interval(column: Column) -> Column:
+        def never_bold(column: Column) -> Column:
             metric = core.metric_of(self.results, column.metric)
-            return column._replace(show=lambda score, _: number_cell(metric, score))
+            return column._replace(show=lambda score, _: Cell(number_cell(metric, score).text))
 
         deciding, *others = beside_the_test(self.results, ["cll", "accuracy"])
-        columns = [deciding, *map(with_interval, [others[0], others[2], Column("dee")])]
+        columns = [deciding, *map(never_bold, [*others, Column("dee", Cell("DEE ↑", "test"))])]
         return tables.headline(self.results, self._rows, [*columns, *self._counts], self._corner)
 
     def legend(self) -> str:
@@ -113,7 +113,7 @@ class SweepPage(Page):
         ]
         plain = [model for model in self.values if model == method_of(model)]
         figures = [self._against(name, plain, f"methods_{i}") for i, name in enumerate(self.fields)]
-        others = beside_the_test(results, ["nll", "ece"])
+        others = beside_the_test(results, ["nll"])
         return {
             "Each method at its chosen setting": [tables.table(results, chosen, columns), *figures],
             "Every method and setting": [tables.table(results, everything, [*columns, *others])],

@@ -13,6 +13,6 @@ def section(results: ScoreTable, rows: Sequence[Row]) -> list[Block]:
     return [
         "Choose settings by the validation scores, and leave the test scores for the report. "
         f"{results.title(ranking[0])} has the best validation CLL. A method that tunes itself, as "
-        "SWAG and Laplace do, has seen the validation set, so its scores there lean to the good.",
+        "SWAG and Laplace do, has seen the validation set, so its scores there are optimistic.",
         table(results, rows, beside_the_test(results, ("cll", "accuracy", "nll", "ece"))),
     ]
