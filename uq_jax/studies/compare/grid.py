@@ -54,9 +54,10 @@ def sweep(
     points = _points(config, grid)
     folders = {workdir / "points" / _folder_name(point): point for point in points}
     configs = {folder: _with_values(config, point) for folder, point in folders.items()}
+    checking: dict[str, Any] = options | {"check_only": True}
     for folder, point in folders.items():
         with error_context(label_of(point)):
-            study.run(configs[folder], folder, **options | {"check_only": True})
+            study.run(configs[folder], folder, **checking)
     if options.get("dry_run") or options.get("check_only"):
         for folder, point in folders.items():
             print(f"\nAt {label_of(point)}:")

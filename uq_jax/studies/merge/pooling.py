@@ -92,8 +92,10 @@ def pooled_table(runs: Sequence[ScoreTable]) -> ScoreTable:
     subject = next(each.model for each in settings if each.values or not fields)
     rivals = [each.side for each in settings if each.model == subject or not fields]
     pairs = [
-        Pair.of(*(Side(model, {**own, **at}) for model, own in two), metric)
-        for two in itertools.combinations(rivals, 2)
+        Pair.of(
+            Side(first.model, {**first.at, **at}), Side(other.model, {**other.at, **at}), metric
+        )
+        for first, other in itertools.combinations(rivals, 2)
         for at in (VALIDATION, TEST)
         for metric in ("cll", "accuracy")
     ]

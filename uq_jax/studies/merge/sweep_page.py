@@ -44,7 +44,7 @@ class SweepPage(Page):
         cll = results.get(self.subject, "cll")
         is_unbeaten = tables.unbeaten(results, self._rows, "cll", VALIDATION)
         close = [
-            row.title.text
+            f"({row.title.text})" if len(self._own_fields) > 1 else row.title.text
             for row, is_close in zip(self._rows, is_unbeaten, strict=True)
             if is_close and row[1:] != best[1:]
         ]
@@ -80,7 +80,8 @@ class SweepPage(Page):
         if not self.fields:
             columns = beside_the_test(self.results, ["cll"])
             return forest(self.results, self._rows, columns) if len(self._rows) > 1 else None
-        return self._against(next(iter(self._own_fields)), [self.subject], "setting")
+        field = max(self._own_fields, key=lambda name: len(self._tried(name)))
+        return self._against(field, [self.subject], "setting")
 
     def table(self) -> tables.Table:
         def never_bold(column: Column) -> Column:
