@@ -243,6 +243,18 @@ def test_linen_students_report_their_uncertainty_beside_the_teachers(tmp_path):
     assert "One network has no mutual information" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
+def test_a_linen_teacher_is_read_from_a_work_directory(tmp_path):
+    data = toy.vectors()
+    trained = uq.train_ensemble(LinenMLP(), data, num_members=1, recipe=RECIPE, workdir=tmp_path)
+
+    teachers = find_teachers(alone(workdir=str(tmp_path)).teacher, data, LinenMLP(), None)
+
+    toy.assert_same(teachers.loaded[0][0], trained.weights(0))
+    with pytest.raises(uq.InputError, match="fills an NNX module"):
+        find_teachers(alone(weights="file").teacher, data, LinenMLP(), None)
+
+
 def test_only_images_have_a_default_ood_set():
     default, vectors = distill.Config(), toy.vectors()
 
