@@ -130,10 +130,10 @@ class FineTuned(Framework):
     def compiled_init(self, jit: Callable[..., Any]) -> Callable[[jax.Array], Weights]:
         # The given arrays join afterwards, or they would be compiled into the program.
         draw = jit(lambda key: _without(self._whole.init(key), self.start))
-        return lambda key: _select(self.shapes, self.start | _flat(draw(key)))
+        return lambda key: _select(self.shapes, {**self.start, **_flat(draw(key))})
 
     def build(self, weights: Weights, key: jax.Array, mode: Mode) -> Any:
-        whole = _select(self._whole.shapes, _flat(weights) | self.frozen)
+        whole = _select(self._whole.shapes, {**_flat(weights), **self.frozen})
         return self._whole.build(whole, key, mode._replace(held=self._held))
 
     def weights_from(self, trained: Any) -> Weights:
