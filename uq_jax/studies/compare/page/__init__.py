@@ -61,7 +61,7 @@ class TrainingPage(ComparisonPage):
     def _sentences(self) -> tuple[list[str], list[str]]:
         """Those of the answer, and any that had to make room there and become a note."""
         sentences = list(filter(None, [*super().answer(), budgets.sentence(self.results)]))
-        displaced = [sentences.pop(2)] if len(sentences) > _MOST_SENTENCES else []
+        displaced = [sentences.pop(-2)] if len(sentences) > _MOST_SENTENCES else []
         return sentences, displaced
 
     @functools.cached_property
