@@ -24,6 +24,8 @@ from uq_jax.training import Recipe
 DEPTHS = ((20, 20), (56, 20), (110, 20), (32, 32), (56, 56), (110, 110))
 # The paper's loss is a mean over 64 examples, so its γ is 64 times ours.
 GAMMAS = tuple(gamma / 64 for gamma in (0.2, 0.5, 1, 2))
+# The weight of the labels' loss in the authors' logs, which depends on the teacher.
+LABEL_WEIGHTS = {"resnet20": 1.0, "resnet32": 0.8, "resnet56": 0.5, "resnet110": 0.1}
 BASELINES = {
     "response_baseline": Teaching(label_weight=0.1, response_weight=0.9, temperature=4),
     "hints_baseline": Teaching(response_weight=0, hint_weight=100),
@@ -46,7 +48,11 @@ def config(teacher: str, student: str) -> distill.Config:
             *("label_smoothing", "response", "ensemble", "raised_logit", "oracle"),
         ),
         ways=distill.Ways(
-            label_weight=1, response_weight=1, temperature=2, label_smoothing=0.1, gammas=GAMMAS
+            label_weight=LABEL_WEIGHTS[teacher],
+            response_weight=1,
+            temperature=2,
+            label_smoothing=0.1,
+            gammas=GAMMAS,
         ),
         num_seeds=5,
         quality=distill.QualityConfig(num_examples=50_000, tsne_examples=50_000),

@@ -22,7 +22,7 @@ from uq_jax.store import member_logits as predictions
 from uq_jax.studies import compare
 from uq_jax.studies.compare import budgets, estimate
 from uq_jax.studies.compare.page import costs, regime
-from uq_jax.studies.compare.page.published import beside_the_paper
+from uq_jax.studies.compare.page.published import beside_the_paper, published_cll
 from uq_jax.studies.options import Options
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Recipe, Trainer, loop
@@ -284,9 +284,18 @@ def test_the_report_says_when_a_chain_gains_from_training_alone(tmp_path, monkey
     np.testing.assert_allclose(gaps, float(chain_cll) - np.array([sizes[:2].mean(), sizes[2]]))
     # On data of that name, the paper's figures follow ours.
     (beside,) = beside_the_paper(results, results.context["task"])
-    assert re.search(
-        rf"Snapshots +3 .* 81.52 +−{-float(chain_cll):.4f} .* −0.662 ", beside.as_text()
-    )
+    assert re.search(rf"Snapshots +3 +−{-float(chain_cll):.4f} .*−0.8784 ", beside.as_text())
+
+
+def test_the_papers_curves_give_its_deep_ensemble_equivalents():
+    curves = published_cll().loc["preresnet110"]
+    methods = curves.loc[["csgld", "snapshots", "fge", "swag"]]
+
+    reference = curves.loc["deep_ensemble"].to_numpy()
+    at_8, at_100 = uq.deep_ensemble_equivalent(methods[[8, 100]].to_numpy().T, reference)
+
+    np.testing.assert_allclose(at_100, [12, 6.2, 4.7, 3.6], rtol=0.03)
+    assert min(at_8[2:]) > max(at_8[:2])
 
 
 def test_nothing_is_said_of_members_that_fit_or_a_last_one_that_may_be_no_better():

@@ -359,6 +359,11 @@ def test_the_command_line_sets_nested_fields(monkeypatch):
     assert seen[0].arms == ("oracle",)
 
 
+def test_the_weight_of_the_labels_falls_with_the_teachers_depth():
+    weights = [config.ways.label_weight for config in distill_cifar100.paper_settings().values()]
+    assert weights == [1.0, 0.5, 0.1, 0.8, 0.5, 0.1]
+
+
 def test_the_papers_schedule_falls_at_epochs_150_180_and_210():
     rates = distill_cifar100.config("resnet20", "resnet20").train.learning_rates(10)
 
