@@ -106,7 +106,7 @@ def test_a_study_resumes_without_training_and_gives_the_same_values(
         # Some halves of its 27 validation examples have no mistake, and their fit is regularised.
         fitted = "split == 'validation' and metric in ('cll', 'calibrated_ece', 'temperature')"
         old["results.csv"] = old["results.csv"].query(f"not ({fitted})")
-    # The single network's times are now the mean over all the members.
+    # The single network's times are now those of the deep ensemble's first member.
     is_time = "model == 'single' and metric in ('draw_seconds', 'predict_seconds')"
     old["results.csv"] = old["results.csv"].query(f"not ({is_time})")
     if workdir in ("compare_own", "repeated"):

@@ -23,6 +23,7 @@ from uq_jax.studies import compare
 from uq_jax.studies.compare import budgets, estimate
 from uq_jax.studies.compare.page import costs, regime
 from uq_jax.studies.compare.page.published import beside_the_paper, published_cll
+from uq_jax.studies.evaluate.page import findings
 from uq_jax.studies.options import Options
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Recipe, Trainer, loop
@@ -285,6 +286,15 @@ def test_the_report_says_when_a_chain_gains_from_training_alone(tmp_path, monkey
     # On data of that name, the paper's figures follow ours.
     (beside,) = beside_the_paper(results, results.context["task"])
     assert re.search(rf"Snapshots +3 +−{-float(chain_cll):.4f} .*−0.8784 ", beside.as_text())
+
+
+def test_fewer_epochs_are_no_lower_cost_where_parts_are_frozen():
+    entries = [Entry(name, "train_epochs", constant(3), {"size": 1}) for name in ("a", "b")]
+
+    def epochs(**context):
+        return findings.training_epochs(uq.Results(entries, context=context))
+
+    assert (epochs(), epochs(has_frozen_parts=True)) == ({"a": 3, "b": 3}, {})
 
 
 def test_the_papers_curves_give_its_deep_ensemble_equivalents():

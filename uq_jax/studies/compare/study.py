@@ -16,6 +16,7 @@ from uq_jax.errors import InputError
 from uq_jax.evaluation.examples import to_fit_on
 from uq_jax.methods import Catalogue, Method
 from uq_jax.methods.fitting import check_methods, methods_to_redo
+from uq_jax.methods.heads import OnBackbone
 from uq_jax.methods.networks import network_of, pretrained_of
 from uq_jax.methods.policy_search import LearnedPolicy
 from uq_jax.methods.single import Single
@@ -136,8 +137,9 @@ def run(
     with open_training_workdir(workdir, "compare", trainer, settings, fields, _FREE, redo):
         save_labels(workdir, data)
         scored = [model for job in jobs for model in predict_and_store(trainer, job, workdir)]
+        frozen = bool(trainer.network.frozen) or any(isinstance(x, OnBackbone) for x in methods)
         return hosts.finish_on_first(
-            lambda: _score_and_publish(scored, data, config, about, workdir, question)
+            lambda: _score_and_publish(scored, data, config, about, workdir, question, frozen)
         )
 
 
@@ -148,6 +150,7 @@ def _score_and_publish(
     about: dict[str, str],
     workdir: Path,
     question: Question,
+    has_frozen_parts: bool,
 ) -> Results:
     labels = data.test.labels
     models = {model.name: as_predictions(model) for model in stored}
@@ -164,10 +167,10 @@ def _score_and_publish(
     ]
     titles = trained_titles(read_record(workdir)["config"], results.models) | dict(results.titles)
     results = dataclasses.replace(results, entries=entries, titles=titles, study="compare")
+    context = {**results.context, "has_frozen_parts": has_frozen_parts}
     if can_validate(data):
-        choices = budgets.best_choices(results, comparison, stored, workdir)
-        results = dataclasses.replace(results, context={**results.context, "budgets": choices})
-    return publish(results, workdir, question)
+        context["budgets"] = budgets.best_choices(results, comparison, stored, workdir)
+    return publish(dataclasses.replace(results, context=context), workdir, question)
 
 
 def _check_question(

@@ -226,7 +226,7 @@ def with_single_network(models: Mapping[str, Predictions]) -> dict[str, Predicti
     ensemble = models.get(REFERENCE)
     if "single" in models or ensemble is None or not ensemble.costs:
         return dict(models)
-    costs = {name: [totals[-1] / len(totals)] for name, totals in ensemble.costs.items()}
+    costs = {name: totals[:1] for name, totals in ensemble.costs.items()}
     single = ensemble.members_as_runs().with_costs(costs).starting_from(REFERENCE)
     items = list(models.items())
     place = list(models).index("single_tta") if "single_tta" in models else len(items)

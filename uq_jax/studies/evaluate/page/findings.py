@@ -71,6 +71,9 @@ def choose(results: ScoreTable, first: str, second: str) -> Choice:
 
 def training_epochs(results: ScoreTable) -> dict[str, float]:
     """Of every model, or of none. Networks that came trained have no cost on record."""
+    # With frozen parts, one epoch may cost many times another.
+    if results.context.get("has_frozen_parts"):
+        return {}
     found = {name: core.find(results, name, "train_epochs") for name in results.models}
     epochs = {name: float(each) for name, each in found.items() if each and float(each) > 0}
     return epochs if len(epochs) == len(found) else {}

@@ -96,6 +96,8 @@ class ComparisonPage(Page):
         columns += [*self.headline_scores(), OOD_AUROC]
         if findings.training_epochs(results):
             columns.append(formatted("train_epochs", Cell("Training", "epochs"), "{:,.4g}"))
+        elif results.context.get("has_frozen_parts"):
+            columns.append(formatted("train_seconds", Cell("Training", "seconds"), "{:,.0f}"))
         return tables.headline(results, self.rows, columns)
 
     def headline_scores(self) -> list[str]:
