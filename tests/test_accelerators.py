@@ -169,11 +169,16 @@ def test_each_method_lowers_and_is_vectorised_without_changing_its_members(name,
         return fit_ensemble(trainer, method, 2, repeat=1, repeats=2)
 
     def watched(function):
-        return lambda *x, **y: posterior.append(function.trace(*x, **y)) or function(*x, **y)
+        def call(*arguments, **keywords):
+            bound = functools.partial(function, *arguments, **keywords)
+            posterior.append(jit(bound).trace())
+            return bound()
+
+        return call
 
     module, posterior, inputs = sys.modules[type(method).__module__], [], toy.vectors().test.inputs
     for title, function in vars(module).items():
-        if isinstance(function, jax.stages.Wrapped):
+        if isinstance(function, jax.stages.Wrapped) or title.startswith("_outer_sum"):
             monkeypatch.setattr(module, title, watched(function))
     want = last_repeat("sequential").predict(inputs, tta=1)
     monkeypatch.setattr(

@@ -97,7 +97,7 @@ def _settings(
     if dataclasses.is_dataclass(default):
         yield from config_settings(default, path)
     elif (parser := _parser_for(hint)) is not None:
-        repeatable = Sequence in map(typing.get_origin, (hint, *typing.get_args(hint)))
+        repeatable = any(typing.get_origin(x) is Sequence for x in (hint, *typing.get_args(hint)))
         yield Setting(path, default, description, parser, repeatable, alias)
 
 

@@ -13,6 +13,7 @@ from tests import reference
 from uq_jax.evaluation.held_out import CrossValidation
 from uq_jax.metrics.outcomes import as_outcomes, split_at_prediction
 from uq_jax.metrics.rejection import rejection_area_influence
+from uq_jax.metrics.weights import as_counts
 
 N = 200
 DEFINED = ["accuracy", "nll", "brier", "ece", "mce", "sce", "ace", "tace", "au_arc"]
@@ -210,7 +211,7 @@ def test_held_out_temperatures_are_those_of_repeated_rows(scale):
 @jax.jit
 def held_out_temperature(logits, labels, splits, weights):
     rows = split_at_prediction(logits, labels)
-    return CrossValidation(splits)(rows, weights, np.float32(1), False).temperature
+    return CrossValidation(splits)(rows, as_counts(weights), np.float32(1), False).temperature
 
 
 @pytest.mark.parametrize("scale", [1, 1e-9])

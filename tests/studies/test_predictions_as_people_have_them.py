@@ -326,7 +326,7 @@ def test_a_first_answer_without_a_number_is_no_second_header():
 def test_order_survives_beyond_the_range_of_float32_probabilities():
     logits, labels = np.float32([[0, 18], [0, 24], [0, 30], [0, 36]]), np.array([0, 0, 1, 1])
     assert uq.metrics.misclassification_auroc(logits, labels) == 1
-    isotonic = uq.calibrators.fit_isotonic(logits, labels)
+    isotonic = uq.calibrators.fit_isotonic(logits, labels, scarce_classes=())
     np.testing.assert_allclose(jax.nn.softmax(isotonic(logits))[:, 1], labels, atol=1e-6)
     assert uq.metrics.reliability_bins(
         logits, labels, num_bins=2, binning="mass"

@@ -291,7 +291,7 @@ def _nll(
         return jax.tree.map(jnp.add, gradient, own), value
 
     gradient, values = lax.scan(add, jax.tree.map(jnp.zeros_like, fixed), (inputs, labels, where))
-    linear = sum(jnp.vdot(g, x - at) for g, x, at in zip(gradient, affine, fixed, strict=True))
+    linear = sum((g * (x - at)).sum() for g, x, at in zip(gradient, affine, fixed, strict=True))
     return (values.sum() + linear) / nonzero(where.sum())
 
 

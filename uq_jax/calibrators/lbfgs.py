@@ -41,7 +41,7 @@ def minimise(loss: Callable[[Array], Array], start: Array) -> Array:
         return optax.tree.where(value <= state.value * (1 + _ROUNDING), taken, shortened)
 
     def goes_on(state: _State) -> Array:
-        expected_gain = jnp.abs(jnp.vdot(state.gradient, state.step))
+        expected_gain = jnp.abs(jnp.vdot(state.gradient, state.step, precision="highest"))
         can_gain = (expected_gain > _TOLERANCE * state.value) | (state.evaluations == 0)
         return can_gain & (state.evaluations < _MAX_EVALUATIONS)
 

@@ -41,7 +41,9 @@ def kept_pixels(labels: Any, void: int | None, where: Any) -> Any:
 
 def floored_log_probs(logits: Array) -> Array:
     """What the networks read: finite, and the same for logits and for their probabilities."""
-    return jnp.maximum(log_softmax(logits), _LOG_FLOOR)
+    log_probs = log_softmax(logits)
+    # On large arrays, XLA's `maximum` for the CPU would turn a NaN into the floor.
+    return jnp.where(log_probs < _LOG_FLOOR, _LOG_FLOOR, log_probs)
 
 
 class Frames:

@@ -105,6 +105,6 @@ def _correlation(first: Weights, second: Weights) -> float:
     for name, kernel in first.params.items():
         pair = np.array([np.ravel(kernel), np.ravel(second.params[name])], np.float64)
         if np.ndim(kernel) > 1 and pair.std(axis=1).all():
-            correlations.append(np.corrcoef(pair).item(0, 1))
+            correlations.append(float(np.asarray(np.corrcoef(pair))[0, 1]))
             sizes.append(np.size(kernel))
     return float(np.average(correlations, weights=sizes)) if sizes else 1.0

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from uq_jax.errors import InputError
 from uq_jax.metrics.distributions import are_distributions
@@ -243,7 +242,7 @@ def _refuse_other_scales(columns: list[Column], source: Source) -> None:
     rows = rows[np.isfinite(rows).all(axis=1)]
     if len(rows) < ENOUGH_ROWS or _sum_to_one(columns):
         return
-    if np.allclose(scipy.special.logsumexp(rows, axis=1), 0, atol=0.05):  # Log-probabilities.
+    if np.allclose(np.logaddexp.reduce(rows, axis=1), 0, atol=0.05):  # Log-probabilities.
         return
     spreads = rows.std(axis=0)
     if spreads.min() > 0 and spreads.max() > 6 * spreads.min():

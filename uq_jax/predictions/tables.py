@@ -3,6 +3,7 @@
 import dataclasses
 import fnmatch
 import functools
+import itertools
 import json
 import re
 import warnings
@@ -235,7 +236,7 @@ def _spread(parts: Sequence[tuple[Any, Any]], decimal: str = ".") -> list[Column
         if not (lengths := np.array(list(map(len, lists)))).any():
             columns.append(_column(name, len(columns) + 1, values, decimal))
             continue
-        for index, items in pd.DataFrame(list(map(list, lists))).items():
+        for index, items in enumerate(map(pd.Series, itertools.zip_longest(*lists))):
             column = _column(name and f"{name}_{index}", len(columns) + 1, items, ".")
             columns.append(dataclasses.replace(column, absent=(lengths > 0) & (lengths <= index)))
     return columns

@@ -67,7 +67,7 @@ class Trial:
 
     def gives_log_probabilities(self) -> bool:
         """Whether it normalises its logits itself."""
-        totals = scipy.special.logsumexp(self._raw_logits(dropout=False), axis=-1)
+        totals = np.asarray(scipy.special.logsumexp(self._raw_logits(dropout=False), axis=-1))
         return bool(np.abs(totals).max() < 1e-2)
 
     def sketch(self) -> Sketch:

@@ -87,8 +87,12 @@ def run(
         stored = {"train": data.fingerprints["train"], "encoder": networks.encoders}
         fields, free = {"source": "training", "fingerprint": stored}, _FREE
     check_validation(config.calibrators, data)
-    options = {"num_bins": config.num_bins, "boundary_radius": config.boundary_radius}
-    empty = PixelAccumulator.init(data.num_classes, floor=FLOOR, **options)
+    empty = PixelAccumulator.init(
+        data.num_classes,
+        num_bins=config.num_bins,
+        boundary_radius=config.boundary_radius,
+        floor=FLOOR,
+    )
     scorer = Scorer(data, resamples_of(data, config.groups), empty, _metrics(config, data), workdir)
 
     about = announce({"Data": _describe_data(data), **about})
