@@ -28,7 +28,7 @@ uq-jax: can a classifier's confidence be trusted, and what is each way to improv
   uq-jax distill   --workdir=DIR [--config.FIELD=VALUE...]
       Teach small students in several ways, the oracle among them, and compare them over seeds.
   uq-jax shift     --workdir=DIR [--config.FIELD=VALUE...] [--logits=FOLDER... --labels=FILE]
-      Which architectures are calibrated, and what survives corrupted and foreign images.
+      Which architectures are calibrated, and what survives corrupted and OOD images.
   uq-jax segment   --workdir=DIR [--config.FIELD=VALUE...] [--data=FOLDER] [--logits=FOLDER...]
       The calibration of pixels: what spoils it, and which calibrator works.
   uq-jax report    DIR... --workdir=DIR

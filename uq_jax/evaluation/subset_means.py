@@ -45,7 +45,7 @@ def average_subsets(
     sizes, everyone = list(design.by_size), frozenset(range(design.num_members))
     overall, by_example, jackknife, whole = {}, {}, {}, None
     for subset, found in scored.each:
-        scores, members = jax.device_get(found.scores), subset.members
+        scores, members = jax.tree.map(np.asarray, found.scores), subset.members
         if members == everyone:
             whole = found
         if count := design.counts[members]:

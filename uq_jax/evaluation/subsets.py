@@ -33,6 +33,8 @@ BATCH_SIZE, BLOCK_SIZE = 56 * 2**20, 4 * 2**20
 LONG_JOB = 10**8
 # Up to this many logits are read whole and once, since a compressed file cannot give a block.
 _KEPT_SIZE = 64 * 2**20
+# A subset of fewer floats is scored sooner than it is handed to another thread.
+_WORTH_A_THREAD = 10_000
 _SUMMARY_FIELDS = 19
 _SHORT_RUN = 8
 
@@ -192,8 +194,10 @@ def _score_each(
     def of_index(index: int) -> Scored:
         return jax.block_until_ready(score(jax.tree.map(lambda each: each[index], arrays)))
 
+    floats_each = sum(array.size for array in jax.tree.leaves(arrays)) // len(batch)
+    map_each = map_in_threads if floats_each >= _WORTH_A_THREAD else map
     # As a generator, this lets go of the batch's arrays before the next batch is read.
-    yield from zip(batch, map_in_threads(of_index, range(len(batch))), strict=True)
+    yield from zip(batch, map_each(of_index, range(len(batch))), strict=True)
 
 
 def _batches(subsets: list[Subset], floats_each: int) -> list[list[Subset]]:

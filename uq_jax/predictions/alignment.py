@@ -9,7 +9,7 @@ import numpy as np
 from uq_jax.errors import InputError, error_context
 from uq_jax.evaluation.predictions import Predictions, stack_members, stack_runs
 from uq_jax.predictions.column_names import listed, stems
-from uq_jax.predictions.join import Rows
+from uq_jax.predictions.join import RowOrder
 from uq_jax.predictions.parts import Part
 from uq_jax.predictions.values import Values, of_array, of_columns
 
@@ -58,7 +58,7 @@ class Alignment(NamedTuple):
     """
 
     parts: list[Aligned]
-    rows: Rows
+    rows: RowOrder
     headings: Names
     class_names: Names
 
@@ -96,7 +96,7 @@ def align(parts: Sequence[Part], class_names: Sequence[str] | None, labelled: bo
     if headings and order:
         headings = tuple(headings[column] for column in order)
 
-    aligned, rows = [], Rows(first.title, shape[0], None, first.keys)
+    aligned, rows = [], RowOrder(first.title, shape[0], None, first.keys)
     for part in parts:
         with error_context(part.context):
             _check_kind(part, first)

@@ -15,15 +15,15 @@ from uq_jax.predictions.columns import (
     refuse_words,
     spellings,
 )
-from uq_jax.predictions.join import Rows
-from uq_jax.predictions.tables import Column, select_columns
+from uq_jax.predictions.join import RowOrder
+from uq_jax.predictions.tables import InputColumn, select_columns
 from uq_jax.predictions.values import Values
 
 _WORDS = {"0": 0, "no": 0, "wrong": 0, "incorrect": 0, "1": 1, "yes": 1, "right": 1, "correct": 1}
 _NAME_THEM = "Name both columns, as in PATH:confidence,correct."
 
 
-def holds_answers(columns: list[Column], key: str | None, labels: Values | None) -> bool:
+def holds_answers(columns: list[InputColumn], key: str | None, labels: Values | None) -> bool:
     """Whether a table that was given as probabilities can only mean answers."""
     scores = select_columns(columns, key) if key else fractions(columns)
     if labels is not None:
@@ -39,8 +39,12 @@ def holds_answers(columns: list[Column], key: str | None, labels: Values | None)
 
 
 def find_answers(
-    columns: list[Column], key: str | None, labels: Values | None, labelled: bool, are_shared: bool
-) -> tuple[Answers, list[Column], str]:
+    columns: list[InputColumn],
+    key: str | None,
+    labels: Values | None,
+    labelled: bool,
+    are_shared: bool,
+) -> tuple[Answers, list[InputColumn], str]:
     """The answers, the columns that they were read from, and a phrase that says how.
 
     Args:
@@ -70,12 +74,12 @@ def find_answers(
 
 
 def _correct_by(
-    labels: Values, confidence: Column, others: list[Column], are_shared: bool
-) -> tuple[np.ndarray, list[Column]]:
+    labels: Values, confidence: InputColumn, others: list[InputColumn], are_shared: bool
+) -> tuple[np.ndarray, list[InputColumn]]:
     """The labels either say what was correct, or are the truth beside the predicted answers."""
     count, predicted = len(confidence.cells), prediction_column(others)
     labels = labels.decided(None).for_rows(count)
-    order, _ = Rows("the answers", count, None, others).match("", labels.keys)
+    order, _ = RowOrder("the answers", count, None, others).match("", labels.keys)
     if labels.array.shape != (count,):
         raise InputError(f"it has {count} answers, but the labels have shape {labels.array.shape}.")
     given = labels.as_column() if order is None else labels.as_column().take(order)
@@ -86,7 +90,9 @@ def _correct_by(
     return _correct([given], [])
 
 
-def _correct(chosen: list[Column], others: Sequence[Column]) -> tuple[np.ndarray, list[Column]]:
+def _correct(
+    chosen: list[InputColumn], others: Sequence[InputColumn]
+) -> tuple[np.ndarray, list[InputColumn]]:
     named = chosen or [column for column in others if is_correct_name(column.name)]
     truth, predicted = label_columns(others), prediction_column(others)
     if not named and len(truth) == 1 and predicted:
@@ -105,7 +111,7 @@ def _correct(chosen: list[Column], others: Sequence[Column]) -> tuple[np.ndarray
     return np.array([_WORDS[word] for word in words], bool), named
 
 
-def _are_equal(predicted: Column, truth: Column) -> np.ndarray:
+def _are_equal(predicted: InputColumn, truth: InputColumn) -> np.ndarray:
     ours, theirs = spellings(predicted), spellings(truth)
     if not set(ours) & set(theirs) or {"", "nan"} & set(theirs):
         raise InputError(

@@ -16,12 +16,12 @@ from uq_jax.metrics.distributions import are_distributions
 from uq_jax.predictions import column_names as names
 from uq_jax.predictions.fit import ENOUGH_ROWS
 from uq_jax.predictions.source import Source
-from uq_jax.predictions.tables import Column, select_columns
+from uq_jax.predictions.tables import InputColumn, select_columns
 
 _NAME_THEM = "Name the classes' columns, as in PATH:cat,dog or PATH:logit_* or PATH:2,3,4."
 
 
-class Scores(NamedTuple):
+class ScoreColumns(NamedTuple):
     """A table's scores.
 
     Attributes:
@@ -33,7 +33,7 @@ class Scores(NamedTuple):
 
     values: np.ndarray
     class_names: tuple[str, ...] | None
-    columns: list[Column]
+    columns: list[InputColumn]
     how: str = ""
 
     @property
@@ -43,8 +43,8 @@ class Scores(NamedTuple):
 
 
 def find_scores(
-    columns: list[Column], key: str | None, source: Source, known: Sequence[Column]
-) -> Scores:
+    columns: list[InputColumn], key: str | None, source: Source, known: Sequence[InputColumn]
+) -> ScoreColumns:
     """`key` names the columns, if the user did. `known` has the columns that the labels came in."""
     if key:
         chosen = select_columns(columns, key)
@@ -66,10 +66,10 @@ def find_scores(
         rest = [column for column in columns if column not in chosen]
         return _of_two_classes(chosen[0], rest, known, source)
     chosen, class_names = _in_order(chosen)
-    return Scores(_stacked(chosen, 0 if source.probs else -np.inf), class_names, chosen)
+    return ScoreColumns(_stacked(chosen, 0 if source.probs else -np.inf), class_names, chosen)
 
 
-def label_columns(columns: Sequence[Column]) -> list[Column]:
+def label_columns(columns: Sequence[InputColumn]) -> list[InputColumn]:
     """Those that are named like labels."""
     named = [column for column in columns if names.is_label_name(column.name)]
     sure = [column for column in named if names.is_label_name(column.name, surely=True)]
@@ -79,16 +79,16 @@ def label_columns(columns: Sequence[Column]) -> list[Column]:
     return sure + others
 
 
-def prediction_column(columns: Sequence[Column]) -> Column | None:
+def prediction_column(columns: Sequence[InputColumn]) -> InputColumn | None:
     found = (each for each in columns if names.is_prediction_name(each.name) and each.is_discrete)
     return next(found, None)
 
 
-def fractions(columns: Sequence[Column]) -> list[Column]:
+def fractions(columns: Sequence[InputColumn]) -> list[InputColumn]:
     return [column for column in columns if not column.is_discrete]
 
 
-def spellings(column: Column) -> np.ndarray:
+def spellings(column: InputColumn) -> np.ndarray:
     """Its classes as text, so that 1, 1.0 and True are one, and so are Yes and yes."""
     cells = column.cells.tolist()
     texts = {
@@ -99,11 +99,11 @@ def spellings(column: Column) -> np.ndarray:
     return np.array([texts[cell] for cell in cells], object)
 
 
-def classes_of(*columns: Column) -> list[str]:
+def classes_of(*columns: InputColumn) -> list[str]:
     return sorted({text for column in columns for text in spellings(column)})
 
 
-def refuse_words(column: Column) -> None:
+def refuse_words(column: InputColumn) -> None:
     if column.cells.dtype.kind == "O" and np.isnan(column.numbers).any():
         row = int(np.isnan(column.numbers).argmax())
         raise InputError(
@@ -112,13 +112,13 @@ def refuse_words(column: Column) -> None:
         )
 
 
-def _is_named_id(column: Column) -> bool:
+def _is_named_id(column: InputColumn) -> bool:
     is_index = column.name == "" and column.position == 1
     is_like_one = is_index or column.is_discrete or column.cells.dtype == "O"
     return names.is_id_name(column.name) and is_like_one
 
 
-def _shared(numeric: list[Column], known: Sequence[Column]) -> list[Column]:
+def _shared(numeric: list[InputColumn], known: Sequence[InputColumn]) -> list[InputColumn]:
     """A single column of fractions that the labels' table has too is an id, and no score."""
     theirs = [np.sort(column.numbers) for column in fractions(known)]
     own = fractions(numeric)
@@ -127,8 +127,8 @@ def _shared(numeric: list[Column], known: Sequence[Column]) -> list[Column]:
 
 
 def _named_classes(
-    numeric: list[Column], source: Source, others: list[Column], shared: list[Column]
-) -> list[Column]:
+    numeric: list[InputColumn], source: Source, others: list[InputColumn], shared: list[InputColumn]
+) -> list[InputColumn]:
     numeric = [column for column in numeric if column not in shared]
     if sets := _sets_named_by_labels(numeric, others):
         named, unnamed = sets[_choose([named + unnamed for named, unnamed in sets], source)]
@@ -149,8 +149,8 @@ def _named_classes(
 
 
 def _sets_named_by_labels(
-    numeric: list[Column], others: list[Column]
-) -> list[tuple[list[Column], list[Column]]]:
+    numeric: list[InputColumn], others: list[InputColumn]
+) -> list[tuple[list[InputColumn], list[InputColumn]]]:
     """For each series of columns, those that a column of text names, and the rest of it."""
     texts = [c for c in others if c.is_text and 1 < c.distinct <= len(numeric)]
     headings = [str(column.name) for column in numeric]
@@ -168,7 +168,7 @@ def _sets_named_by_labels(
     return []
 
 
-def _series(numeric: list[Column]) -> list[list[Column]]:
+def _series(numeric: list[InputColumn]) -> list[list[InputColumn]]:
     """Such as logit_0, logit_1 or p_cat, p_dog."""
     found = collections.defaultdict(list)
     for column in numeric:
@@ -178,7 +178,7 @@ def _series(numeric: list[Column]) -> list[list[Column]]:
     return [series for series in found.values() if len(series) > 1]
 
 
-def _choose(sets: list[list[Column]], source: Source) -> int:
+def _choose(sets: list[list[InputColumn]], source: Source) -> int:
     """The one set that holds what the user said. A set of whole numbers is one-hot labels."""
     fitting = [place for place, columns in enumerate(sets) if fractions(columns)] or [0]
     if len(fitting) > 1:
@@ -190,8 +190,11 @@ def _choose(sets: list[list[Column]], source: Source) -> int:
 
 
 def _settle(
-    sure: list[Column], unsure: list[Column], source: Source, are_named_by_labels: bool = False
-) -> list[Column]:
+    sure: list[InputColumn],
+    unsure: list[InputColumn],
+    source: Source,
+    are_named_by_labels: bool = False,
+) -> list[InputColumn]:
     """`sure` are classes. Adds those of `unsure` that are classes too."""
     if are_named_by_labels:
         unsure = [column for column in unsure if not np.isnan(column.numbers).all()]
@@ -225,16 +228,18 @@ def _settle(
     return sure + likely
 
 
-def _without_each(left_out: list[Column], columns: list[Column]) -> list[list[Column]]:
+def _without_each(
+    left_out: list[InputColumn], columns: list[InputColumn]
+) -> list[list[InputColumn]]:
     return [[column for column in columns if column is not one] for one in left_out]
 
 
-def _are_near_probabilities(columns: list[Column]) -> bool:
+def _are_near_probabilities(columns: list[InputColumn]) -> bool:
     """Whether most cells of each lie from 0 to 1, so that the others are mistakes."""
     return all(np.mean((c.numbers >= 0) & (c.numbers <= 1)) > 0.5 for c in columns)
 
 
-def _refuse_other_scales(columns: list[Column], source: Source) -> None:
+def _refuse_other_scales(columns: list[InputColumn], source: Source) -> None:
     """The logits of a softmax vary alike, and a column such as an age or a latency does not."""
     if source.probs or source.trusted or _is_multi_label(source) or len(columns) < 2:
         return
@@ -250,7 +255,7 @@ def _refuse_other_scales(columns: list[Column], source: Source) -> None:
         raise InputError(f"{odd} is on another scale than the other scores. {_NAME_THEM}")
 
 
-def _classes_without_header(columns: list[Column], source: Source) -> list[Column]:
+def _classes_without_header(columns: list[InputColumn], source: Source) -> list[InputColumn]:
     """Ids and labels are told from scores by being whole numbers."""
     if len(columns) < 2 or (source.probs and _sum_to_one(columns)):
         return columns
@@ -275,8 +280,8 @@ def _classes_without_header(columns: list[Column], source: Source) -> list[Colum
 
 
 def _of_two_classes(
-    score: Column, rest: list[Column], known: Sequence[Column], source: Source
-) -> Scores:
+    score: InputColumn, rest: list[InputColumn], known: Sequence[InputColumn], source: Source
+) -> ScoreColumns:
     """A single score is that of class 1, of the class in its name, or of the predicted class."""
     values, predicted = score.numbers, prediction_column(rest)
     if predicted and ((values >= 0) & (values <= 1)).all():
@@ -288,13 +293,13 @@ def _of_two_classes(
         named = [x for x in labels if f"_{names.plain(x)}_" in f"_{names.plain(score.name)}_"]
         if named and "" not in labels:
             (other,) = set(labels) - {named[-1]}
-            return Scores(values[:, None], (other, named[-1]), [score], f"of {named[-1]}")
-    return Scores(values[:, None], None, [score], "of class 1")
+            return ScoreColumns(values[:, None], (other, named[-1]), [score], f"of {named[-1]}")
+    return ScoreColumns(values[:, None], None, [score], "of class 1")
 
 
 def _of_predicted_class(
-    score: Column, predicted: Column, labels: list[Column], source: Source
-) -> Scores | None:
+    score: InputColumn, predicted: InputColumn, labels: list[InputColumn], source: Source
+) -> ScoreColumns | None:
     """The probability of class 1 is above some threshold just where class 1 is predicted."""
     classes, values = classes_of(predicted, *labels), score.numbers
     is_numbered = set(classes) <= {"0", "1"}
@@ -320,7 +325,7 @@ def _of_predicted_class(
             "class 1, drop the predictions."
         )
     both = np.stack([1 - values, values], axis=1)
-    return Scores(
+    return ScoreColumns(
         np.where(is_second[:, None], both, both[:, ::-1]),
         None if is_numbered else (*classes,),
         [score, predicted],
@@ -332,7 +337,7 @@ def _is_multi_label(source: Source) -> bool:
     return "l" in (source.axes or "")
 
 
-def _stacked(columns: list[Column], fill: float) -> np.ndarray:
+def _stacked(columns: list[InputColumn], fill: float) -> np.ndarray:
     """A question with fewer choices than others rules the rest out."""
     filled = [
         c.numbers if c.absent is None else np.where(c.absent, fill, c.numbers) for c in columns
@@ -340,7 +345,7 @@ def _stacked(columns: list[Column], fill: float) -> np.ndarray:
     return np.stack(filled, axis=1)
 
 
-def _sum_to_one(columns: list[Column]) -> bool:
+def _sum_to_one(columns: list[InputColumn]) -> bool:
     """In most rows. The others are mistakes, which the checks then name."""
     if len(columns) < 2:
         return False
@@ -348,7 +353,7 @@ def _sum_to_one(columns: list[Column]) -> bool:
     return bool((are_distributions(rows) | np.isnan(rows).any(axis=1)).mean() > 0.99)
 
 
-def _suffixes(columns: list[Column]) -> list[str] | None:
+def _suffixes(columns: list[InputColumn]) -> list[str] | None:
     """The names without the prefix that they all share, if they do."""
     parts = [names.split_prefix(str(column.name)) for column in columns]
     if len({part and part[0] for part in parts}) > 1 or None in parts:
@@ -356,7 +361,7 @@ def _suffixes(columns: list[Column]) -> list[str] | None:
     return [str(int(part[1])) if part[1].isdecimal() else part[1] for part in parts if part]
 
 
-def _in_order(columns: list[Column]) -> tuple[list[Column], tuple[str, ...] | None]:
+def _in_order(columns: list[InputColumn]) -> tuple[list[InputColumn], tuple[str, ...] | None]:
     """Numbered classes go in numerical order, since as text p10 comes before p2."""
     headings = [column.name or "" for column in columns]
     if not all(headings):
@@ -371,7 +376,7 @@ def _in_order(columns: list[Column]) -> tuple[list[Column], tuple[str, ...] | No
     return columns, tuple(str(column.name) for column in columns)
 
 
-def _refuse_split_decimals(columns: list[Column]) -> None:
+def _refuse_split_decimals(columns: list[InputColumn]) -> None:
     if len(columns) == 2 and not columns[0].name and all(c.is_discrete for c in columns):
         digits = np.nan_to_num(columns[1].numbers)
         if digits.min() >= 0 and digits.max() >= 10:

@@ -18,7 +18,7 @@ ENOUGH_ROWS = 20
 _SURE, _UNSURE = 5, 2
 
 
-class Fit(NamedTuple):
+class LabelFit(NamedTuple):
     """How well a member's probabilities go with the labels, on a sample of the rows.
 
     Attributes:
@@ -51,7 +51,7 @@ class Fit(NamedTuple):
         return self.is_at_chance and self.gain + 3 * self.error < self.promised / 3
 
 
-def measure_fit(probs: np.ndarray, labels: np.ndarray) -> Fit:
+def measure_fit(probs: np.ndarray, labels: np.ndarray) -> LabelFit:
     """`probs` is `[N, C]`. `labels` is `[N]`, or `[N, C]` for a multi-label model."""
     mean = probs.mean(axis=0)
     centred = probs - mean
@@ -68,7 +68,7 @@ def measure_fit(probs: np.ndarray, labels: np.ndarray) -> Fit:
     noise, own = np.sqrt(np.array([max(shuffled, 0), gains.var()]) / len(labels))
     promised = np.minimum(variances, shares * (1 - shares)).sum()
     sureness = variances.sum() / max(mean @ (1 - mean), 1e-12)
-    return Fit(*map(float, (gains.mean(), noise, max(noise, own), promised, sureness)))
+    return LabelFit(*map(float, (gains.mean(), noise, max(noise, own), promised, sureness)))
 
 
 def check_shift(predicted: np.ndarray, labels: np.ndarray, are_tokens: bool) -> None:
@@ -99,7 +99,7 @@ def _is_far_ahead(hits: np.ndarray, others: np.ndarray) -> bool:
 
 
 def check_classes(
-    probs: np.ndarray, labels: np.ndarray, fit: Fit, names: Sequence[str], source: Source
+    probs: np.ndarray, labels: np.ndarray, fit: LabelFit, names: Sequence[str], source: Source
 ) -> None:
     """Refuses labels that follow the scores of other classes than their own."""
     cure = (
@@ -184,7 +184,7 @@ def check_binary(positive: np.ndarray, labels: np.ndarray, source: Source) -> No
 
 
 def check_guessed_columns(
-    probs: np.ndarray, labels: np.ndarray, fit: Fit, names: Sequence[str], source: Source
+    probs: np.ndarray, labels: np.ndarray, fit: LabelFit, names: Sequence[str], source: Source
 ) -> None:
     """Refuses the columns that we took for a table's scores, if they predict nothing."""
     if len(labels) < 5 * ENOUGH_ROWS or not fit.is_at_chance:
@@ -210,7 +210,7 @@ def are_predictions(probs: np.ndarray, labels: np.ndarray, has_rival: bool) -> b
     return len(labels) >= 100 or (1 - confidence).sum() >= 3 or has_rival
 
 
-def refuse_chance(fits: Sequence[tuple[Source, str, Fit]]) -> list[str]:
+def refuse_chance(fits: Sequence[tuple[Source, str, LabelFit]]) -> list[str]:
     """Refuses a member or a model at chance, where the others or its own certainty contradict that.
 
     Args:

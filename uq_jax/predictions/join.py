@@ -11,7 +11,7 @@ import numpy as np
 
 from uq_jax.errors import InputError
 from uq_jax.predictions.column_names import is_by_product_name, is_id_name, is_nameless, plain
-from uq_jax.predictions.tables import Column
+from uq_jax.predictions.tables import InputColumn
 
 # Gives each row's class, true or predicted.
 Classes = Callable[[], np.ndarray]
@@ -20,8 +20,8 @@ Classes = Callable[[], np.ndarray]
 class _Link(NamedTuple):
     """A column of the inputs so far and one of a new input, with their cells spelled alike."""
 
-    ours: Column
-    theirs: Column
+    ours: InputColumn
+    theirs: InputColumn
     our_ids: list[Any]
     their_ids: list[Any]
     overlap: float
@@ -63,7 +63,7 @@ class _Link(NamedTuple):
 
 
 @dataclasses.dataclass
-class Rows:
+class RowOrder:
     """The examples in the order of the first input, to which every other input is matched.
 
     Attributes:
@@ -79,15 +79,15 @@ class Rows:
     first: str
     count: int
     classes: Classes | None
-    keys: list[Column]
-    joined: list[Column] = dataclasses.field(default_factory=list)
+    keys: list[InputColumn]
+    joined: list[InputColumn] = dataclasses.field(default_factory=list)
     reordered: list[str] = dataclasses.field(default_factory=list)
     by_position: list[str] = dataclasses.field(default_factory=list)
 
     def match(
         self,
         name: str,
-        keys: Sequence[Column],
+        keys: Sequence[InputColumn],
         classes: Classes | None = None,
         *,
         may_have_more: bool = False,
@@ -131,9 +131,9 @@ class Rows:
             self.keys.append(link.ours)
         return order, f"rows matched by {link.theirs}"
 
-    def copy(self) -> "Rows":
+    def copy(self) -> "RowOrder":
         """To match one more input to, and leave these as they are."""
-        return Rows(self.first, self.count, None, [*self.keys], reordered=[*self.reordered])
+        return RowOrder(self.first, self.count, None, [*self.keys], reordered=[*self.reordered])
 
     def check_positions(self, others: Sequence[str] = ()) -> None:
         """Refuses an input without ids, if it is unclear whose order of rows it follows."""
@@ -145,7 +145,7 @@ class Rows:
             )
 
     @property
-    def id(self) -> Column | None:
+    def id(self) -> InputColumn | None:
         """The column that names the rows. The choice does not depend on their order."""
         unique = [
             key
@@ -153,7 +153,7 @@ class Rows:
             if key.is_unique and (key in self.joined or (key.is_discrete and not _is_prose(key)))
         ]
 
-        def merit(key: Column) -> tuple[bool, ...]:
+        def merit(key: InputColumn) -> tuple[bool, ...]:
             is_named = not is_nameless(key.name)
             return (
                 not _is_range(key),
@@ -203,7 +203,7 @@ class Rows:
         )
 
 
-def canonical_order(ids: Column) -> np.ndarray:
+def canonical_order(ids: InputColumn) -> np.ndarray:
     """The rows sorted by id. Shorter text comes first, so that img_2 precedes img_10."""
     if ids.cells.dtype.kind != "O":
         return np.argsort(ids.cells, kind="stable")
@@ -211,17 +211,17 @@ def canonical_order(ids: Column) -> np.ndarray:
     return np.array(sorted(range(len(cells)), key=lambda row: (len(cells[row]), cells[row])))
 
 
-def refuse_repeats(ids: Column, cure: str) -> None:
+def refuse_repeats(ids: InputColumn, cure: str) -> None:
     counts = collections.Counter(ids.cells.tolist())
     if repeated := [value for value, count in counts.items() if count > 1]:
         raise InputError(f"{ids} repeats {_listed(repeated)}. {cure}")
 
 
-def _may_be_id(column: Column) -> bool:
+def _may_be_id(column: InputColumn) -> bool:
     return is_id_name(column.name) or 2 * column.distinct > len(column.cells)
 
 
-def _joint_link(ours: Sequence[Column], theirs: Sequence[Column]) -> _Link | None:
+def _joint_link(ours: Sequence[InputColumn], theirs: Sequence[InputColumn]) -> _Link | None:
     """The columns that both sides have, such as patient and slice, as one id.
 
     There is one only if they show that the rows are in different orders.
@@ -237,12 +237,12 @@ def _joint_link(ours: Sequence[Column], theirs: Sequence[Column]) -> _Link | Non
     if not any(a.distinct > 2 and _as_text(a) != _as_text(b) for a, b in pairs):
         return None
 
-    def joint(columns: Sequence[Column]) -> Column:
+    def joint(columns: Sequence[InputColumn]) -> InputColumn:
         cells = np.array(
             ["/".join(row) for row in zip(*map(_as_text, columns), strict=True)], object
         )
         name = "/".join(str(column.name) for column in columns)
-        return Column(name, 0, cells, np.full(len(cells), np.nan))
+        return InputColumn(name, 0, cells, np.full(len(cells), np.nan))
 
     return _link(*map(joint, zip(*pairs, strict=True)))
 
@@ -269,7 +269,7 @@ def _are_mere_counters(link: _Link) -> bool:
     return link.counters == 2 and (is_offset or not link.share_a_name)
 
 
-def _link(ours: Column, theirs: Column) -> _Link:
+def _link(ours: InputColumn, theirs: InputColumn) -> _Link:
     def compared(our_ids: list[Any], their_ids: list[Any]) -> _Link:
         first, second = set(our_ids), set(their_ids)
         overlap = len(first & second) / min(len(first), len(second))
@@ -288,7 +288,7 @@ def _link(ours: Column, theirs: Column) -> _Link:
     return loose if keeps_apart and loose.overlap > exact.overlap else exact
 
 
-def _as_text(column: Column) -> list[str]:
+def _as_text(column: InputColumn) -> list[str]:
     return [str(cell).removesuffix(".0") for cell in column.cells.tolist()]
 
 
@@ -298,12 +298,12 @@ def _stem(text: str, digits_only: bool) -> str:
     return (re.sub(r"\D", "", stem) if digits_only else stem).lstrip("0")
 
 
-def _is_range(column: Column) -> bool:
+def _is_range(column: InputColumn) -> bool:
     """Whether it has the numbers of the rows, in any order."""
     return column.numbers.min() in (0, 1) and np.ptp(column.numbers) == len(column.cells) - 1
 
 
-def _is_prose(column: Column) -> bool:
+def _is_prose(column: InputColumn) -> bool:
     return column.is_text and bool(np.median([len(x.split()) for x in column.cells[:100]]) > 2)
 
 

@@ -8,7 +8,7 @@ from uq_jax.errors import InputError
 from uq_jax.metrics.layouts import IGNORED_TOKEN, SOFT_LABELS
 from uq_jax.predictions import column_names as names
 from uq_jax.predictions.columns import label_columns
-from uq_jax.predictions.tables import Column
+from uq_jax.predictions.tables import InputColumn
 from uq_jax.predictions.values import Values, of_columns
 
 # The usual ways to write the two classes of a binary model, class 0 first.
@@ -19,7 +19,7 @@ _PAIRS = [
 
 
 def own_labels(
-    columns: list[Column], predicted: np.ndarray, class_names: Sequence[str] | None, count: int
+    columns: list[InputColumn], predicted: np.ndarray, class_names: Sequence[str] | None, count: int
 ) -> Values | None:
     """The one column beside a table's scores that holds the labels, if there is one.
 
@@ -36,7 +36,7 @@ def own_labels(
         if column.is_discrete and column.distinct <= max(count, 1) + 1
         if not names.is_by_product_name(column.name) and not names.is_id_name(column.name)
     ]
-    found: dict[bytes, tuple[Column, bool]] = {}
+    found: dict[bytes, tuple[InputColumn, bool]] = {}
     for column in named or unnamed:
         try:
             classes, _ = as_classes(column.cells, class_names, count)

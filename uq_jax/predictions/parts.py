@@ -20,7 +20,14 @@ from uq_jax.predictions.labels import own_labels
 from uq_jax.predictions.locations import is_table, locate, member_files
 from uq_jax.predictions.source import Source, StoredModel
 from uq_jax.predictions.stored import as_predictions
-from uq_jax.predictions.tables import Column, Table, array_column, frame_table, is_frame, read_table
+from uq_jax.predictions.tables import (
+    InputColumn,
+    InputTable,
+    array_column,
+    frame_table,
+    is_frame,
+    read_table,
+)
 from uq_jax.predictions.values import Values, columns_among, of_array
 from uq_jax.store import member_logits
 
@@ -43,7 +50,7 @@ class Hints(NamedTuple):
     has_other_models: bool = False
 
     @property
-    def known(self) -> list[Column]:
+    def known(self) -> list[InputColumn]:
         """The columns that may name the classes, or hold the examples' ids."""
         columns = list(self.labels.columns) if self.labels else []
         # The first row of a table of text without a header may turn out to be one.
@@ -80,7 +87,7 @@ class Part:
     how: str = ""
     class_names: tuple[str, ...] | None = None
     labels: Values | None = None
-    others: Sequence[Column] = ()
+    others: Sequence[InputColumn] = ()
     arrays: Mapping[str, StoredArray] = dataclasses.field(default_factory=dict)
     is_binary: bool = False
     is_named: bool = False
@@ -95,7 +102,7 @@ class Part:
         return f"{self.source.flag}={self.title}" if self.source.flag else self.title
 
     @property
-    def keys(self) -> list[Column]:
+    def keys(self) -> list[InputColumn]:
         """Its columns that may be ids."""
         if len(self.predictions.example_shape) > 1:
             return []
@@ -182,7 +189,7 @@ def _from_workdir(stored: StoredModel, source: Source) -> Part:
     )
 
 
-def _from_table(table: Table, key: str | None, source: Source, hints: Hints) -> Part:
+def _from_table(table: InputTable, key: str | None, source: Source, hints: Hints) -> Part:
     reserved = [c for c in table.columns if str(c.name).casefold() in hints.reserved]
     columns = [column for column in table.columns if key or column not in reserved] or reserved
     if source.holds == "answers" or (source.probs and holds_answers(columns, key, hints.labels)):
@@ -222,7 +229,7 @@ def _from_arrays(
     if sizes and source.holds != "logits" and all(len(x.shape) < 2 for x in arrays.values()):
         columns = columns_among(arrays, max(sizes))
         if source.holds == "answers" or (columns and holds_answers(columns, key, hints.labels)):
-            return _from_table(Table(columns), key, source, hints)
+            return _from_table(InputTable(columns), key, source, hints)
     if source.holds == "answers":
         raise InputError("answers need an array [N] of confidences, and one of what was correct.")
 

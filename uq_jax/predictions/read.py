@@ -22,7 +22,7 @@ from uq_jax.predictions.checks import check_scores
 from uq_jax.predictions.column_names import is_example_id_name, is_run_name, listed
 from uq_jax.predictions.example_columns import read_column, refuse_missing
 from uq_jax.predictions.ground_truth import Labels, check_own_labels, find_labels
-from uq_jax.predictions.join import Rows, canonical_order, refuse_repeats
+from uq_jax.predictions.join import RowOrder, canonical_order, refuse_repeats
 from uq_jax.predictions.locations import locate
 from uq_jax.predictions.parts import Hints, holds_arrays, open_parts
 from uq_jax.predictions.source import Source
@@ -68,7 +68,7 @@ class Inputs:
     sources: dict[str, Source]
     readings: dict[str, str]
     warnings: list[str]
-    _matched: Rows
+    _matched: RowOrder
 
     def select(self, values: np.ndarray) -> np.ndarray:
         """Of values `[..., all examples]` in the first model's order, those of these examples."""
@@ -361,7 +361,7 @@ def _members(each: Aligned) -> Iterator[tuple[str, np.ndarray]]:
 
 def _check_fit(
     each: Aligned, scores: np.ndarray, sample: np.ndarray, labels: np.ndarray, names: Sequence[str]
-) -> fit.Fit:
+) -> fit.LabelFit:
     """`scores` are a member's as they were saved, on the rows `sample` of the `labels`."""
     part, source, own = each.part, each.part.source, labels[sample]
     scores = scores if each.classes is None else scores[:, each.classes]

@@ -24,7 +24,7 @@ _LIST_OF_NUMBERS = re.compile(r"\[(?:[-+\d\s.,e]|inf)*\d(?:[-+\s.,]|inf)*\]")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Column:
+class InputColumn:
     """One column of a table.
 
     Attributes:
@@ -73,30 +73,30 @@ class Column:
     def counts_rows(self) -> bool:
         return self.numbers[0] in (0, 1) and bool((np.diff(self.numbers) == 1).all())
 
-    def take(self, rows: np.ndarray | slice) -> "Column":
-        return Column(self.name, self.position, self.cells[rows], self.numbers[rows])
+    def take(self, rows: np.ndarray | slice) -> "InputColumn":
+        return InputColumn(self.name, self.position, self.cells[rows], self.numbers[rows])
 
-    def without_header(self) -> "Column":
+    def without_header(self) -> "InputColumn":
         """For a column whose first cell has turned out to be its heading."""
         name, rest = str(self.cells[0]).removesuffix(".0"), self.take(slice(1, None))
         cells = rest.cells if np.isnan(rest.numbers).any() else rest.numbers
-        return Column(name, self.position, cells, rest.numbers)
+        return InputColumn(name, self.position, cells, rest.numbers)
 
 
-class Table(NamedTuple):
+class InputTable(NamedTuple):
     """`has_gaps` says that empty rows were skipped, so that later rows have moved up."""
 
-    columns: list[Column]
+    columns: list[InputColumn]
     has_gaps: bool = False
 
 
-def read_table(path: Path, heading: str | None = None) -> Table:
+def read_table(path: Path, heading: str | None = None) -> InputTable:
     """A file's table, without its title and its empty rows. It may have a column `heading`."""
     try:
         if path.suffix.lower() == ".parquet":
-            return Table(_read_parquet(path))
+            return InputTable(_read_parquet(path))
         if path.suffix.lower() in JSON_SUFFIXES:
-            return Table(_read_json(path))
+            return InputTable(_read_json(path))
         return _read_text(path, heading)
     except UnicodeDecodeError as error:
         raise InputError("it is not UTF-8 text. Save it in UTF-8.") from error
@@ -107,7 +107,7 @@ def is_frame(data: object) -> bool:
     return hasattr(data, "iloc") and hasattr(data, "index")
 
 
-def frame_table(frame: Any) -> Table:
+def frame_table(frame: Any) -> InputTable:
     """The index comes first, as in the file that `to_csv` would write."""
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     parts = [(level.name or "", level.to_series()) for level in levels]
@@ -115,16 +115,18 @@ def frame_table(frame: Any) -> Table:
         parts.append(("values" if frame.name is None else frame.name, frame))
     else:
         parts += frame.items()
-    return Table(_spread(parts))
+    return InputTable(_spread(parts))
 
 
-def array_column(name: str | None, position: int, values: np.ndarray) -> Column:
+def array_column(name: str | None, position: int, values: np.ndarray) -> InputColumn:
     if values.dtype.kind in "biuf":
-        return Column(name, position, values, values.astype(np.float64))
-    return Column(name, position, values.astype(str).astype(object), np.full(len(values), np.nan))
+        return InputColumn(name, position, values, values.astype(np.float64))
+    return InputColumn(
+        name, position, values.astype(str).astype(object), np.full(len(values), np.nan)
+    )
 
 
-def select_columns(columns: Sequence[Column], key: str) -> list[Column]:
+def select_columns(columns: Sequence[InputColumn], key: str) -> list[InputColumn]:
     """The columns that `key` lists by name, by a pattern such as logit_*, or else by position."""
     names = [str(column.position) if column.name is None else column.name for column in columns]
     selected = []
@@ -139,7 +141,7 @@ def select_columns(columns: Sequence[Column], key: str) -> list[Column]:
     return list(dict.fromkeys(selected))
 
 
-def _read_text(path: Path, heading: str | None) -> Table:
+def _read_text(path: Path, heading: str | None) -> InputTable:
     import pandas as pd  # Slow to import, and most predictions are arrays.
 
     try:
@@ -181,10 +183,10 @@ def _read_text(path: Path, heading: str | None) -> Table:
         for index, name in enumerate(names)
         if name or index in used or (name is None and used[0] < index < used[-1])
     ]
-    return Table(_spread(parts, layout.decimal), has_gaps=kept_rows[-1] >= len(kept_rows))
+    return InputTable(_spread(parts, layout.decimal), has_gaps=kept_rows[-1] >= len(kept_rows))
 
 
-def _read_json(path: Path) -> list[Column]:
+def _read_json(path: Path) -> list[InputColumn]:
     import pandas as pd
 
     text = path.read_text(encoding="utf-8-sig")
@@ -211,7 +213,7 @@ def _parse_json(text: str, first_line: int) -> Any:
         ) from error
 
 
-def _read_parquet(path: Path) -> list[Column]:
+def _read_parquet(path: Path) -> list[InputColumn]:
     import pyarrow
     import pyarrow.parquet
 
@@ -224,7 +226,7 @@ def _read_parquet(path: Path) -> list[Column]:
     return _spread(list(frame.items()))
 
 
-def _spread(parts: Sequence[tuple[Any, Any]], decimal: str = ".") -> list[Column]:
+def _spread(parts: Sequence[tuple[Any, Any]], decimal: str = ".") -> list[InputColumn]:
     """Named Series as columns. A Series of lists becomes a column for each item."""
     import pandas as pd
 
@@ -251,18 +253,20 @@ def _lists(values: Any) -> list[Any]:
     return [cell if isinstance(cell, list | tuple | np.ndarray) else () for cell in values]
 
 
-def _column(name: str | None, position: int, values: Any, decimal: str) -> Column:
+def _column(name: str | None, position: int, values: Any, decimal: str) -> InputColumn:
     import pandas as pd
 
     if values.dtype.kind in "biuf":
         numbers = values.to_numpy(np.float64, na_value=np.nan)
-        return Column(name, position, numbers if values.hasnans else values.to_numpy(), numbers)
+        return InputColumn(
+            name, position, numbers if values.hasnans else values.to_numpy(), numbers
+        )
     text = values.astype("string").fillna("").str.strip().str.normalize("NFC")
     plain = text.str.replace("−", "-")
     if decimal == ",":
         plain = plain.str.replace(".", " thousand ").str.replace(",", ".")
     numbers = pd.Series(pd.to_numeric(plain, errors="coerce")).to_numpy(np.float64, na_value=np.nan)
-    column = Column(name, position, text.to_numpy(object), numbers)
+    column = InputColumn(name, position, text.to_numpy(object), numbers)
     is_number = ~np.isnan(numbers) | text.str.lower().isin(["", *MISSING])
     if not is_number.all() or text.str.fullmatch(IDENTIFIER.pattern).any():
         return column

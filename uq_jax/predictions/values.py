@@ -13,7 +13,7 @@ from uq_jax.predictions.arrays import StoredArray, choose_array, open_arrays
 from uq_jax.predictions.columns import label_columns
 from uq_jax.predictions.locations import is_table, locate
 from uq_jax.predictions.tables import (
-    Column,
+    InputColumn,
     array_column,
     frame_table,
     is_frame,
@@ -35,11 +35,11 @@ class Values(NamedTuple):
     """
 
     array: np.ndarray
-    columns: Sequence[Column] = ()
-    chosen: Sequence[Column] = ()
+    columns: Sequence[InputColumn] = ()
+    chosen: Sequence[InputColumn] = ()
     name: str | None = None
     is_guess: bool = False
-    options: Sequence[Column] = ()
+    options: Sequence[InputColumn] = ()
 
     @property
     def place(self) -> str:
@@ -50,7 +50,7 @@ class Values(NamedTuple):
         return f"{noun} {self.name!r}" if self.name else ""
 
     @property
-    def keys(self) -> list[Column]:
+    def keys(self) -> list[InputColumn]:
         """Its columns that may be ids."""
         return [column for column in self.columns if column not in self.chosen]
 
@@ -68,7 +68,7 @@ class Values(NamedTuple):
             raise _unclear(self.options)
         return of_columns(fitting, self.columns, guess=True)
 
-    def as_column(self) -> Column:
+    def as_column(self) -> InputColumn:
         """For an array `[N]`."""
         return self.chosen[0] if self.chosen else array_column(self.name, 1, self.array)
 
@@ -91,7 +91,9 @@ class Values(NamedTuple):
         return of_columns(chosen, columns)
 
 
-def of_columns(chosen: Sequence[Column], columns: Sequence[Column], guess: bool = False) -> Values:
+def of_columns(
+    chosen: Sequence[InputColumn], columns: Sequence[InputColumn], guess: bool = False
+) -> Values:
     if len(chosen) == 1:
         return Values(chosen[0].cells, columns, chosen, chosen[0].name, guess)
     array = np.stack([column.numbers for column in chosen], axis=1)
@@ -104,7 +106,7 @@ def of_array(arrays: Mapping[str, StoredArray], name: str, guess: bool = False) 
     return Values(array, [c for c in columns if c.name != (name or None)], (), name or None, guess)
 
 
-def columns_among(arrays: Mapping[str, StoredArray], count: int) -> list[Column]:
+def columns_among(arrays: Mapping[str, StoredArray], count: int) -> list[InputColumn]:
     """The arrays that have one value for each of `count` examples."""
     return [
         array_column(name or None, position, array.read())
@@ -144,7 +146,7 @@ def open_values(data: Any, *, are_labels: bool) -> Values:
     return Values(array)
 
 
-def _from_table(columns: list[Column], key: str | None, are_labels: bool) -> Values:
+def _from_table(columns: list[InputColumn], key: str | None, are_labels: bool) -> Values:
     if key:
         return of_columns(select_columns(columns, key), columns)
     rest = [column for column in columns if len(columns) == 1 or not _is_id(column)]
@@ -164,7 +166,7 @@ def _from_table(columns: list[Column], key: str | None, are_labels: bool) -> Val
     raise _unclear(rest)
 
 
-def _unclear(columns: Sequence[Column]) -> InputError:
+def _unclear(columns: Sequence[InputColumn]) -> InputError:
     headings = [str(column.name or column.position) for column in columns]
     return InputError(
         f"it is unclear which column to read: {names.listed(headings)}. Name one, as in "
@@ -172,7 +174,7 @@ def _unclear(columns: Sequence[Column]) -> InputError:
     )
 
 
-def _is_id(column: Column) -> bool:
+def _is_id(column: InputColumn) -> bool:
     if names.is_label_name(column.name):
         return False
     # An id that is repeated by mistake is still an id, and the join then names the mistake.

@@ -31,7 +31,7 @@ _FEWEST_TO_SELECT_ON = 4
 Member = tuple[str, int]
 
 
-class Candidate(NamedTuple):
+class BudgetOption(NamedTuple):
     """A `model` at some size or, with no model, selected `members`."""
 
     model: str
@@ -45,7 +45,7 @@ class Candidate(NamedTuple):
 def best_choices(
     results: ScoreTable, comparison: Comparison, stored: Sequence[StoredLogits], workdir: Path
 ) -> list[dict[str, Any]]:
-    """A record for each budget: its `Candidate`, with the CLL and DEE on the test set."""
+    """A record for each budget: its `BudgetOption`, with the CLL and DEE on the test set."""
     labels = load_labels(workdir, "validation")
     models = {model.name: on_validation(model, workdir) for model in stored}
     candidates = [each for model in models.values() for each in _as_trained(results, model, labels)]
@@ -66,7 +66,7 @@ def best_choices(
     ]
 
 
-def best_within(candidates: Sequence[Candidate], epochs: float, passes: float) -> Candidate:
+def best_within(candidates: Sequence[BudgetOption], epochs: float, passes: float) -> BudgetOption:
     """By validation CLL. Of those that differ only by rounding, the first."""
     within = (x for x in candidates if x.train_epochs <= epochs and x.predict_passes <= passes)
     return max(within, key=lambda each: round(each.validation_cll, 5))
@@ -82,7 +82,7 @@ def pool_epochs(pool: Mapping[str, int], models: Mapping[str, StoredLogits]) -> 
 
 def _as_trained(
     results: ScoreTable, model: StoredLogits, labels: np.ndarray
-) -> Iterator[Candidate]:
+) -> Iterator[BudgetOption]:
     """Each size's score is a mean over the runs, and over orders of independent members."""
     sizes, clls = sizes_of(results, model.name), []
     shifts = min(model.num_members, _MOST_ORDERS) if model.sampling.has_member_variance else 1
@@ -94,7 +94,7 @@ def _as_trained(
         results.curve(model.name, x).value for x in ("train_epochs", "predict_passes")
     )
     for i, cll in enumerate(np.mean(clls, axis=0)):
-        yield Candidate(model.name, sizes[i], float(epochs[i]), float(passes[i]), float(cll))
+        yield BudgetOption(model.name, sizes[i], float(epochs[i]), float(passes[i]), float(cll))
 
 
 def _pools(models: Mapping[str, StoredLogits]) -> list[dict[str, int]]:
@@ -113,14 +113,14 @@ def _pools(models: Mapping[str, StoredLogits]) -> list[dict[str, int]]:
 
 def _selected(
     pool: Mapping[str, int], models: Mapping[str, StoredLogits], labels: np.ndarray, workdir: Path
-) -> Iterator[Candidate]:
+) -> Iterator[BudgetOption]:
     members = [(name, index) for name, size in pool.items() for index in range(size)]
     logits = [models[name].runs[0][index] for name, index in members]
     most = min(models[REFERENCE].num_members, _MOST_SELECTED)
     found = cached(workdir, [most, labels, *logits], lambda: _search(logits, labels, most))["steps"]
     for size, cll in enumerate(found["cll"].tolist(), 1):
         chosen = tuple(members[index] for index in found["chosen"][:size])
-        yield Candidate("", size, pool_epochs(pool, models), len(set(chosen)), cll, chosen)
+        yield BudgetOption("", size, pool_epochs(pool, models), len(set(chosen)), cll, chosen)
 
 
 def _search(logits: Sequence[np.ndarray], labels: np.ndarray, size: int) -> Groups:
@@ -141,7 +141,7 @@ def _search(logits: Sequence[np.ndarray], labels: np.ndarray, size: int) -> Grou
 
 
 def _test_scores(
-    choice: Candidate, results: ScoreTable, comparison: Comparison, workdir: Path
+    choice: BudgetOption, results: ScoreTable, comparison: Comparison, workdir: Path
 ) -> dict[str, tuple[float, ...]]:
     if choice.model:
         cll = results.get(choice.model, "cll", choice.size)
