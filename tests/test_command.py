@@ -84,18 +84,17 @@ def test_writers_of_one_path_do_not_collide(tmp_path):
 @pytest.mark.slow
 def test_ctrl_c_ends_a_command_that_never_returns_to_python():
     code = """
-import hashlib
+import hashlib, signal
 from uq_jax import process
+# A shell starts its background jobs with Ctrl-C ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 with process.as_command():
     print(flush=True)
     hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
 """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
-    def with_ctrl_c():  # A shell starts its background jobs with Ctrl-C ignored.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen([sys.executable, "-c", code], preexec_fn=with_ctrl_c, **pipes) as command:
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as command:
         try:
             command.stdout.readline()
             with pytest.raises(subprocess.TimeoutExpired):

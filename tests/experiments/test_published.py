@@ -13,7 +13,7 @@ from tests.models import numpy_networks
 from uq_jax import InputError
 from uq_jax.data import DataConfig
 from uq_jax.data.sources import load_test
-from uq_jax.studies.calibrate import study
+from uq_jax.evaluation.selection import FITTERS
 
 
 def numpy_logits(tensors, depth, images):
@@ -53,7 +53,8 @@ def test_a_network_has_the_published_size(depth, millions):
 @pytest.mark.slow
 def test_a_tiny_variant_agrees_with_numpy_and_resumes(tmp_path, monkeypatch):
     # The other calibrators have their own tests, and are slow to compile.
-    monkeypatch.setattr(study, "FITTERS", {k: study.FITTERS[k] for k in ("none", "temperature")})
+    for kind in set(FITTERS) - {"none", "temperature"}:
+        monkeypatch.delitem(FITTERS, kind)
     rng, views, workdir = np.random.default_rng(0), {8: 2, 14: 1}, tmp_path / "run"
     for number, pixels in enumerate(rng.integers(256, size=(60, 8, 8, 3), dtype=np.uint8)):
         path = tmp_path / f"images/test/{number % 10}/{number}.png"

@@ -55,7 +55,7 @@ def forget_batch_norm(workdir):
     record = json.loads((workdir / "config.json").read_text())
     kept = {name: value for name, value in record["config"].items() if "batch_norm" not in name}
     assert len(kept) < len(record["config"])
-    (workdir / "config.json").write_text(json.dumps(record | {"config": kept}))
+    (workdir / "config.json").write_text(json.dumps(record | {"config": kept, "format_version": 1}))
 
 
 @pytest.mark.slow

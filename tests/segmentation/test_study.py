@@ -372,7 +372,8 @@ def test_training_learns_reports_and_resumes(root, tmp_path, monkeypatch, capsys
         )
     swept = {"unet2", *(f"unet4_{how}" for how in ("window16", "flips", "scales", "both"))}
     assert set(got.index.levels[0]) == {"unet4", "deep_ensemble", *swept}
-    assert "&lt;b&gt;" in page and "<b>$" not in page and "synthetic" not in page
+    assert "&lt;b&gt;" in page and "<b>$" not in page
+    assert "synthetic" not in page.replace("data.synthetic_", "")  # All settings are listed.
 
     monkeypatch.setattr(loop.Loop, "train", lambda *_: pytest.fail("A network was trained."))
     monkeypatch.setattr(scores.Scorer, "_summarise", lambda *_: pytest.fail("It was scored."))

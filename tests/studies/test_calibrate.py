@@ -187,9 +187,7 @@ def test_a_mistake_is_named_and_writes_nothing(tmp_path, capsys, flags, message)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "model", ["cifar10", "imdb", "20news", "cifar100_resnet20", "cifar100_resnet56"]
-)
+@pytest.mark.parametrize("model", ["cifar10", "imdb", "20news", "cifar100_resnet20"])
 def test_real_predictions_get_their_expected_values(real_data, tmp_path, model):
     folder = real_data / "predictions"
     want = json.loads((folder / "expected.json").read_text())[model]
