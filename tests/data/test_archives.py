@@ -125,6 +125,7 @@ def test_the_script_cuts_what_is_embedded():
         np.testing.assert_equal(script["cut"](str(DEBIAN)), dict(embedded))
 
 
+@pytest.mark.slow
 def test_the_embedded_sample_loads_neither_tfds_nor_grain():
     code = (
         "import sys; from uq_jax import data; data.load(data.DataConfig());"

@@ -124,7 +124,8 @@ def test_a_teacher_whose_inputs_are_in_doubt_is_refused():
 
 def test_a_pretrained_teacher_resizes_and_standardises_as_it_was_trained():
     standardise = Standardise((100.0, 110.0, 120.0), (50.0,) * 3)
-    pretrained = Pretrained("resnet", 3, 12, np.asarray, standardise, toy.linear(nnx.Rngs(0)))
+    network = toy.linear(nnx.Rngs(0)), toy.linear
+    pretrained = Pretrained("resnet", 3, 12, np.asarray, standardise, *network)
 
     preprocess = Teacher.from_pretrained(pretrained).preprocess_for(toy.images())
 
@@ -224,6 +225,7 @@ def test_what_cannot_teach_is_refused_before_training(shape, teaching, message):
         students(toy.linear, toy.vectors(), Distillation(teacher, teaching))
 
 
+@pytest.mark.slow
 def test_knowledge_is_measured_on_what_the_oracle_sees():
     trainer, teacher = Trainer(toy.linear, toy.vectors(), RECIPE), linear_teacher(KERNELS[0])
     plain = observe(teacher, Teaching(), trainer, 70)

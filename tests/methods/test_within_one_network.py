@@ -20,6 +20,8 @@ from uq_jax.training import Recipe, Trainer, Weights, loop
 from uq_jax.training.network import Network
 from uq_jax.training.objective import Batch, Objective
 
+pytestmark = pytest.mark.slow
+
 METHODS = {"batch_ensemble": BatchEnsemble(), "mimo": MIMO(), "sngp": SNGP(num_features=64)}
 RECIPE = Recipe(epochs=8, batch_size=20, learning_rate=0.05)
 VECTORS, IMAGES = toy.vectors(toy.jitter), toy.images()
@@ -262,7 +264,6 @@ def test_each_size_is_stored_apart_and_each_repeat_is_its_own_run(name, tmp_path
     np.testing.assert_array_equal(stored(3, 2)[0], three)
 
 
-@pytest.mark.slow
 def test_compare_scores_them_at_their_full_sizes_alone(tmp_path):
     methods = BatchEnsemble(), MIMO(num_members=2), METHODS["sngp"]
     config = compare.Config(train=RECIPE, methods=methods, num_members=3, repeats=2)

@@ -29,6 +29,7 @@ def padded_batches(inputs, labels, size):
 
 
 @pytest.mark.parametrize("api", ["linen", "nnx"])
+@pytest.mark.slow
 def test_an_evaluation_loop_gives_the_one_shot_values(api):
     (inputs,), labels = reference.problem(members=1)
 

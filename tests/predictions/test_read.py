@@ -413,6 +413,7 @@ def test_shuffling_rows_with_their_ids_or_columns_with_their_names_changes_nothi
     assert got.groups.tolist() == want.groups.tolist()
 
 
+@pytest.mark.slow
 def test_shuffled_tables_get_the_same_scores_and_intervals():
     table = FRAME.assign(case=IDS["case"], label=WORDS)
     moved = table.iloc[SHUFFLE][["fox", "label", "cat", "case", "dog"]].reset_index(drop=True)

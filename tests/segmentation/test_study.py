@@ -33,6 +33,8 @@ from uq_jax.studies.segment.networks import Networks
 from uq_jax.training import loop
 from uq_jax.training.network import Network
 
+pytestmark = pytest.mark.slow
+
 FEW = "--config.calibrators=temperature,selective"
 
 
@@ -189,7 +191,6 @@ def test_mistakes_are_refused_before_anything_is_written(
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
 def test_copies_of_an_image_in_its_group_leave_the_interval_as_it_was(root, tmp_path, no_page):
     def nll(copies, pattern):
         folder = tmp_path / f"{copies}{len(pattern)}"
@@ -333,7 +334,6 @@ def test_a_true_class_of_probability_0_is_scored_at_the_floor(root, tmp_path, no
     assert nll == pytest.approx(-error * np.log(1e-12), rel=1e-5)
 
 
-@pytest.mark.slow
 def test_camvids_spare_frames_are_far_from_those_that_are_learnt(tmp_path):
     train = [f"{'0006R0' if i < 64 else '0016E5'}_{i:05}" for i in range(160)]
     for split, names in {"train": train, "val": "a", "test": "b", "dusk": "c"}.items():
@@ -353,7 +353,6 @@ def test_camvids_spare_frames_are_far_from_those_that_are_learnt(tmp_path):
     assert set(np.unique(Image.open(tmp_path / "out/camvid/val/masks/a.png"))) == {0, 9}
 
 
-@pytest.mark.slow
 def test_training_learns_reports_and_resumes(root, tmp_path, monkeypatch, capsys):
     settings = {"model.name": "unet4", "crop": 16, "train.epochs": 60, "num_members": 2}
     settings |= {"sweep.models": "unet2", "sweep.train_crops": "", "sweep.test_crops": 16}
@@ -383,7 +382,6 @@ def test_training_learns_reports_and_resumes(root, tmp_path, monkeypatch, capsys
     assert "train.epochs from 60 to 61" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_tiny_variant_of_ade20k_starts_from_the_encoder_in_its_file(root, tmp_path, no_page):
     tensors = numpy_networks.Tensors()
     numpy_networks.segformer_tiny(tensors, np.zeros((3, 32, 32)), 7)
@@ -413,7 +411,6 @@ def test_a_tiny_variant_of_ade20k_starts_from_the_encoder_in_its_file(root, tmp_
     assert 0 < moved < 2e-4  # Two steps of Adam at up to 6e-5.
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("experiment", "classes"), [(ade20k, 150), (camvid, 11)])
 def test_an_experiments_full_network_maps_its_crops_to_its_classes(experiment, classes):
     config = experiment.config()

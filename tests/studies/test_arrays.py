@@ -182,6 +182,7 @@ def test_a_group_stays_within_one_half():
         assert sides.isin([0, 1]).all(axis=None) and (sides.sum() == 15).all()
 
 
+@pytest.mark.slow
 def test_whole_weights_give_the_values_of_repeated_rows():
     rows = np.arange(400).repeat(COUNTS)
     got = uq.evaluate(DEEP[:2], LABELS, weights=COUNTS, splits=SPLITS, num_orders=1)

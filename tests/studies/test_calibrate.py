@@ -211,6 +211,7 @@ def test_real_predictions_get_their_expected_values(real_data, tmp_path, model):
     assert saved.temperature == pytest.approx(want["temperature"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_sets_and_a_threshold_are_scored_saved_and_applied(tmp_path, quick, capsys):
     flags = "--val_logits=new.npy --val_labels=new_labels.npy --apply=logits.npy"
 

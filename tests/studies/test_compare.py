@@ -175,6 +175,7 @@ def test_a_directory_without_the_training_sample_needs_no_checkpoints(moved, pub
     assert list(training_accuracies(shapes, toy.vectors(), moved)) == []
 
 
+@pytest.mark.slow
 def test_growing_a_study_trains_only_what_is_new(finished, tmp_path, published, trained):
     run(tmp_path, methods=("snapshots",), num_members=2, tta=False)
     trained.clear()

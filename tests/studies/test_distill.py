@@ -268,6 +268,7 @@ def test_only_images_have_a_default_ood_set():
         ood_sets(default, vectors, np.ones((5, 7)))
 
 
+@pytest.mark.slow
 def test_a_comparisons_ensemble_teaches_and_is_only_read(tmp_path, monkeypatch, no_page):
     monkeypatch.setattr(compare.study, "_score_and_publish", lambda *_, **__: None)
     source, config = tmp_path / "compare", compare.Config(train=RECIPE, methods=(), tta=False)

@@ -140,6 +140,7 @@ def test_a_second_run_scores_only_what_is_new(here, tmp_path, no_page, monkeypat
     np.testing.assert_array_equal(curves(tmp_path)["deep", "cll"], before["deep", "cll"])
 
 
+@pytest.mark.slow
 def test_a_validation_set_alone_decides_the_temperature(tmp_path, monkeypatch, no_page):
     monkeypatch.chdir(tmp_path)
     test, validation = DEEP[:, :300], 2 * DEEP[:, 300:]

@@ -10,6 +10,8 @@ from tests import reference
 from uq_jax.evaluation.screening import THRESHOLDS
 from uq_jax.studies.evaluate.screening import cost_matrix, positive_class
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 TRUTH = 2 * RNG.standard_normal(2000) - 3
 LABELS = (TRUTH + RNG.logistic(size=2000) > 0).astype(int)
@@ -87,7 +89,6 @@ def test_costs_give_the_bayes_decisions_and_the_decision_curve(results):
     np.testing.assert_allclose(results.get("noisy", "decision_curve").value, benefit, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_any_class_can_be_the_positive_one_under_weights():
     (logits,), labels = reference.problem(members=1, examples=400, classes=3)
     weights, risk = RNG.random(400), reference.probs(logits)[:, 2]

@@ -13,6 +13,8 @@ from uq_jax.methods import SWAG, Ensemble, Laplace, Variational, train_ensemble
 from uq_jax.training import Recipe, Trainer
 from uq_jax.training.network import Network, random_weights
 
+pytestmark = pytest.mark.slow
+
 DATA, KEY = toy.vectors(), jax.random.key(0)
 INPUTS = DATA.test.inputs[:16]
 RECIPE = Recipe(epochs=1, batch_size=50)

@@ -20,6 +20,8 @@ from uq_jax.store.csv_files import load_results
 from uq_jax.studies import shift as shift_study
 from uq_jax.studies.shift.saved import SavedFlags, open_saved
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"net_small": 1, "net_large": 1, "deep": 3, "cheap": 2}
 LABELS = np.sort(np.random.default_rng(0).integers(3, size=300))
 SCORED, FITTED = hold_out(300, 0.2)
@@ -261,7 +263,6 @@ def test_members_are_called_training_runs_only_if_the_user_says_so(saved):
     )
 
 
-@pytest.mark.slow
 def test_samples_groups_and_added_scores(saved, tmp_path, capsys, no_page):
     groups = np.arange(300) % 60
     np.save(tmp_path / "groups.npy", groups)
@@ -289,7 +290,6 @@ def test_a_second_run_scores_nothing_again(saved, study, monkeypatch, no_page):
     assert (study / "results.csv").read_bytes() == before
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("only_clean", [False, True])
 def test_the_page_keeps_names_as_text(saved, tmp_path, only_clean):
     name = r"<b>$\a$"
