@@ -107,7 +107,7 @@ def test_a_study_resumes_without_training_and_gives_the_same_values(
         fitted = "split == 'validation' and metric in ('cll', 'calibrated_ece', 'temperature')"
         old["results.csv"] = old["results.csv"].query(f"not ({fitted})")
     # The single network's times are now those of the deep ensemble's first member.
-    is_time = "model == 'single' and metric in ('draw_seconds', 'predict_seconds')"
+    is_time = "model == 'single' and metric.str.endswith('_seconds')"
     old["results.csv"] = old["results.csv"].query(f"not ({is_time})")
     if workdir in ("compare_own", "repeated"):
         # A confidence lies 1e-6 from a bin's edge. Float64 puts it on today's side.

@@ -89,7 +89,10 @@ class MultiLabelPage(ComparisonPage):
         whose = (
             f"The largest mean ECE, of {results.title(model)}," if self.rows[1:] else "Its mean ECE"
         )
-        return f"{whose} is {mean} where noise alone gives {floor}, and reaches {own} for {worst}."
+        return (
+            f"{whose} is {mean} where noise alone gives {floor}, and reaches {own} for the label "
+            f"{worst}."
+        )
 
     def _worst_first(self, model: str) -> list[str]:
         errors = {x: float(self.results.get(model, "ece", label=x)) for x in self.class_names}
