@@ -1,6 +1,7 @@
 """Cyclical stochastic gradient Langevin dynamics."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -34,6 +35,8 @@ class CyclicalSGLD(Method):
         batch_size: 0 takes the recipe's.
         prior_precision: Of each weight's Gaussian prior. 0 takes `N * weight_decay`, which needs
             the optimiser "sgd" or "adam".
+        explore_with_recipe: Whether the epochs without noise use the recipe's optimiser and rate,
+            along a cosine of their own. Short cycles of plain SGD may leave weak members.
 
     Reference:
         Zhang et al. (2020), arXiv:1902.03932.
@@ -48,6 +51,7 @@ class CyclicalSGLD(Method):
     temperature: float = 0.08
     batch_size: int = 0
     prior_precision: float = 0.0
+    explore_with_recipe: bool = False
 
     def check(self, trainer: Trainer) -> None:
         prefix = f"{self.name}."
@@ -60,6 +64,8 @@ class CyclicalSGLD(Method):
         require_from_zero(prefix, learning_rate=self._peak(trainer))
         require_from_zero(prefix, temperature=self.temperature)
         prior_decay(trainer, trainer.recipe, self.prior_precision)
+        if self.explore_with_recipe:
+            trainer.recipe.require_free_rate(self.name)
         if self.sampling_epochs > self.cycle_epochs:
             raise InputError(
                 f"{prefix}sampling_epochs={self.sampling_epochs} is longer than a cycle. "
@@ -74,15 +80,22 @@ class CyclicalSGLD(Method):
         exploring_epochs = self.cycle_epochs - self.sampling_epochs
         rates = cyclic_cosine(self._peak(trainer), cycle_steps)
 
+        def is_sampling(step: Any) -> jax.Array:
+            return step % cycle_steps >= exploring_epochs * steps_per_epoch
+
         def noise_variance(step: Any) -> jax.Array:
-            is_sampling = step % cycle_steps >= exploring_epochs * steps_per_epoch
-            return jnp.where(is_sampling, 2 * rates(step) * self.temperature / num_labels, 0)
+            return jnp.where(is_sampling(step), 2 * rates(step) * self.temperature / num_labels, 0)
 
         optimizer = optax.chain(
             optax.add_decayed_weights(prior_decay(trainer, trainer.recipe, self.prior_precision)),
             optax.sgd(rates),
             _add_noise(noise_variance),
         )
+        if self.explore_with_recipe and exploring_epochs:
+            peak = trainer.recipe.peak_rate(len(trainer.data.train))
+            cosine = optax.cosine_decay_schedule(peak, exploring_epochs * steps_per_epoch)
+            explorer = trainer.recipe.make_optimizer(lambda step: cosine(step % cycle_steps))
+            optimizer = _either(is_sampling, optimizer, explorer)
         places = (divmod(member, self.sampling_epochs) for member in range(num_members))
         ends = [cycle * self.cycle_epochs + exploring_epochs + i + 1 for cycle, i in places]
         plan = Plan(ends[-1], batch_size, optimizer, snapshots=ends)
@@ -95,6 +108,24 @@ class CyclicalSGLD(Method):
         if recipe.optimizer != "sgd" or recipe.momentum >= 1:
             return _RATE_AFTER_ADAM
         return recipe.peak_rate(len(trainer.data.train)) / (1 - recipe.momentum) / 2
+
+
+def _either(
+    takes_first: Callable[[Any], jax.Array], *optimizers: optax.GradientTransformation
+) -> optax.GradientTransformationExtraArgs:
+    """Takes one of two optimisers' updates. Both see every step, so their schedules keep time."""
+    first, second = map(optax.with_extra_args_support, optimizers)
+
+    def update(grads: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        step, of_first, of_second = state
+        by_first, of_first = first.update(grads, of_first, params, **extra)
+        by_second, of_second = second.update(grads, of_second, params)
+        updates = optax.tree.where(takes_first(step), by_first, by_second)
+        return updates, (step + 1, of_first, of_second)
+
+    return optax.GradientTransformationExtraArgs(
+        lambda params: (jnp.int32(0), first.init(params), second.init(params)), update
+    )
 
 
 def _add_noise(variance_at: optax.Schedule) -> optax.GradientTransformationExtraArgs:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from flax import nnx
 
 from uq_jax.errors import InputError
-from uq_jax.models import mixer, vit
+from uq_jax.models import airbench, mixer, vit
 from uq_jax.models.layers import Layers
 from uq_jax.models.lenet import LeNet
 from uq_jax.models.preresnet import PreBottleneck, PreResNet, WideBlock
@@ -28,10 +28,11 @@ class ModelConfig(Settings):
     """Which network, and how large.
 
     Attributes:
-        name: `small_cnn`, `lenet`, `vgg16`, a family with its depth, such as `resnet20`,
-            `resnet50`, `preresnet110` or `wrn28x10`, or one with its size and the side of its
-            patches, such as `vit_b16` or `mixer_xs4`. Or a pretrained network to fine-tune, by
-            its name on the Hugging Face hub, such as `timm/resnet18.a1_in1k`, or its folder.
+        name: `small_cnn`, `airbench_small`, `airbench`, `lenet`, `vgg16`, a family with its depth,
+            such as `resnet20`, `resnet50`, `preresnet110` or `wrn28x10`, or one with its size and
+            the side of its patches, such as `vit_b16` or `mixer_xs4`. Or a pretrained network to
+            fine-tune, by its name on the Hugging Face hub, such as `timm/resnet18.a1_in1k`, or its
+            folder.
         width: Multiplies the number of channels in every layer.
         dropout: The rate. None means 0.2 for `small_cnn`, 0.5 for `vgg16` and 0 for the others.
         dtype: What convolutions and hidden layers compute in: `float32` or `bfloat16`.
@@ -83,6 +84,8 @@ def build(
         return LeNet(*shared)
     if name == "vgg16":
         return VGG16(*shared)
+    if name in airbench.SIZES:
+        return airbench.Airbench(*shared, airbench.SIZES[name])
     if name in IMAGENET_DEPTHS:
         return ResNet(*shared, IMAGENET_DEPTHS[name], large_images=True)
     if match := re.fullmatch(r"resnet(\d+)", name):
@@ -97,8 +100,9 @@ def build(
     if name.startswith("mixer"):
         return mixer.Mixer(*shared, *_size_and_patch(name, "mixer", mixer.SIZES))
     raise InputError(
-        f"model.name={name!r} is unknown. Use small_cnn, lenet, vgg16, or a name like resnet20, "
-        "resnet50, preresnet110, wrn28x10, vit_b16, mixer_b16 or timm/resnet18.a1_in1k."
+        f"model.name={name!r} is unknown. Use small_cnn, airbench_small, airbench, lenet, vgg16, "
+        "or a name like resnet20, resnet50, preresnet110, wrn28x10, vit_b16, mixer_b16 or "
+        "timm/resnet18.a1_in1k."
     )
 
 

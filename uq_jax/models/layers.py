@@ -2,17 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 from flax import nnx
 
 from uq_jax.errors import InputError
-from uq_jax.models import cpu_convolution
+from uq_jax.models import cpu_convolution, winograd
 
 Layer = Callable[[jax.Array], jax.Array]
 
 _HE_NORMAL = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
 _HE_NORMAL_BY_INPUTS = nnx.initializers.variance_scaling(2.0, "fan_in", "normal")
+_SMALL_UNIFORM = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 _LECUN_UNIFORM = nnx.initializers.lecun_uniform()
 
 
@@ -69,11 +71,26 @@ class Layers:
             rngs=self.rngs,
         )
 
-    def batch_norm(self, channels: int) -> Layer:
+    def quick_conv(self, inputs: int, outputs: int) -> nnx.Conv:
+        """3 × 3, by Winograd's method on a CPU. Before batch norm, small weights learn sooner."""
+        library = winograd if jax.default_backend() == "cpu" else jax.lax
+        return nnx.Conv(
+            inputs,
+            outputs,
+            (3, 3),
+            padding=1,
+            use_bias=not self.use_batch_norm,
+            kernel_init=_SMALL_UNIFORM if self.use_batch_norm else _HE_NORMAL_BY_INPUTS,
+            dtype=self.dtype,
+            conv_general_dilated=library.conv_general_dilated,
+            rngs=self.rngs,
+        )
+
+    def batch_norm(self, channels: int, **options: Any) -> Layer:
         if not self.use_batch_norm:
             return nnx.identity
         # Flax's default momentum of 0.99 leaves the statistics stale after a short run.
-        return nnx.BatchNorm(channels, momentum=0.9, rngs=self.rngs)
+        return nnx.BatchNorm(channels, momentum=0.9, rngs=self.rngs, **options)
 
     def dense(self, inputs: int, outputs: int) -> nnx.Linear:
         return nnx.Linear(

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "rows.h"
+#include "winograd.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace uq {
@@ -76,6 +77,14 @@ void ForEachSpan(Call& call, int64_t rows, int64_t work_per_row, MakeWorker make
   }
   tiles->Work(&make_worker);
   while (!tiles->AreDone()) std::this_thread::yield();
+}
+
+// Calls use(item) for items that are each worth a chunk.
+template <class Use>
+void ForEachItem(Call& call, int64_t count, Use use) {
+  ForEachSpan(call, count * kLanes, kChunkWork, [&] {
+    return [&](Span span) { use(span.first / kLanes); };
+  });
 }
 
 // Calls use(span, tile, classes) for each tile of one model's logits.
@@ -251,12 +260,60 @@ void SortKeys(Call& call) {
   for (int64_t i = 0; i < size; ++i) indices[i] = from[i];
 }
 
+winograd::Images<const float> ImagesOf(const Call& call, int index) {
+  auto shape = call.arguments[index].dimensions();
+  return {call.Argument<float>(index), shape[0], shape[1], shape[2], shape[3]};
+}
+
+// Fresh memory would cost a page fault for every page in every call.
+thread_local std::vector<float> kernel_memory, input_memory, output_memory;
+
+void Convolve(Call& call) {
+  using namespace winograd;
+  constexpr int64_t kPatches = 8 * kBlockRows;
+  Images<const float> in = ImagesOf(call, 0);
+  Kernel<const float> kernel{call.Argument<float>(1), in.channels, call.Size(1) / 9 / in.channels};
+  Images<float> out{call.results[0], in.batch, in.height, in.width, kernel.outputs};
+  Points weights(kernel_memory, kernel.inputs, kernel.outputs);
+  ForEachItem(call, kernel.inputs, [&](int64_t input) { kernel.Read(input, weights); });
+  ForEachItem(call, (in.Patches() + kPatches - 1) / kPatches, [&](int64_t item) {
+    int64_t first = item * kPatches, count = std::min(kPatches, in.Patches() - first);
+    Points inputs(input_memory, kPatches, in.channels), sums(output_memory, kPatches, out.channels);
+    for (int64_t i = 0; i < count; ++i) in.Read<Inputs>(first + i, inputs, i);
+    Product multiply{count, in.channels, out.channels};
+    for (int point = 0; point < kPoints; ++point) multiply(point, inputs, weights, sums);
+    for (int64_t i = 0; i < count; ++i) out.Write(first + i, sums, i);
+  });
+}
+
+// Threads share out the points, so the order of the sums does not depend on how many there are.
+void KernelGradient(Call& call) {
+  using namespace winograd;
+  constexpr int64_t kPatches = 256, kPatchesPerItem = 16;
+  Images<const float> in = ImagesOf(call, 0), out = ImagesOf(call, 1);
+  Points inputs(input_memory, kPatches, in.channels), outputs(output_memory, kPatches, out.channels);
+  Points sums(kernel_memory, in.channels, out.channels);
+  for (int64_t first = 0; first < in.Patches(); first += kPatches) {
+    int64_t count = std::min(kPatches, in.Patches() - first);
+    ForEachItem(call, (count + kPatchesPerItem - 1) / kPatchesPerItem, [&](int64_t item) {
+      for (int64_t i = item * kPatchesPerItem; i < std::min(count, (item + 1) * kPatchesPerItem); ++i) {
+        in.Read<Inputs>(first + i, inputs, i);
+        out.Read<Transposed<Outputs>>(first + i, outputs, i);
+      }
+    });
+    Product multiply{in.channels, count, out.channels, /*transposes_left=*/true, /*adds=*/first > 0};
+    ForEachItem(call, kPoints, [&](int64_t point) { multiply(point, inputs, outputs, sums); });
+  }
+  Kernel<float> kernel{call.results[0], in.channels, out.channels};
+  ForEachItem(call, kernel.inputs, [&](int64_t input) { kernel.Write(input, sums); });
+}
+
 ffi::Error Dispatch(ffi::ThreadPool pool, std::string_view name, ffi::RemainingArgs arguments,
                     ffi::RemainingRets results) {
   constexpr std::pair<std::string_view, void (*)(Call&)> kHandlers[] = {
       {"top_class", TopClass},         {"survey", Survey},          {"moments", Moments},
       {"octave_totals", OctaveTotals}, {"subset_sums", SubsetSums}, {"subset_logits", SubsetLogits},
-      {"sort_keys", SortKeys}};
+      {"sort_keys", SortKeys},         {"convolve", Convolve},      {"kernel_gradient", KernelGradient}};
   Call call{pool, {}, {}};
   for (size_t i = 0; i < arguments.size(); ++i) {
     call.arguments.push_back(*arguments.get<ffi::AnyBuffer>(i));

@@ -1,4 +1,4 @@
-"""A user's Optax transformation, made fit for the loop."""
+"""Optax's Muon and a user's own transformations, made fit for the loop."""
 
 from collections.abc import Callable
 from typing import Any, cast
@@ -9,6 +9,27 @@ import optax
 
 from uq_jax.errors import InputError
 from uq_jax.training.weights import Arrays
+
+_ADAM_SHARE_OF_MUON_RATE = 0.3
+
+
+def muon(
+    learning_rate: optax.ScalarOrSchedule, momentum: float, weight_decay: float
+) -> optax.GradientTransformation:
+    """Jordan et al. (2024), "Muon: an optimizer for hidden layers in neural networks"."""
+    rates = learning_rate if callable(learning_rate) else optax.constant_schedule(learning_rate)
+    as_matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
+    return optax.contrib.muon(
+        rates,
+        ns_steps=3,
+        beta=momentum,
+        weight_decay=weight_decay,
+        adam_learning_rate=lambda step: _ADAM_SHARE_OF_MUON_RATE * rates(step),
+        adam_b2=0.99,
+        muon_weight_dimension_numbers=lambda params: jax.tree.map(
+            lambda array: as_matrix if array.ndim == 4 else None, params
+        ),
+    )
 
 
 class OwnOptimizer(optax.GradientTransformationExtraArgs):

@@ -11,12 +11,12 @@ import optax
 
 from uq_jax.errors import InputError, require_counts, require_from_zero
 from uq_jax.settings import Settings, default_fields
-from uq_jax.training.optimizers import adopt
+from uq_jax.training.optimizers import adopt, muon
 
 MakeOptimizer = Callable[[optax.ScalarOrSchedule], optax.GradientTransformation]
 
 _CHOICES = {
-    "optimizer": ("sgd", "adam", "adamw"),
+    "optimizer": ("sgd", "adam", "adamw", "muon"),
     "schedule": ("linear", "cosine", "step", "ramp"),
 }
 
@@ -34,11 +34,13 @@ class Recipe(Settings):
             and 7/8 of training. "ramp" falls to 0 in a straight line. An Optax schedule
             gives the rate at each step itself.
         warmup_epochs: The rate rises linearly over this many epochs.
-        optimizer: "sgd", "adam" or "adamw". Or a function of the rate such as `optax.lion`, which
-            has its own momentum and decay. Or a whole Optax transformation, with its own rate too.
-        momentum: SGD's momentum, or Adam's first decay rate.
+        optimizer: "sgd", "adam", "adamw", or "muon", which orthogonalises the steps of convolutions
+            and gives all other arrays to Adam at 0.3 times the rate. Or a function of the rate
+            such as `optax.lion`, which has its own momentum and decay. Or a whole Optax
+            transformation, with its own rate too.
+        momentum: SGD's or Muon's momentum, or Adam's first decay rate.
         weight_decay: This multiple of every parameter is added to its gradient. "adamw" instead
-            shrinks the kernels by this times the rate, and leaves biases and scales alone.
+            shrinks only the kernels, and "muon" only those of convolutions, by this times the rate.
         keep_best: Whether each network ends with the weights of its epoch with the best validation
             CLL, and not of its last. Chains, BatchEnsemble, MIMO and SNGP keep their last.
     """
@@ -134,6 +136,8 @@ class Recipe(Settings):
         if not isinstance(self.optimizer, str):
             own: Any = self.optimizer
             return adopt(own if self.has_fixed_rate else own(learning_rate))
+        if self.optimizer == "muon":
+            return muon(learning_rate, self.momentum, self.weight_decay)
         if self.optimizer == "adamw":
             return optax.adamw(
                 learning_rate, b1=self.momentum, weight_decay=self.weight_decay, mask=_kernels

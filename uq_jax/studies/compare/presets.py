@@ -1,14 +1,18 @@
-"""Named settings in which members train until they fit their training set, as the paper's do."""
+"""Named settings for a comparison."""
+
+import dataclasses
 
 from uq_jax.data import DataConfig
 from uq_jax.methods import Catalogue
 from uq_jax.methods.csgld import CyclicalSGLD
 from uq_jax.methods.fge import FGE
+from uq_jax.methods.laplace import Laplace
 from uq_jax.methods.snapshots import Snapshots
 from uq_jax.methods.swag import SWAG
 from uq_jax.methods.variational import Variational
 from uq_jax.metrics.inputs import check_choice
 from uq_jax.models import ModelConfig
+from uq_jax.settings import with_defaults
 from uq_jax.studies.compare.config import Config
 from uq_jax.training import Recipe
 
@@ -17,8 +21,9 @@ def preset(name: str) -> Config:
     """A config to start from, as `uq-jax compare --preset=NAME` does.
 
     Args:
-        name: "converged" is the default. "gpu_hour" is the comparison
-            of Ashukha et al. (2020), on a fifth of CIFAR-100 with ResNet-20.
+        name: "converged" is the default. "cifar100_cpu" and "cifar100_gpu" are the comparison of
+            Ashukha et al. (2020) on all of CIFAR-100, with networks that train in a few epochs.
+            "gpu_hour" has their ResNet-20 and their SGD, on a fifth of it.
 
     Returns:
         A new config, which may be changed.
@@ -28,9 +33,53 @@ def preset(name: str) -> Config:
         >>> compare.preset("gpu_hour").model.name
         'resnet20'
     """
-    presets = {"converged": Config, "gpu_hour": _gpu_hour}
+    presets = {
+        "converged": Config,
+        "cifar100_cpu": _cifar100_cpu,
+        "cifar100_gpu": _cifar100_gpu,
+        "gpu_hour": _gpu_hour,
+    }
     check_choice("Preset", name, presets)
     return presets[name]()
+
+
+def _cifar100_cpu() -> Config:
+    """`experiments/cifar100.md` says how the settings were chosen."""
+    # Muon's decay is no prior. This is the one that the paper's decay stands for.
+    prior = 47_500 * 5e-4
+    method = with_defaults(Config().method, {"vi.prior_precision": prior})
+    method.snapshots = Snapshots(cycle_epochs=3)
+    method.csgld = CyclicalSGLD(
+        cycle_epochs=5, learning_rate=0.5, prior_precision=prior, explore_with_recipe=True
+    )
+    method.fge = FGE(cycle_epochs=2)
+    method.swag = SWAG(epochs=5, learning_rates=(0.012, 0.036))
+    method.laplace = Laplace(prior_precision=prior)
+    return Config(
+        data=DataConfig("cifar100", validation_share=0.05, padding=2),
+        model=ModelConfig("airbench_small"),
+        train=Recipe(
+            epochs=12,
+            batch_size=256,
+            learning_rate=0.12,
+            schedule="ramp",
+            warmup_epochs=0.1,
+            optimizer="muon",
+            momentum=0.6,
+            weight_decay=0.05,
+        ),
+        methods=("deep_ensemble", "snapshots", "csgld", "fge", "swag", "laplace", "tta_policy"),
+        method=method,
+        repeats=1,
+    )
+
+
+def _cifar100_gpu() -> Config:
+    config = _cifar100_cpu()
+    config.model = ModelConfig("airbench", dtype="bfloat16")
+    config.train = dataclasses.replace(config.train, epochs=8, batch_size=500)
+    config.num_members = 32
+    return config
 
 
 def _gpu_hour() -> Config:
