@@ -1,6 +1,7 @@
 """PyTorch twins of our networks, with the same attribute names."""
 
 import numpy as np
+import scipy.fft
 import torch
 from torch import nn
 
@@ -51,6 +52,35 @@ class ResNet20(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.layer3(self.layer2(self.layer1(self.bn1(self.conv1(x)).relu_())))
         return self.fc(x.mean((2, 3)))
+
+
+class _AirbenchBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, is_pooled: bool) -> None:
+        super().__init__()
+        self.conv, self.bn = _conv(inputs, outputs, 3, 1), nn.BatchNorm2d(outputs)
+        self.pool = nn.MaxPool2d(2) if is_pooled else nn.Identity()
+        self.bn.register_parameter("weight", None)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.bn(self.pool(self.conv(x))).relu_()
+
+
+class AirbenchSmall(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        patterns = scipy.fft.idctn(np.eye(12).reshape(12, 2, 2, 3), axes=(1, 2, 3), norm="ortho")
+        self.register_buffer("patterns", torch.tensor(patterns).float().permute(0, 3, 1, 2))
+        self.whiten = nn.BatchNorm2d(12, eps=5e-3, affine=False)
+        later = (64, 128, True), (128, 128, False), (128, 256, False)
+        self.stages = nn.Sequential(
+            nn.Sequential(_AirbenchBlock(24, 64, True)),
+            nn.Sequential(*(_AirbenchBlock(*block) for block in later)),
+        )
+        self.fc = nn.Linear(256, 10)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.whiten(nn.functional.conv2d(x, self.patterns, stride=2))
+        return self.fc(self.stages(torch.cat([x, -x], 1).relu_()).mean((2, 3)) / 2)
 
 
 def copy_parameters(params: dict[str, np.ndarray], model: nn.Module) -> None:

@@ -28,6 +28,7 @@ MEMBERS = 4
 NETWORKS = {
     "small_cnn": (torch_networks.SmallCNN, (28, 28, 1), 20),
     "resnet20": (torch_networks.ResNet20, (32, 32, 3), 1),
+    "airbench_small": (torch_networks.AirbenchSmall, (32, 32, 3), 4),
 }
 
 

@@ -18,4 +18,4 @@ def launch(settings: Any, study: str = "compare") -> None:
         if name not in settings:
             sys.exit(f"Name a setting before the flags: {', '.join(settings)}.")
         settings = settings[name]
-    sys.exit(cli.main([study, *arguments], defaults=settings))
+    cli.run([study, *arguments], defaults=settings)

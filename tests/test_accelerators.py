@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.extend.core
@@ -20,7 +21,8 @@ from uq_jax.calibrators import descent
 from uq_jax.evaluation.plan import OF_POSITIVE_CLASS
 from uq_jax.methods import Catalogue
 from uq_jax.methods.fitting import fit_ensemble
-from uq_jax.training import DeviceConfig, Recipe, Trainer, step
+from uq_jax.studies import compare
+from uq_jax.training import DeviceConfig, Recipe, Trainer, devices, step
 
 pytestmark = pytest.mark.slow
 MEMBERS, LABELS = reference.problem(members=3, examples=400, classes=4)
@@ -197,6 +199,39 @@ def test_each_method_lowers_and_is_vectorised_without_changing_its_members(name,
         check(traced)
 
 
+def test_the_gpu_presets_step_lowers_in_bfloat16_with_its_data_on_the_device(monkeypatch):
+    config, members, traced = compare.preset("cifar100_gpu"), 100, []
+    images, labels = np.zeros((1000, 32, 32, 3), np.uint8), np.arange(1000) % 100
+    data = uq.data.from_arrays((images, labels), augment=uq.data.PadCropFlip(config.data.padding))
+    make_model = functools.partial(uq.models.build, config.model, (32, 32, 3), 100)
+    trainer = Trainer(make_model, data, config.train)
+    plan = trainer.ordinary_plan()
+    like = jax.eval_shape(functools.partial(step.initial_state, plan), trainer.network.shapes)
+
+    def only_trace(function, **options):
+        def lower(*arguments):
+            traced.append(jit(function).trace(*arguments))
+            return mock.Mock()
+
+        return mock.Mock(lower=lower) if function.__name__ == "advance" else jit(function)
+
+    jit = jax.jit
+    monkeypatch.setattr(devices, "memory_limit", lambda: 2**36)
+    with mock.patch.object(jax, "jit", only_trace):
+        assert step.GroupStep(trainer.network, data, plan, like, members).holds_inputs
+
+    convolutions = [x for x in equations(traced[0].jaxpr.jaxpr) if x.primitive.name == PRODUCTS[1]]
+    # Six layers, of which the first needs no gradient of its inputs.
+    assert len(convolutions) == 17
+    assert {x.aval.dtype.name for each in convolutions for x in each.invars} == {"bfloat16"}
+    for platform in ("cuda", "tpu"):
+        text = traced[0].lower(lowering_platforms=(platform,)).as_text()
+        assert "callback" not in text and "uq_jax_kernel" not in text
+    # Jordan's network takes 236 MFLOP for an image, less its products with the padding.
+    flops = traced[0].lower().cost_analysis()["flops"] / (members * plan.batch_size)
+    assert 0.7 < flops / (3 * 236e6) < 1.1
+
+
 def test_the_host_does_not_wait_for_each_step(monkeypatch):
     waits, get = [], jax.device_get
     monkeypatch.setattr(jax, "device_get", lambda tree: waits.append(tree) or get(tree))
@@ -214,4 +249,4 @@ def test_each_of_eight_devices_does_only_its_share():
         check=True,
     )
     shares = json.loads(output.stdout)
-    assert len(shares) == 4 and all(0.9 < share < 1.2 for share in shares.values()), shares
+    assert len(shares) == 7 and all(0.9 < share < 1.2 for share in shares.values()), shares

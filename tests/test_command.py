@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -133,3 +134,23 @@ with process.as_command():
         assert not compile_in_turn(2, 1)
 
     assert program.stat().st_size > 20 and used.exists()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc returns it at once")
+def test_a_training_command_reuses_the_memory_that_a_step_frees():
+    def page_faults(trains):
+        code = f"""
+import resource, threading
+from uq_jax import process
+def faults(): return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+def step(): bytearray(b"1") * 2**26
+with process.as_command(trains={trains}):
+    for _ in range(2):
+        before, thread = faults(), threading.Thread(target=step)
+        thread.start(), thread.join()
+print(faults() - before)
+"""
+        plain = {key: value for key, value in os.environ.items() if "MALLOC" not in key}
+        return int(subprocess.check_output([sys.executable, "-c", code], env=plain))
+
+    assert page_faults(trains=True) < page_faults(trains=False) / 4

@@ -18,7 +18,7 @@ SMALLER = {
     ),
     "gpu_hour": (
         "config.data = uq.data.DataConfig('cifar100', '.', 'train[:40]', 'train[40:]')\n"
-        "config.model.name, config.train.epochs = 'small_cnn', 1\n"
+        "config.model.width, config.train.epochs = 0.05, 1\n"
         "config.methods, config.num_members, config.tta = ('deep_ensemble',), 2, False"
     ),
     "pitfalls": "EPOCHS = {'short': 1, 'long': 2}",

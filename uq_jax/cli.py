@@ -42,10 +42,11 @@ COMMANDS = (*TRAINING_COMMANDS, *FILE_COMMANDS, "report")
 _ABSL_ON_REPEATING = ";\n    repeat this option to specify a list of values"
 
 
-def run() -> None:
-    """The console script."""
-    with process.as_command():
-        status = main(sys.argv[1:])
+def run(arguments: Sequence[str] | None = None, defaults: Any = None) -> None:
+    """The console script: `main` in a process of its own."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    with process.as_command(trains=bool(arguments) and arguments[0] in TRAINING_COMMANDS):
+        status = main(arguments, defaults)
     sys.exit(status)
 
 

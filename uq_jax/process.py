@@ -1,8 +1,10 @@
 """What the `uq-jax` command sets up for its process, and a library must not."""
 
 import contextlib
+import ctypes
 import gc
 import os
+import platform
 import re
 import signal
 import socket
@@ -17,14 +19,18 @@ from typing import Any
 _INTERRUPTED = 128 + signal.SIGINT
 _SECONDS_TO_UNWIND = 1.0
 _CACHE_ERROR = re.compile("Error (reading|writing) persistent compilation cache entry")
+# The numbers of mallopt's parameters, from glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _has_said_interrupted = threading.Event()
 
 
 @contextlib.contextmanager
-def as_command() -> Iterator[None]:
+def as_command(trains: bool = False) -> Iterator[None]:
     # Importing and tracing make millions of objects that stay. Searching them for cycles as often
     # as Python would, and once more on leaving, takes a tenth of a short command's time.
     gc.set_threshold(100_000)
+    if trains:
+        _reuse_freed_memory()
     _keep_compiled_programs()
     _exit_soon_after_ctrl_c()
     yield
@@ -37,6 +43,18 @@ def say_interrupted() -> int:
         _has_said_interrupted.set()
         print("\nuq-jax: stopped. The same command resumes.", file=sys.stderr, flush=True)
     return _INTERRUPTED
+
+
+def _reuse_freed_memory() -> None:
+    """XLA frees a step's memory when it ends, and glibc returns anything over 32 MiB to the system.
+
+    The next step then pays a page fault for every page. Only the first arena keeps large blocks.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_M_MMAP_THRESHOLD, 2**29):
+            mallopt(_M_TRIM_THRESHOLD, 2**30)
+            mallopt(_M_ARENA_MAX, 1)
 
 
 def _exit_soon_after_ctrl_c() -> None:

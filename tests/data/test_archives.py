@@ -1,5 +1,4 @@
 import gzip
-import http.server
 import io
 import runpy
 import subprocess
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.data.tiny_sets import inputs
-from uq_jax.data import DataConfig, archives, load
+from uq_jax.data import DataConfig, load
 from uq_jax.errors import InputError
 
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
@@ -70,34 +69,6 @@ def test_a_damaged_archive_is_refused(tmp_path, damage):
         load(DataConfig("cifar10", str(tmp_path)))
 
 
-def test_a_missing_archive_is_downloaded_once(tmp_path, monkeypatch, serve, dead_url):
-    _, images, _ = write_cifar(tmp_path, 10)
-    config = DataConfig("cifar10", str(tmp_path / "new"))
-    for url in (serve(tmp_path), dead_url):
-        monkeypatch.setattr(archives, "CIFAR_URL", url)
-        np.testing.assert_array_equal(inputs(load(config).test), images[50:])
-
-
-def test_a_broken_download_leaves_no_file(tmp_path, monkeypatch, serve):
-    class HangsUp(http.server.SimpleHTTPRequestHandler):
-        def copyfile(self, source, outputfile):
-            outputfile.write(source.read(1000))
-
-    write_cifar(tmp_path, 10)
-    monkeypatch.setattr(archives, "CIFAR_URL", serve(tmp_path, HangsUp))
-    with pytest.raises(InputError, match="closed early"):
-        load(DataConfig("cifar10", str(tmp_path / "new")))
-    assert not list((tmp_path / "new").iterdir())
-
-
-def test_with_no_network_the_error_says_where_the_files_go(tmp_path, monkeypatch, dead_url):
-    monkeypatch.setattr(archives, "FASHION_MNIST_URL", dead_url)
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    with pytest.raises(InputError) as error:
-        load(DataConfig("fashion_mnist"))
-    assert f"t10k-labels-idx1-ubyte.gz in {tmp_path}" in str(error.value)
-
-
 def test_other_files_under_fashion_mnists_names_are_refused(tmp_path):
     for split in ("train", "t10k"):
         for kind in ("images-idx3", "labels-idx1"):
@@ -126,11 +97,18 @@ def test_the_script_cuts_what_is_embedded():
 
 
 @pytest.mark.slow
-def test_the_embedded_sample_loads_neither_tfds_nor_grain():
-    code = (
-        "import sys; from uq_jax import data; data.load(data.DataConfig());"
-        "assert not {'tensorflow_datasets', 'grain'} & set(sys.modules)"
-    )
+def test_a_plain_clone_trains_on_a_slice_without_tfds_grain_or_the_hub(tmp_path):
+    code = f"""
+import importlib.metadata, sys
+sys.modules.update(dict.fromkeys(["tensorflow_datasets", "grain", "huggingface_hub", "sklearn"]))
+version = importlib.metadata.version
+importlib.metadata.version = lambda name: version("absent" if name == "uq_jax" else name)
+import uq_jax as uq
+data = uq.data.load(uq.data.DataConfig(train_split="train[:1%]"))
+make_model = lambda rngs: uq.models.build(uq.models.ModelConfig(), data.input_shape, 10, rngs)
+recipe = uq.training.Recipe(epochs=1)
+uq.train_ensemble(make_model, data, num_members=1, recipe=recipe, workdir={str(tmp_path)!r})
+"""
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -1,12 +1,19 @@
 import importlib.util
 import shutil
+import subprocess
+import sys
+import types
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.data.tiny_sets import PngBuilder, inputs, random_images
-from uq_jax.data import DataConfig, load, sources
+from uq_jax.data import DataConfig, load, sources, splits
 from uq_jax.errors import InputError
 
 IMAGES = random_images({"train": 40, "validation": 12, "test": 5})
@@ -51,6 +58,59 @@ def test_a_slice_selects_what_it_does_in_tfds(prepared):
     want = list(TinyImagenetLike(data_dir=prepared).as_data_source(spec))
     np.testing.assert_array_equal(inputs(data.train), [record["image"] for record in want])
     np.testing.assert_array_equal(data.train.labels, [record["label"] for record in want])
+
+
+BOUNDS = st.just("") | st.builds("{}{}".format, st.integers(-60, 60), st.sampled_from(["", "%"]))
+
+
+@settings(max_examples=200)
+@given(st.integers(1, 150), BOUNDS, BOUNDS.filter(bool) | st.just("12.5%"))
+def test_any_slice_is_read_as_tfds_reads_it(size, start, stop):
+    spec, rows = f"train[{start}:{stop}]", np.arange(size)
+    info = {"train": tfds.core.SplitInfo("train", shard_lengths=[size], num_bytes=0)}
+    try:
+        (part,) = tfds.core.ReadInstruction.from_spec(spec).to_absolute(info)
+    except ValueError:
+        with pytest.raises(InputError):
+            splits._slices({"train": rows}, spec, "")
+    else:
+        got = splits._slices({"train": rows}, spec, "")
+        np.testing.assert_array_equal(got, rows[part.from_ : part.to])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hard", [4096, 40])
+def test_more_shards_than_open_files_raise_the_limit_or_name_it(tmp_path, hard):
+    shards = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=36)
+    images = random_images({"train": 400, "validation": 400})
+    with mock.patch.object(TinyImagenetLike, "IMAGES", images):
+        builder = TinyImagenetLike(data_dir=tmp_path, file_format="array_record")
+        builder.download_and_prepare(download_config=shards)
+    code = f"""
+import resource
+from tests.data.test_catalogue import config, load
+resource.setrlimit(resource.RLIMIT_NOFILE, (40, {hard}))
+print(len(load(config({str(tmp_path)!r})).test))
+"""
+    root = Path(__file__).parents[2]
+    ran = subprocess.run([sys.executable, "-c", code], cwd=root, capture_output=True, text=True)
+
+    assert ran.stdout == "400\n" if hard > 40 else "has 72 files" in ran.stderr
+
+
+def test_tensorflow_sees_no_gpu_when_it_prepares_data(tmp_path, monkeypatch):
+    calls, find_spec = mock.Mock(), importlib.util.find_spec
+    monkeypatch.setitem(sys.modules, "tensorflow", types.SimpleNamespace(config=calls.config))
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name, *x: name == "tensorflow" or find_spec(name, *x)
+    )
+    calls.prepare.side_effect = KeyboardInterrupt
+    monkeypatch.setattr(TinyImagenetLike, "download_and_prepare", calls.prepare)
+
+    with pytest.raises(KeyboardInterrupt):
+        load(config(tmp_path))
+
+    assert calls.mock_calls[0] == mock.call.config.set_visible_devices([], "GPU")
 
 
 def test_prepared_data_needs_no_builder(prepared, tmp_path):

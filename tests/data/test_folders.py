@@ -71,14 +71,15 @@ def test_streaming_gives_the_batches_that_memory_does(tmp_path, monkeypatch):
 
 
 def test_reading_ahead_does_not_grow_with_a_split_that_is_read_whole():
-    records = np.arange(600)
+    records = np.arange(5000)
     split = streaming.StreamedSplit(lambda i: np.full(1, i % 256), records, records, (1,))
 
     with mock.patch("grain.ReadOptions", wraps=grain.ReadOptions) as options:
         (batch,) = split.batches([records])
 
     np.testing.assert_array_equal(batch[:, 0], records % 256)
-    assert options.call_args.kwargs["prefetch_buffer_size"] < len(records)
+    # Grain walks that buffer once for each item, and the items are chunks.
+    assert options.call_args.kwargs["prefetch_buffer_size"] <= streaming._CHUNK
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import functools
 import runpy
@@ -10,11 +11,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from experiments import cifar, cifar100_one_gpu, fashion_mnist, imagenet
-from uq_jax import models
+from experiments import cifar, cifar100_study, fashion_mnist, imagenet
+from uq_jax import models, process
 from uq_jax.data import Dataset
 from uq_jax.data.dataset import ArraySplit
-from uq_jax.data.transforms import Standardise
+from uq_jax.data.transforms import PadCropFlip, Standardise
 from uq_jax.methods.fitting import check_methods
 from uq_jax.studies import compare
 from uq_jax.training import Trainer
@@ -22,7 +23,6 @@ from uq_jax.training import Trainer
 ROOT = Path(__file__).parents[2]
 SETTINGS = {
     "fashion_mnist": fashion_mnist.config(),
-    "cifar100_one_gpu": cifar100_one_gpu.config(),
     "imagenet": imagenet.config(),
     **{
         f"{dataset}-{network}": config
@@ -57,6 +57,7 @@ def images(tmp_path):
 @pytest.fixture
 def launch(monkeypatch):
     """Runs an experiment as `python -m` does, and returns what it exits with."""
+    monkeypatch.setattr(process, "as_command", lambda trains: contextlib.nullcontext())
 
     def run(module, *arguments):
         monkeypatch.setattr(sys, "argv", [module, *arguments])
@@ -71,7 +72,7 @@ def launch(monkeypatch):
 @pytest.mark.parametrize(
     "name",
     [slow_if("preresnet" in name or "cifar10-" in name, name) for name in SETTINGS]
-    + [slow_if(True, "gpu_hour")],
+    + [slow_if(True, name) for name in ("gpu_hour", "cifar100_cpu", "cifar100_gpu")],
 )
 def test_each_method_accepts_its_settings_and_the_full_network(name):
     config = SETTINGS.get(name) or compare.preset(name)
@@ -93,7 +94,6 @@ def test_each_method_accepts_its_settings_and_the_full_network(name):
     ("name", "network"),
     [
         ("cifar10-vgg16", "small_cnn"),  # CIFAR-100's settings differ in one number.
-        ("cifar100_one_gpu", "resnet8"),
         ("imagenet", "small_cnn"),
     ],
 )
@@ -124,6 +124,33 @@ def test_a_tiny_variant_scores_every_method(tmp_path, images, name, network):
     results = pd.read_csv(tmp_path / "run/results.csv")
     scored = results.query("metric == 'nll' and size == 2").dropna(subset="value")
     assert set(scored.model) >= set(config.methods)
+
+
+def test_the_fast_recipe_suits_every_method():
+    config, shape = compare.preset("cifar100_cpu"), (32, 32, 3)
+    split = ArraySplit(np.zeros((600, *shape), np.uint8), np.arange(600, dtype=np.int32) % 3)
+    data = Dataset("", split, split, split, ("",) * 3, Standardise(), PadCropFlip())
+    model = dataclasses.replace(config.model, dropout=0.1)
+    trainer = Trainer(functools.partial(models.build, model, shape, 3), data, config.train)
+
+    for name, method in vars(config.method).items():
+        method.check(trainer.named(name))
+
+
+@pytest.mark.slow
+def test_a_tiny_cifar100_study_runs_on_a_folder(tmp_path, images):
+    config = compare.preset("cifar100_cpu")
+    config.data.name, config.data.validation_share = images, 0.25
+    config.model.width, config.train.epochs, config.train.batch_size = 0.1, 2, 16
+    config.method.swag.epochs, config.method.swag.learning_rates = 2, (0.01,)
+    config.methods, config.num_members, config.tta = cifar100_study.METHODS, 3, False
+
+    cifar100_study.run(config, tmp_path)
+
+    table = pd.read_csv(tmp_path / "beside_paper.csv").set_index(["model", "size"])
+    assert len(table) == 18 and table.loc["deep_ensemble", "vgg16"].tolist() == [1, 2, 3]
+    students = pd.read_csv(tmp_path / "distillation/results.csv").query("metric == 'cll'")
+    assert {"scratch", "response", "ensemble", "oracle"} <= set(students.family)
 
 
 @pytest.mark.parametrize("name", SETTINGS)

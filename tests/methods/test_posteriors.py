@@ -121,6 +121,15 @@ def test_sgld_explores_without_noise_and_keeps_the_last_epochs_of_each_cycle():
     np.testing.assert_allclose(steps.var(axis=1), 2 * rates / N, rtol=0.1)
 
 
+def test_sgld_can_explore_with_the_recipes_optimiser_and_rate():
+    method = CyclicalSGLD(5, 2, learning_rate=0.5, temperature=0, explore_with_recipe=True)
+    got = draws(trainer_for(Logistic, learning_rate=2.0, momentum=0), method, 4, "layer.kernel")
+
+    exploring = 1 + np.cos(np.pi * np.arange(3) / 3)
+    sampling = 0.25 * (1 + np.cos(np.pi * np.array([3, 4]) / 5))
+    np.testing.assert_allclose(got[2:], descend(got[1], [*exploring, *sampling])[3:], atol=1e-5)
+
+
 def descend(weights, rates):
     """Full-batch gradient descent on the logistic regression: the weights after each step."""
     path = []

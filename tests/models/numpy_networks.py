@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import scipy.fft
 import scipy.ndimage
 import scipy.special
 import scipy.stats
@@ -59,6 +60,27 @@ def lenet(t, x, classes):
         x = windows(t.conv(name, x, channels, 5, bias=True).clip(0), 2, 2).max((3, 4))
     x = t.linear("hidden1", x.transpose(1, 2, 0).ravel(), 120).clip(0)
     return t.linear("fc", t.linear("hidden2", x, 84).clip(0), classes)
+
+
+def airbench(arrays, x, stride):
+    """No PyTorch network is the same, so this reads our own arrays."""
+
+    def normalised(at, x, epsilon):
+        x = (x.T - arrays[f"{at}.mean"]) / np.sqrt(arrays[f"{at}.var"] + epsilon)
+        return (x + arrays.get(f"{at}.bias", 0)).T
+
+    def activation(x):
+        return x * scipy.stats.norm.cdf(x) if stride == 1 else x.clip(0)
+
+    patches = windows(x.astype(np.float64), 2, stride).transpose(3, 4, 0, 1, 2)
+    x = scipy.fft.dctn(patches, axes=(0, 1, 2), norm="ortho").reshape(-1, *patches.shape[3:])
+    x = normalised("whiten", x, 5e-3)
+    x = activation(np.vstack([x, -x]))
+    for at in sorted(path.removesuffix(".conv.kernel") for path in arrays if ".conv." in path):
+        x = np.einsum("ijco,chwij->ohw", arrays[f"{at}.conv.kernel"], windows(x, 3, 1, 1))
+        x = windows(x, 2, 2).max((3, 4)) if at.endswith(".0") else x
+        x = activation(normalised(f"{at}.bn", x, 1e-5))
+    return x.mean((1, 2)) / 2 @ arrays["fc.kernel"] + arrays["fc.bias"]
 
 
 def resnet18(t, x, classes):

@@ -14,7 +14,7 @@ from uq_jax.training.network import Network
 
 KEY = jax.random.key(0)
 TINY = ["small_cnn", "vgg16", "resnet8", "resnet50", "preresnet11", "wrn10x2"]
-TINY += ["lenet", "vit_xxs4", "mixer_xxs5"]
+TINY += ["lenet", "vit_xxs4", "mixer_xxs5", "airbench", "airbench_small"]
 
 
 def network(name, shape=(32, 32, 3), classes=10, **fields):
@@ -31,6 +31,7 @@ def count(net):
         # torchvision's vgg16_bn, with its head (25088-4096-4096-1000) swapped for 512-512-512-10.
         ("vgg16", 10, 138_365_992 - 123_642_856 + 2 * 513 * 512 + 513 * 10, 1),
         ("resnet50", 1000, 25_557_032, 1),  # torchvision.
+        ("airbench", 10, 1.97e6, 1e4),  # Jordan, arXiv:2404.00498, section 3.1.
         ("resnet20", 10, 0.27e6, 1e4),  # He et al., arXiv:1512.03385, table 6.
         # That table's 0.85M has shortcuts without parameters. Ours have 2,752.
         ("resnet56", 10, 0.85e6 + 2_752, 1e4),
@@ -90,6 +91,21 @@ def test_a_padded_image_gives_the_logits_of_a_plain_pass(
     got = jax.jit(lambda model: model(image[None]))(model)
 
     np.testing.assert_allclose(got[0], want, atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "stride"), [("airbench", 1), ("airbench_small", 2)])
+def test_airbench_gives_the_logits_of_a_plain_pass(name, stride):
+    rng, net = np.random.default_rng(0), network(name, (17, 20, 3), width=0.1)
+    params, stats = (
+        {path: rng.uniform(low, low + 0.6, x.shape).astype("f") for path, x in part.items()}
+        for part, low in zip(net.shapes, (-0.25, 0.1), strict=True)
+    )
+    image = rng.standard_normal((17, 20, 3), np.float32)
+
+    got = jax.jit(net.logits)(Weights(params, stats), image[None], KEY)
+
+    want = numpy_networks.airbench(params | stats, image.transpose(2, 0, 1), stride)
+    np.testing.assert_allclose(got[0], want, atol=1e-4 * np.abs(want).max())
 
 
 @pytest.mark.parametrize(

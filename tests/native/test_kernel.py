@@ -12,8 +12,10 @@ import scipy.special
 
 import uq_jax as uq
 from tests import reference
+from tests.models.test_cpu_convolution import reference as float64_convolution
 from uq_jax.evaluation import subset_sums
 from uq_jax.metrics import ranking, row_sums
+from uq_jax.models import winograd
 from uq_jax.native import build
 
 ROWS = 37  # No multiple of a vector's length.
@@ -176,3 +178,29 @@ def test_an_export_holds_the_formula_and_runs_anywhere():
 
     assert build.TARGET not in exported.mlir_module()
     assert exported.call(logits, labels) == pytest.approx(reference.ece(logits, labels), rel=1e-5)
+
+
+# The first has whole patches and vectors. The last has more patches than one block holds.
+@pytest.mark.parametrize(
+    ("shape", "outputs"), [((2, 8, 4, 32), 16), ((3, 1, 2, 1), 1), ((47, 7, 9, 13), 37)]
+)
+def test_winograds_convolution_and_its_gradients(run, shape, outputs):
+    rng = np.random.default_rng(0)
+    shapes = shape, (3, 3, shape[-1], outputs), (*shape[:-1], outputs)
+    members = [rng.standard_normal((2, *each), np.float32) for each in shapes]
+    # What one call leaves in the scratch memory must not reach the next.
+    members[0][0] = np.nan
+
+    def with_gradients(images, kernel, weights):
+        def convolve(*arrays):
+            return winograd.conv_general_dilated(*arrays, (1, 1), [(1, 1)] * 2)
+
+        values, pull_back = jax.vjp(convolve, images, kernel)
+        return values, *pull_back(weights)
+
+    got = run(jax.vmap(with_gradients), *members)
+
+    wanted = float64_convolution(*(each[1] for each in members), 1, 1)
+    assert np.isnan(got[0][0]).all()
+    for ours, want in zip(got, wanted, strict=True):
+        np.testing.assert_allclose(ours[1], want, atol=1e-4 * np.sqrt(np.square(want).mean()))

@@ -2,6 +2,8 @@ import dataclasses
 import io
 import struct
 import sys
+import threading
+import types
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,9 @@ from tests.training import toy
 from uq_jax.data import from_arrays
 from uq_jax.errors import InputError
 from uq_jax.evaluation.curve import calibrated_log_likelihood
-from uq_jax.training import DeviceConfig, Plan, Recipe, Summary, Trainer, loop, trainer
+from uq_jax.training import DeviceConfig, Plan, Recipe, Summary, Trainer, devices, loop
+from uq_jax.training.checkpoints import DiskStore
+from uq_jax.training.group_size import largest_group
 from uq_jax.training.network import random_weights
 from uq_jax.training.objective import batch_accuracy
 from uq_jax.training.plan import cross_entropy
@@ -108,19 +112,96 @@ def test_groups_shrink_until_they_fit_in_memory(monkeypatch):
     sizes, train = [], loop.Loop.train
 
     def spy(self, runs, step):
-        sizes.append((len(runs), trainer.placement.memory_needed(self.step.compiled)))
+        sizes.append((len(runs), devices.memory_needed(self.step.compiled)))
         train(self, runs, step)
 
     monkeypatch.setattr(loop.Loop, "train", spy)
-    plan, devices = Plan(1, 50, optax.sgd(0.1)), DeviceConfig("vectorised")
-    make_trainer(devices=devices).train(plan, range(6))
+    plan, together = Plan(1, 50, optax.sgd(0.1)), DeviceConfig("vectorised")
+    make_trainer(devices=together).train(plan, range(6))
     ((members, needed),) = sizes
     sizes.clear()
-    monkeypatch.setattr(trainer.placement, "memory_limit", lambda: 0.8 * needed)
-    make_trainer(devices=devices).train(plan, range(6))
+    monkeypatch.setattr(devices, "memory_limit", lambda: 0.8 * needed)
+    make_trainer(devices=together).train(plan, range(6))
 
     assert members == sum(size for size, _ in sizes) == 6
     assert all(1 < size < 6 and memory < 0.8 * needed for size, memory in sizes)
+
+
+@pytest.mark.parametrize(
+    ("each", "compiles_up_to", "tried"),
+    [(1, 100, [2, 100]), (20, 50, [2, 34]), (20, 20, [2, 34, 17]), (600, 1, [2, 1])],
+)
+def test_a_group_that_cannot_fit_is_never_compiled_first(monkeypatch, each, compiles_up_to, tried):
+    sizes = []
+
+    def compile_for(members):
+        sizes.append(members)
+        if members > compiles_up_to:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory")
+        return types.SimpleNamespace(members=members, compiled=each * members)
+
+    monkeypatch.setattr(devices, "memory_limit", lambda: 1000)
+    monkeypatch.setattr(devices, "memory_needed", lambda compiled: compiled)
+
+    assert largest_group(compile_for, 100).members == tried[-1]
+    assert sizes == tried
+
+
+def test_inputs_that_stay_on_the_device_train_the_same_members(monkeypatch):
+    def train():
+        trainer = make_trainer(toy.CNN, toy.images(), devices=DeviceConfig("vectorised"))
+        return [run.weights() for run in trainer.reference(range(2))]
+
+    want, sent, assemble = train(), set(), devices.assemble
+    monkeypatch.setattr(devices, "memory_limit", lambda: 2**30)
+    monkeypatch.setattr(devices, "assemble", lambda x, *how: sent.add(x.shape) or assemble(x, *how))
+
+    toy.assert_same(train(), want, 1e-6)
+    assert sent == {(2, 16)}
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(tmp_path, monkeypatch):
+    went_on, waits, save, report = threading.Event(), [], DiskStore.save, loop.Loop._report
+
+    def slow_save(*arguments):
+        waits.append(went_on.wait(20))
+        save(*arguments)
+
+    def watch(self, runs, curves, step, *rest):
+        if step > 6:
+            went_on.set()
+        report(self, runs, curves, step, *rest)
+
+    monkeypatch.setattr(DiskStore, "save", slow_save)
+    monkeypatch.setattr(loop.Loop, "_report", watch)
+    trainer = make_trainer(workdir=tmp_path)
+    plan = dataclasses.replace(trainer.ordinary_plan(), snapshots=(1,))
+
+    (run,) = trainer.train(plan, [0])
+
+    assert waits == [True, True]
+    (resumed,) = make_trainer(workdir=tmp_path).train(plan, [0])
+    monkeypatch.setattr(DiskStore, "load", lambda *_: pytest.fail("A cost has read the weights."))
+    assert resumed.cost() == run.cost() and 0 < resumed.cost(1).seconds < run.cost().seconds
+
+
+def test_muon_orthogonalises_a_convolutions_step_and_gives_the_rest_to_adam():
+    rng = np.random.default_rng(0)
+    shapes = {"kernel": (3, 3, 4, 5), "head": (5, 3)}
+    params, grads = ({k: rng.standard_normal(v, "f") for k, v in shapes.items()} for _ in range(2))
+    optimizer = Recipe(optimizer="muon", weight_decay=0.2).make_optimizer(0.1)
+
+    updates, _ = jax.jit(optimizer.update)(grads, optimizer.init(params), params)
+
+    left, values, right = np.linalg.svd(np.float64(grads["kernel"]).reshape(36, 5), False)
+    values /= np.linalg.norm(values)
+    for _ in range(3):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    step = (left * values @ right).reshape(shapes["kernel"]) + 0.2 * params["kernel"]
+    np.testing.assert_allclose(updates["kernel"], -0.1 * step, atol=1e-5)
+    # The first step of Adam with Nesterov's momentum is 1 + b1 / (1 + b1) times the rate.
+    of_adam = -0.03 * (1 + 0.9 / 1.9) * np.sign(grads["head"])
+    np.testing.assert_allclose(updates["head"], of_adam, rtol=1e-3)
 
 
 def test_snapshots_and_summaries_see_the_weights_at_the_end_of_their_epochs():

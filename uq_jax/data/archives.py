@@ -1,25 +1,21 @@
-"""Fashion-MNIST and CIFAR, built straight from their original archives, without TensorFlow."""
+"""Fashion-MNIST and CIFAR, from their original archives if the user has those, or else the hub."""
 
 import gzip
 import hashlib
-import http.client
-import shutil
 import tarfile
-import urllib.request
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from uq_jax.data import hub_copies
 from uq_jax.data.dataset import ArraySplit
 from uq_jax.data.splits import DataSource
 from uq_jax.errors import InputError
-from uq_jax.store.atomic import atomic_path
 
-TIMEOUT_SECONDS = 10
-FASHION_MNIST_URL = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
-CIFAR_URL = "https://www.cs.toronto.edu/~kriz"
+_FASHION_MNIST_PAGE = "https://github.com/zalandoresearch/fashion-mnist"
+_CIFAR_PAGE = "https://www.cs.toronto.edu/~kriz/cifar.html"
 
 FASHION_MNIST_CLASSES = (
     "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
@@ -49,7 +45,10 @@ def embedded_sample() -> DataSource:
 
 def fashion_mnist(folder: Path) -> DataSource:
     """Xiao, Rasul and Vollgraf (2017), arXiv:1708.07747."""
-    paths = _fetch(FASHION_MNIST_URL, list(_FASHION_MNIST_DIGESTS), folder)
+    paths = [folder / name for name in _FASHION_MNIST_DIGESTS]
+    if not all(path.exists() for path in paths):
+        splits, _ = hub_copies.FASHION_MNIST.read(folder, _by_hand(paths, _FASHION_MNIST_PAGE))
+        return _source(splits, FASHION_MNIST_CLASSES)
     train_images, train_labels, test_images, test_labels = map(_read_idx, paths)
     splits = {
         "train": (train_images[..., None], train_labels),
@@ -60,14 +59,17 @@ def fashion_mnist(folder: Path) -> DataSource:
 
 def cifar10(folder: Path) -> DataSource:
     """Krizhevsky (2009), "Learning multiple layers of features from tiny images"."""
-    (path,) = _fetch(CIFAR_URL, ["cifar-10-binary.tar.gz"], folder)
+    if not (path := folder / "cifar-10-binary.tar.gz").exists():
+        splits, names = hub_copies.CIFAR10.read(folder, _by_hand([path], _CIFAR_PAGE))
+        return _source(splits | {"train": hub_copies.in_cifar10_order(*splits["train"])}, names)
     members = {"train": [f"data_batch_{i}.bin" for i in range(1, 6)], "test": ["test_batch.bin"]}
     return _read_cifar(path, members, "batches.meta.txt", label_bytes=1)
 
 
 def cifar100(folder: Path) -> DataSource:
     """As `cifar10`, with the 100 fine labels."""
-    (path,) = _fetch(CIFAR_URL, ["cifar-100-binary.tar.gz"], folder)
+    if not (path := folder / "cifar-100-binary.tar.gz").exists():
+        return _source(*hub_copies.CIFAR100.read(folder, _by_hand([path], _CIFAR_PAGE)))
     members = {"train": ["train.bin"], "test": ["test.bin"]}
     return _read_cifar(path, members, "fine_label_names.txt", label_bytes=2)
 
@@ -80,25 +82,9 @@ def _source(
     return DataSource(examples, {name: len(pair[1]) for name, pair in splits.items()}, class_names)
 
 
-def _fetch(base_url: str, names: list[str], folder: Path) -> list[Path]:
-    """Downloads those of the files that `folder` lacks."""
-    missing = [name for name in names if not (folder / name).exists()]
-    for done, name in enumerate(missing):
-        try:
-            with (
-                urllib.request.urlopen(f"{base_url}/{name}", timeout=TIMEOUT_SECONDS) as response,
-                atomic_path(folder / name) as partial,
-                partial.open("wb") as file,
-            ):
-                shutil.copyfileobj(response, file)
-                if response.length:
-                    raise ConnectionError("the connection closed early")
-        except (OSError, http.client.HTTPException) as error:
-            raise InputError(
-                f"Cannot download {base_url}/{name} ({error}). Put {', '.join(missing[done:])} "
-                f"in {folder}, or set data.data_dir to a folder that has the files."
-            ) from None
-    return [folder / name for name in names]
+def _by_hand(paths: list[Path], page: str) -> str:
+    names = ", ".join(path.name for path in paths)
+    return f"get the original from {page} and put {names} in {paths[0].parent}"
 
 
 def _read_idx(path: Path) -> np.ndarray:

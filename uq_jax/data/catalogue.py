@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import io
+import resource
 import urllib.error
 import urllib.request
 from collections.abc import Sequence
@@ -10,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import visibility
 from tqdm import tqdm
 
-from uq_jax.data.archives import TIMEOUT_SECONDS
 from uq_jax.data.splits import DataSource, Wanted
 from uq_jax.data.streaming import Sizing, stream
 from uq_jax.errors import InputError
@@ -24,6 +25,9 @@ from uq_jax.store.damage import PARSE_ERRORS, set_aside
 
 # TFDS shuffles what it prepares. A feature of one of these names gives the original order.
 _ORDER_FEATURES = ("id", "file_name", "image/filename")
+_TIMEOUT_SECONDS = 10
+# The usual limit, which is left for all else that the process opens.
+_OTHER_OPEN_FILES = 1024
 
 
 def read_tfds(name: str, data_dir: Path, side: Sizing, wanted: Wanted) -> DataSource:
@@ -40,6 +44,7 @@ def read_tfds(name: str, data_dir: Path, side: Sizing, wanted: Wanted) -> DataSo
 
     features, stored = builder.info.features, builder.info.splits
     sizes = {split: stored[split].num_examples for split in wanted(sorted(stored))}
+    _allow_open_files(name, sum(stored[split].num_shards for split in sizes))
     # Pillow decodes, as it does for folders: the pixels then do not depend on what is installed.
     records = builder.as_data_source(
         "+".join(sizes),
@@ -70,6 +75,22 @@ def find_builder(name: str, data_dir: Path) -> Any:
                 f"data.name={name!r} is not a TFDS data set, nor prepared in {data_dir}. "
                 "Check the name, or write folder:PATH for a folder of images."
             ) from None
+
+
+def _allow_open_files(name: str, shards: int) -> None:
+    """The reader keeps every shard open, and ImageNet has more than the usual limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return
+    # Several sets may be open at once, so each adds its own.
+    wanted = max(soft, _OTHER_OPEN_FILES) + shards
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if allowed < shards + psutil.Process().num_fds():
+        raise InputError(
+            f"{name} has {shards} files, but this process may open only {hard} in all. "
+            f"Raise the hard limit with `ulimit -n {wanted}`. The prepared data is kept."
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
 
 
 def _image_and_label(name: str, info: Any) -> tuple[str, str]:
@@ -112,15 +133,24 @@ def _prepare(name: str, builder: Any, data_dir: Path) -> None:
                 f"Download its files elsewhere ({', '.join(list(missing.values())[:4])}"
                 f"{', ...' if len(missing) > 4 else ''}) and put them in {manual_dir}."
             )
+    _keep_tensorflow_off_gpus()
     builder.download_and_prepare(
         download_config=tfds.download.DownloadConfig(try_download_gcs=False),
         file_format="array_record",
     )
 
 
+def _keep_tensorflow_off_gpus() -> None:
+    """Its first operation would take nearly all their memory, and never give it back."""
+    if importlib.util.find_spec("tensorflow") is not None:
+        # It refuses once the user's own code has started it, and then has its memory anyway.
+        with contextlib.suppress(RuntimeError):
+            importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")
+
+
 def _is_reachable(url: str) -> bool:
     try:
-        urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS).close()
+        urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS).close()
     except OSError as error:
         # Any answer shows that there is a network. TFDS may get on better with that server.
         return isinstance(error, urllib.error.HTTPError)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Collection
 
 import numpy as np
@@ -12,6 +13,7 @@ from uq_jax.data.streaming import StreamedSplit
 from uq_jax.errors import InputError
 
 TEST_SHARE = 0.2
+_SLICE = re.compile(r"([\w-]+)(?:\[([-\d_.]+%?)?:([-\d_.]+%?)?\])?")
 
 # From the names of a source's splits to those that are to be read.
 Wanted = Callable[[Collection[str]], Collection[str]]
@@ -113,21 +115,30 @@ def _select(source: DataSource, role: str, spec: str) -> np.ndarray:
 
 
 def _slices(splits: dict[str, np.ndarray], spec: str, field: str) -> np.ndarray:
-    """Reads TFDS's notation, such as `train[:10%]+extra`, with its own parser."""
-    from tensorflow_datasets.core import ReadInstruction, SplitInfo
-
-    infos = {
-        name: SplitInfo(name, shard_lengths=[len(indices)], num_bytes=0)
-        for name, indices in splits.items()
-    }
+    """Reads TFDS's notation, such as `train[:10%]+extra`. TFDS itself takes seconds to import."""
     try:
-        if "shard" in spec:
-            raise ValueError("Shards depend on how the data was prepared.")
-        parts = ReadInstruction.from_spec(spec).to_absolute(infos)
-    except (ValueError, NotImplementedError):
+        return np.concatenate([_slice(splits, part.strip()) for part in spec.split("+")])
+    except (ValueError, KeyError):
         sizes = ", ".join(f"{name} ({len(indices)})" for name, indices in splits.items())
         raise InputError(
             f"{field} is no part of this data set. Use one of {sizes}, "
             "or a slice like 'train[:500]' or 'train[90%:]'."
         ) from None
-    return np.concatenate([splits[part.splitname][part.from_ : part.to] for part in parts])
+
+
+def _slice(splits: dict[str, np.ndarray], part: str) -> np.ndarray:
+    if part == "all":
+        return np.concatenate(list(splits.values()))
+    if not (match := _SLICE.fullmatch(part)):
+        raise ValueError(part)
+    indices, bounds = splits[match[1]], match.groups()[1:]
+    # As in TFDS, one percent sign serves both bounds.
+    start, stop = (_position(x, len(indices), "%" in part) if x else None for x in bounds)
+    return indices[start:stop]
+
+
+def _position(bound: str, size: int, in_percent: bool) -> int:
+    position = round(float(bound.rstrip("%")) * size / 100) if in_percent else int(bound)
+    if abs(position) > size:
+        raise ValueError(bound)
+    return position

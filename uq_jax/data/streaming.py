@@ -14,8 +14,8 @@ from uq_jax.errors import InputError
 
 # Grain's threads start afresh for each run of this many batches.
 _BATCHES_PER_RUN = 256
-# Grain walks its whole buffer for each image, so a split read as one batch would be quadratic.
-_MAX_READ_AHEAD = 512
+# Grain walks its whole buffer for each item, so an item is a chunk of images, and they are few.
+_CHUNK, _CHUNKS_AHEAD = 32, 32
 
 Resize = Callable[[Image.Image], np.ndarray]
 # None keeps an image as it is, a number is the side for its central square, and a function decides.
@@ -40,16 +40,18 @@ class StreamedSplit:
         remaining = map(np.asarray, index_batches)
         while run := list(itertools.islice(remaining, _BATCHES_PER_RUN)):
             records = self.records[np.concatenate([indices.ravel() for indices in run])]
-            two_batches = 2 * max(indices.size for indices in run)
-            ahead = min(max(two_batches, 16), _MAX_READ_AHEAD)
-            options = grain.ReadOptions(prefetch_buffer_size=ahead)
-            decoded = grain.MapDataset.source(records.tolist()).map(self.read)
-            images = iter(decoded.to_iter_dataset(options))
+            chunks = np.split(records, range(_CHUNK, len(records), _CHUNK))
+            options = grain.ReadOptions(prefetch_buffer_size=_CHUNKS_AHEAD)
+            decoded = grain.MapDataset.source(chunks).map(self._read_chunk)
+            images = itertools.chain.from_iterable(decoded.to_iter_dataset(options))
             for indices in run:
-                batch = np.empty((*indices.shape, *self.input_shape), np.uint8)
-                for position in np.ndindex(indices.shape):
+                batch = np.empty((indices.size, *self.input_shape), np.uint8)
+                for position in range(indices.size):
                     batch[position] = next(images)
-                yield batch
+                yield batch.reshape(*indices.shape, *self.input_shape)
+
+    def _read_chunk(self, records: np.ndarray) -> list[np.ndarray]:
+        return [self.read(record) for record in records.tolist()]
 
     def subset(self, indices: np.ndarray) -> "StreamedSplit":
         return dataclasses.replace(self, records=self.records[indices], labels=self.labels[indices])

@@ -6,8 +6,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-
 from uq_jax.errors import InputError
 from uq_jax.store.paths import local_path
 
@@ -30,6 +28,7 @@ def fetch(source: str | os.PathLike[str], filename: str) -> Path:
     if not _HUB_NAME.fullmatch(source):
         raise _unknown(source)
     # Imported here, as it brings an HTTP client that nothing else needs.
+    import huggingface_hub
     from huggingface_hub import errors
 
     try:

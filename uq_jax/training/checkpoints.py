@@ -1,9 +1,13 @@
 """Dictionaries of arrays under names: Orbax checkpoints in a folder, or the same in memory."""
 
+import contextlib
 import json
 import re
 import shutil
 import zlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -27,6 +31,14 @@ class Store(Protocol):
         """The numbered items directly under `folder`."""
         ...
 
+    def start(self, change: Callable[[], None]) -> None:
+        """Begins a change by `save` and `delete`, once the one before it is done."""
+        ...
+
+    def writing(self) -> AbstractContextManager[None]:
+        """Surrounds `start`. On leaving, every process can read all changes."""
+        ...
+
     def save(self, name: str, arrays: Arrays) -> None: ...
 
     def load(self, name: str) -> Arrays | None:
@@ -46,6 +58,12 @@ class MemoryStore:
         parts = (name.rpartition("/") for name in self._items)
         return [name for parent, _, name in parts if parent == folder]
 
+    def start(self, change: Callable[[], None]) -> None:
+        change()
+
+    def writing(self) -> AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
     def save(self, name: str, arrays: Arrays) -> None:
         self._items[name] = {key: np.array(array) for key, array in arrays.items()}
 
@@ -57,13 +75,18 @@ class MemoryStore:
 
 
 class DiskStore:
-    """Checkpoints of NumPy arrays, which therefore load onto any devices."""
+    """Checkpoints of NumPy arrays, which therefore load onto any devices.
+
+    The first process writes them from a thread, so that the devices need not wait.
+    """
 
     def __init__(self, root: Path) -> None:
         # Takes two seconds, which training without a work directory is spared.
         import orbax.checkpoint as ocp
 
         self._root = root.resolve()
+        self._writer = ThreadPoolExecutor(1, "checkpoints")
+        self._pending: list[Future[None]] = []
         process = jax.process_index()
         alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
         handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
@@ -72,24 +95,40 @@ class DiskStore:
     def names(self, folder: str) -> list[str]:
         return [path.name for path in _entries(self._root / folder) if path.name.isdecimal()]
 
+    def start(self, change: Callable[[], None]) -> None:
+        def submit() -> None:
+            self._finish()
+            self._pending.append(self._writer.submit(change))
+
+        hosts.on_first(submit)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+            hosts.on_first(self._finish)
+        finally:
+            # After an error too, nothing may be written once the directory's lock is gone.
+            self._finish()
+
     def save(self, name: str, arrays: Arrays) -> None:
         arrays = {key: np.asarray(array) for key, array in arrays.items()}
         path = self._root / name
-
-        def write() -> None:
-            self._remove(path)
-            self._checkpointer.save(path, arrays | {_CHECKSUM: _checksum(arrays)})
-            # What a killed save left behind was never a checkpoint.
-            for unfinished in path.parent.glob("*.orbax-checkpoint-tmp*"):
-                shutil.rmtree(unfinished)
-
-        hosts.on_first(write)
+        self._remove(path)
+        self._checkpointer.save(path, arrays | {_CHECKSUM: _checksum(arrays)})
+        # What a killed save left behind was never a checkpoint.
+        for unfinished in path.parent.glob("*.orbax-checkpoint-tmp*"):
+            shutil.rmtree(unfinished)
 
     def load(self, name: str) -> Arrays | None:
         return self._load(self._root / name)
 
     def delete(self, name: str) -> None:
-        hosts.on_first(lambda: self._remove(self._root / name))
+        self._remove(self._root / name)
+
+    def _finish(self) -> None:
+        if self._pending:
+            self._pending.pop().result()
 
     def _remove(self, path: Path) -> None:
         if path not in _entries(path.parent):

@@ -1,8 +1,10 @@
 """Where members and their batches go: a member × data mesh over all devices of all hosts."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -137,6 +139,44 @@ class DeviceLayout:
         self.by_member = NamedSharding(mesh, PartitionSpec("member"))
         self.by_example = NamedSharding(mesh, PartitionSpec("data"))
         self.by_both = NamedSharding(mesh, PartitionSpec("member", "data"))
+
+    def over_members(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Maps `function(shared, *own)` over the leading axis of `own`, each device its part."""
+
+        def on_one_device(shared: Any, *own: Any) -> Any:
+            of_member = functools.partial(function, shared)
+            return map_members(of_member, self.on_each_device, self.splits_batches)(*own)
+
+        if self.on_each_device == self.size:
+            return on_one_device
+
+        def on_all_devices(shared: Any, *own: Any) -> Any:
+            # XLA would not split the grouped convolution that vmap makes of all members. The data
+            # axis stays with the compiler, so that batch norm and the loss see a whole batch.
+            by_member = PartitionSpec("member")
+            return jax.shard_map(
+                on_one_device,
+                mesh=self.by_member.mesh,
+                in_specs=(PartitionSpec(), *[by_member] * len(own)),
+                out_specs=by_member,
+                axis_names={"member"},
+                check_vma=False,
+            )(shared, *own)
+
+        return on_all_devices
+
+
+def map_members(function: Callable[..., Any], size: int, apart: bool = False) -> Callable[..., Any]:
+    """`apart` writes each member out, since a grouped convolution is not split over a batch."""
+    # Even over one member, vmap would turn convolutions into slower kinds.
+    if size > 1 and not apart:
+        return jax.vmap(function)
+
+    def one_by_one(*arguments: Any) -> Any:
+        each = (function(*jax.tree.map(itemgetter(index), arguments)) for index in range(size))
+        return jax.tree.map(lambda *leaves: jax.numpy.stack(leaves), *each)
+
+    return one_by_one
 
 
 def put(tree: Any, sharding: NamedSharding) -> Any:

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from uq_jax.data import Split
 from uq_jax.errors import InputError
 from uq_jax.training import devices, hosts, randomness
+from uq_jax.training.checkpoints import Store
 from uq_jax.training.curves import Curves
 from uq_jax.training.examples import Request, read_examples
 from uq_jax.training.optimizers import params_for_evaluation
@@ -42,6 +43,7 @@ class Loop:
     Attributes:
         name: Names the plan in messages, and is the purpose from which its randomness derives.
         first_state: A run's state before its first step, from its index.
+        store: Holds the runs. The last checkpoint may still be on its way when `train` returns.
         curves: The folder for TensorBoard, if any.
         recompute_before: Weights that are kept before this step get running statistics that fit.
         validator: Scores the members after each epoch, if anything reads those scores.
@@ -51,9 +53,9 @@ class Loop:
     name: str
     seed: int
     plan: Plan
-    split: Split
     step: GroupStep
     first_state: Callable[[int], State]
+    store: Store
     curves: Path | None
     progress: tqdm
     recompute_before: float
@@ -62,7 +64,7 @@ class Loop:
 
     @property
     def steps_per_epoch(self) -> int:
-        return len(self.split) // self.plan.batch_size
+        return len(self.step.split) // self.plan.batch_size
 
     def train(self, runs: Sequence[Run], step: int) -> None:
         """Takes runs that all stand at `step` to the end of the plan."""
@@ -170,12 +172,12 @@ class Loop:
         sharding, shape = self.step.layout.by_both, (len(indices), self.plan.batch_size)
         local = devices.local_part(sharding, shape)
         requests = self._requests(indices, first_step)
-        for examples in read_examples(self.split, ((r[local], s[local]) for r, s in requests)):
+        for examples in read_examples(self.step.split, ((r[local], s[local]) for r, s in requests)):
             yield [devices.assemble(part, sharding, shape) for part in examples]
 
     def _requests(self, indices: Sequence[int], first_step: int) -> Iterator[Request]:
         first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
-        size, count = self.plan.batch_size, len(self.split)
+        size, count = self.plan.batch_size, len(self.step.split)
         for epoch in range(first_epoch, self.plan.epochs):
             orders, seeds = (
                 np.stack([draw(count, self.seed, self._purpose(use), i, epoch) for i in indices])
@@ -203,12 +205,18 @@ class Loop:
 
     def _save(self, runs: Sequence[Run], step: int, state: State, seconds: np.ndarray) -> None:
         group = jax.tree.map(np.array, self.step.gather(state))
-        for member, run in enumerate(runs):
-            own = jax.tree.map(lambda leaf, member=member: leaf[member], group)
+        states = [jax.tree.map(itemgetter(member), group) for member in range(len(runs))]
+        for run, own in zip(runs, states, strict=True):
             # The last loss was computed before the last update, so it vouches for nothing here.
             if not all(np.isfinite(leaf).all() for leaf in own.params.values()):
                 raise self._diverged(run, step, "its weights hold NaN or infinity")
-            run.save(step, own, seconds[member])
+        taken = seconds.tolist()
+
+        def write() -> None:
+            for run, own, own_seconds in zip(runs, states, taken, strict=True):
+                run.save(step, own, own_seconds)
+
+        self.store.start(write)
 
     def _diverged(self, run: Run, step: int, symptom: str) -> DivergedError:
         epoch = (step - 1) // self.steps_per_epoch + 1

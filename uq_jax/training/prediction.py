@@ -35,7 +35,6 @@ class Predictor:
 
     def __init__(self, network: Network, data: Dataset, batch_size: int) -> None:
         self._network, self._data, self._batch_size = network, data, batch_size
-        self._layout = devices.DeviceLayout(1, batch_size)
         self._jitted = functools.cache(self._jit)
 
     def __call__(
@@ -45,37 +44,51 @@ class Predictor:
 
         With keys `[M]` and weights stacked to match, the members run at once: `[N, M, ..., C]`.
         """
-        sharding, shape = self._layout.by_example, (self._batch_size,)
+        members = len(key) if key.ndim else None
+        layout, predict = self._jitted(forward, augmentations, members)
+        sharding, shape = layout.by_example, (self._batch_size,)
         local = devices.local_part(sharding, shape)
-        shared = self._network.frozen, weights, jax.random.key_data(key)
-        shared = devices.put(shared, self._layout.replicated)
-        predict = self._jitted(forward, augmentations, key.ndim > 0)
+        frozen = devices.put(self._network.frozen, layout.replicated)
+        own = weights, jax.random.key_data(key)
+        if members:
+            # Copies of the last member fill the member axis.
+            rows = np.minimum(np.arange(layout.size), members - 1)
+            own = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], own)
+        own = devices.put(own, layout.by_member if members else layout.replicated)
         batches = split.batches(rows[local] for rows in _padded_rows(len(split), self._batch_size))
         logits = []
         for index, inputs in enumerate(batches):
             inputs = devices.assemble(inputs, sharding, shape)
-            logits.append(predict(*shared, inputs, np.int32(index)))
+            logits.append(predict(frozen, *own, inputs, np.int32(index)))
             if index >= _BATCHES_IN_FLIGHT:
                 # Reading lags behind, so that the devices neither wait nor fill up.
                 logits[index - _BATCHES_IN_FLIGHT] = np.asarray(logits[index - _BATCHES_IN_FLIGHT])
         return np.concatenate(logits)[: len(split)]
 
     def _jit(
-        self, forward: Forward, augmentations: Views, stacked: bool
-    ) -> Callable[..., jax.Array]:
-        layout = self._layout
+        self, forward: Forward, augmentations: Views, members: int | None
+    ) -> tuple[devices.DeviceLayout, Callable[..., jax.Array]]:
+        layout = devices.DeviceLayout(members or 1, self._batch_size)
 
-        def predict(
-            frozen: Any, weights: Any, key: jax.Array, raw: Inputs, index: jax.Array
-        ) -> jax.Array:
+        def of_member(shared: tuple[Any, ...], weights: Any, key: jax.Array) -> jax.Array:
+            frozen, raw, index = shared
             of_batch = jax.random.fold_in(as_key(key), index)
             member = functools.partial(forward, self._network.holding(frozen), weights)
             return batch_logits(member, self._data, raw, of_batch, augmentations)
 
+        def predict(
+            frozen: Any, weights: Any, key: jax.Array, raw: Inputs, index: jax.Array
+        ) -> jax.Array:
+            if members is None:
+                return of_member((frozen, raw, index), weights, key)
+            logits = layout.over_members(of_member)((frozen, raw, index), weights, key)
+            return logits[:members].swapaxes(0, 1)
+
         whole = layout.replicated
-        return jax.jit(
-            jax.vmap(predict, (None, 0, 0, None, None), 1) if stacked else predict,
-            in_shardings=(whole, whole, whole, layout.by_example, whole),
+        own = layout.by_member if members else whole
+        return layout, jax.jit(
+            predict,
+            in_shardings=(whole, own, own, layout.by_example, whole),
             out_shardings=whole,
             compiler_options=devices.compiler_options(),
         )

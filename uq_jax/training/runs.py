@@ -61,6 +61,8 @@ class Run:
     _folder: str
     _plan: Plan
     _steps_per_epoch: int
+    # By step, from checkpoints that were written or checked. A cost then needs no weights read.
+    _seconds: dict[int, float] = dataclasses.field(default_factory=dict, kw_only=True)
 
     @classmethod
     def of_trained(cls, index: int, weights: Weights) -> "Run":
@@ -89,7 +91,9 @@ class Run:
 
     def seconds_at(self, step: int) -> float:
         """The time that training had taken by a stored step."""
-        return float(self._read(step)["seconds"]) if step else 0.0
+        if step and step not in self._seconds:
+            self._seconds[step] = float(self._read(step)["seconds"])
+        return self._seconds[step] if step else 0.0
 
     def resume_step(self) -> int:
         """The latest step with a whole checkpoint and whole snapshots before it, or 0."""
@@ -102,6 +106,7 @@ class Run:
     def save(self, step: int, state: State, seconds: float) -> None:
         """Keeps the snapshots, and the checkpoint before this one in case this one is cut off."""
         self._store.save(self._name(step), named_leaves(state) | {"seconds": np.float64(seconds)})
+        self._seconds[step] = float(seconds)
         earlier = [stored for stored in self._stored_steps() if stored < step]
         for stale in sorted(set(earlier[:-1]) - self._snapshot_steps()):
             self._store.delete(self._name(stale))
@@ -135,6 +140,7 @@ class Run:
                 f"Checkpoint {self._name(step)} is of another network or optimiser. "
                 "Use a new work directory."
             )
+        self._seconds[step] = float(arrays["seconds"])
         return True
 
     def _read(self, step: int) -> Arrays:

@@ -2,19 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
 import optax
-from jax.sharding import PartitionSpec
 from jax.tree_util import Partial
 
-from uq_jax.data import Dataset
-from uq_jax.data.dataset import Inputs
-from uq_jax.training.devices import DeviceLayout, compiler_options, put
+from uq_jax.data import Dataset, Split
+from uq_jax.data.dataset import ArraySplit, Inputs
+from uq_jax.training import devices
+from uq_jax.training.devices import DeviceLayout, compiler_options, map_members, put
 from uq_jax.training.examples import read_examples
 from uq_jax.training.network import Network
 from uq_jax.training.objective import Batch
@@ -24,6 +22,8 @@ from uq_jax.training.randomness import as_key
 from uq_jax.training.runs import State
 from uq_jax.training.validation import Best
 from uq_jax.training.weights import Arrays, Weights
+
+_MOST_MEMORY_FOR_DATA = 0.1
 
 
 def initial_state(plan: Plan, weights: Weights) -> State:
@@ -75,7 +75,9 @@ class GroupStep:
     Attributes:
         advance: `(state, key_data, inputs, labels, step) -> (state, scalars)`, already compiled,
             so that compilation counts in no member's cost. It consumes `state`.
-        compiled: The program behind it, which first takes the plan's loss and the frozen arrays.
+        compiled: The program behind it, which first takes all that the members share.
+        holds_inputs: Whether the training inputs stay on the devices.
+        split: Where `advance` gets its examples. If it holds the inputs, their rows stand for them.
         summarise: Updates the plan's summary in a state.
         gather: Makes a state readable by every process.
     """
@@ -84,35 +86,35 @@ class GroupStep:
         self, network: Network, data: Dataset, plan: Plan, like: State, members: int
     ) -> None:
         self.layout = layout = DeviceLayout(members, plan.batch_size)
-        self.members = members
+        held = _inputs_to_hold(data.train)
+        self.members, self.holds_inputs = members, held is not None
 
         def stacked(leaf: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((layout.size, *leaf.shape), leaf.dtype)
 
-        def advance(shared: tuple[Partial, Arrays], *arguments: Any) -> tuple[State, Arrays]:
-            traced = network.holding(shared[1]), data, dataclasses.replace(plan, loss=shared[0])
-            one = functools.partial(member_step, *traced, step=arguments[-1])
-            return _over_members(one, layout.on_each_device, layout.splits_batches)(*arguments[:-1])
+        def of_member(
+            common: tuple[Any, jax.Array], state: State, key_data: jax.Array, *examples: Any
+        ) -> tuple[State, Arrays]:
+            (loss, frozen, held), step = common
+            inputs, labels = examples
+            if self.holds_inputs:
+                inputs = jax.tree.map(lambda array: array[inputs], held)
+            traced = network.holding(frozen), data, dataclasses.replace(plan, loss=loss)
+            return member_step(*traced, state, key_data, inputs, labels, step)
 
-        if layout.on_each_device < layout.size:
-            # XLA would not split the grouped convolution that vmap makes of all members. The data
-            # axis stays with the compiler, so that batch norm and the loss see a whole batch.
-            whole, own = PartitionSpec(), PartitionSpec("member")
-            advance = jax.shard_map(
-                advance,
-                mesh=layout.by_member.mesh,
-                in_specs=(whole, own, own, own, own, whole),
-                out_specs=own,
-                axis_names={"member"},
-                check_vma=False,
-            )
+        def advance(shared: Any, *arguments: Any) -> tuple[State, Arrays]:
+            *own, step = arguments
+            return layout.over_members(of_member)((shared, step), *own)
 
         def summarise(state: State) -> State:
             assert plan.summary is not None
             return state._replace(summary=plan.summary.update(state.summary, state.weights))
 
+        self.split = data.train
+        if self.holds_inputs:
+            self.split = ArraySplit(np.arange(len(data.train), dtype=np.int32), data.train.labels)
         indices = np.zeros(plan.batch_size, int)
-        inputs, labels = next(read_examples(data.train, [(indices, indices)]))
+        inputs, labels = next(read_examples(self.split, [(indices, indices)]))
         arguments = jax.tree.map(stacked, (like, np.zeros(2, np.uint32), inputs, labels))
         by_member, by_both, replicated = layout.by_member, layout.by_both, layout.replicated
         jitted = jax.jit(
@@ -123,23 +125,16 @@ class GroupStep:
             compiler_options=compiler_options(),
         )
         loss = plan.loss if isinstance(plan.loss, Partial) else Partial(plan.loss)
-        shared = put((loss, network.frozen), replicated)
+        shared = put((loss, network.frozen, held), replicated)
         self.compiled = jitted.lower(shared, *arguments, np.int32(0)).compile()
         self.advance = functools.partial(self.compiled, shared)
-        self.summarise = jax.jit(_over_members(summarise, layout.size), out_shardings=by_member)
+        self.summarise = jax.jit(map_members(summarise, layout.size), out_shardings=by_member)
         self.gather = jax.jit(lambda state: state, out_shardings=replicated)
 
 
-def _over_members(
-    function: Callable[..., Any], size: int, apart: bool = False
-) -> Callable[..., Any]:
-    """`apart` writes each member out, since a grouped convolution is not split over a batch."""
-    # Even over one member, vmap would turn convolutions into slower kinds.
-    if size > 1 and not apart:
-        return jax.vmap(function)
-
-    def one_by_one(*arguments: Any) -> Any:
-        each = (function(*jax.tree.map(itemgetter(index), arguments)) for index in range(size))
-        return jax.tree.map(lambda *leaves: jax.numpy.stack(leaves), *each)
-
-    return one_by_one
+def _inputs_to_hold(split: Split) -> Inputs | None:
+    """Gathering a batch for each member on the host would starve an accelerator."""
+    if not isinstance(split, ArraySplit) or (limit := devices.memory_limit()) is None:
+        return None
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(split.inputs))
+    return split.inputs if size <= _MOST_MEMORY_FOR_DATA * limit else None

@@ -20,11 +20,11 @@ from uq_jax.errors import InputError, explaining, require_counts
 from uq_jax.store.member_logits import REFERENCE
 from uq_jax.store.paths import local_path
 from uq_jax.store.workdir import binding_config
-from uq_jax.training import devices as placement
 from uq_jax.training import randomness
 from uq_jax.training.checkpoints import DiskStore, MemoryStore, Store
-from uq_jax.training.devices import DeviceConfig
+from uq_jax.training.devices import DeviceConfig, balanced_group_size
 from uq_jax.training.examples import abstract_batch
+from uq_jax.training.group_size import largest_group
 from uq_jax.training.loop import Loop
 from uq_jax.training.network import MakeModel, Network, random_weights
 from uq_jax.training.objective import AugmentBatch, Batch, LogitLoss, Objective
@@ -39,8 +39,6 @@ from uq_jax.training.trial import Trial, reads_first_argument
 from uq_jax.training.validation import Validator, can_validate, validation_sample
 from uq_jax.training.weights import Arrays, Weights
 
-# The rest of a device's memory is left for batches in flight and for fragmentation.
-_MEMORY_SHARE = 0.7
 # With our own networks' momentum of 0.9, a thousandth of the first statistics remains by then.
 _STEPS_TO_FORGET = 66
 
@@ -257,7 +255,8 @@ class Trainer:
             return runs
 
         label = f"Training {name.removesuffix('/train')}"
-        with progress_bar(label, last * len(runs), done=sum(steps), show=self.progress) as bar:
+        progress = progress_bar(label, last * len(runs), done=sum(steps), show=self.progress)
+        with progress as bar, self._store.writing():
             worker = self if self._reads_inputs(plan) else self.after_prefix()
             group_step = worker._compile(plan, like, sum(step < last for step in steps))
             # The time left is estimated from the steps alone.
@@ -361,7 +360,8 @@ class Trainer:
             began = time.monotonic()
             stored = {f"value.{key}": np.asarray(array) for key, array in compute().items()}
             stored["seconds"] = np.asarray(time.monotonic() - began)
-            self._store.save(path, stored)
+            with self._store.writing():
+                self._store.start(functools.partial(self._store.save, path, stored))
         arrays = {key.removeprefix("value."): stored[key] for key in stored if key != "seconds"}
         return arrays, Cost(seconds=float(stored["seconds"]))
 
@@ -419,9 +419,10 @@ class Trainer:
 
         curves = self.workdir and self.workdir / "tensorboard" / name
         recompute_before = self._recompute_before(is_from_scratch=start is None)
-        split = self.data.train
-        loop = Loop(name, self.seed, plan, split, step, first_state, curves, bar, recompute_before)
-        if isinstance(split, Features) and start is None:
+        loop = Loop(
+            name, self.seed, plan, step, first_state, self._store, curves, bar, recompute_before
+        )
+        if isinstance(split := self.data.train, Features) and start is None:
             return dataclasses.replace(loop, prefix_seconds=split.seconds)
         return loop
 
@@ -447,16 +448,9 @@ class Trainer:
         compile_for = functools.partial(GroupStep, self.network, self.data, plan, like)
         if not self.devices.vectorised or members == 1:
             return compile_for(1)
-        most = self.devices.group_size or members
-        limit = None if self.devices.group_size else placement.memory_limit()
-        while True:
-            step = compile_for(placement.balanced_group_size(members, most))
-            if limit is None or step.members == 1:
-                return step
-            excess = placement.memory_needed(step.compiled) / (_MEMORY_SHARE * limit)
-            if excess <= 1:
-                return step
-            most = int(step.members / excess)
+        if most := self.devices.group_size:
+            return compile_for(balanced_group_size(members, most))
+        return largest_group(compile_for, members)
 
 
 def _network_and_data(make_model: MakeModel, data: Dataset) -> tuple[Network, Dataset]:
