@@ -134,7 +134,8 @@ def test_the_fast_recipe_suits_every_method():
     trainer = Trainer(functools.partial(models.build, model, shape, 3), data, config.train)
 
     for name, method in vars(config.method).items():
-        method.check(trainer.named(name))
+        if name not in ("heads", "lora"):  # These need a pretrained network.
+            method.check(trainer.named(name))
 
 
 @pytest.mark.slow

@@ -94,7 +94,9 @@ class CyclicalSGLD(Method):
         if self.explore_with_recipe and exploring_epochs:
             peak = trainer.recipe.peak_rate(len(trainer.data.train))
             cosine = optax.cosine_decay_schedule(peak, exploring_epochs * steps_per_epoch)
-            explorer = trainer.recipe.make_optimizer(lambda step: cosine(step % cycle_steps))
+            explorer = trainer.recipe.make_optimizer(
+                lambda step: cosine(jnp.mod(step, cycle_steps))
+            )
             optimizer = _either(is_sampling, optimizer, explorer)
         places = (divmod(member, self.sampling_epochs) for member in range(num_members))
         ends = [cycle * self.cycle_epochs + exploring_epochs + i + 1 for cycle, i in places]
@@ -116,12 +118,12 @@ def _either(
     """Takes one of two optimisers' updates. Both see every step, so their schedules keep time."""
     first, second = map(optax.with_extra_args_support, optimizers)
 
-    def update(grads: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+    def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
         step, of_first, of_second = state
-        by_first, of_first = first.update(grads, of_first, params, **extra)
-        by_second, of_second = second.update(grads, of_second, params)
-        updates = optax.tree.where(takes_first(step), by_first, by_second)
-        return updates, (step + 1, of_first, of_second)
+        by_first, of_first = first.update(updates, of_first, params, **extra)
+        by_second, of_second = second.update(updates, of_second, params)
+        chosen = optax.tree.where(takes_first(step), by_first, by_second)
+        return chosen, (step + 1, of_first, of_second)
 
     return optax.GradientTransformationExtraArgs(
         lambda params: (jnp.int32(0), first.init(params), second.init(params)), update

@@ -4,7 +4,6 @@ Theirs begins by whitening 2 × 2 patches with the training set's eigenvectors. 
 those lie close to the cosine basis, so here that basis and a batch norm do it, for any data.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -96,8 +95,10 @@ def _patches(images: jax.Array, stride: int) -> jax.Array:
 
 def _cosine_basis(channels: int) -> np.ndarray:
     """Orthonormal patterns over a patch's rows, columns and channels, one in each column."""
-    along_axes = (fft.dct(np.eye(size), norm="ortho") for size in (2, 2, channels))
-    return functools.reduce(np.kron, map(np.float32, along_axes))
+    spatial, colour = (
+        np.asarray(fft.dct(np.eye(size), norm="ortho"), np.float32) for size in (2, channels)
+    )
+    return np.kron(np.kron(spatial, spatial), colour)
 
 
 def _windows(x: jax.Array) -> jax.Array:

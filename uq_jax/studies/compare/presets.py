@@ -78,6 +78,7 @@ def _cifar100_gpu() -> Config:
     config = _cifar100_cpu()
     config.model = ModelConfig("airbench", dtype="bfloat16")
     config.train = dataclasses.replace(config.train, epochs=8, batch_size=500)
+    config.methods = tuple(name for name in config.methods if name != "tta_policy")
     config.num_members = 32
     return config
 
