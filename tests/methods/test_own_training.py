@@ -125,6 +125,7 @@ def test_mixup_trains_on_mixed_inputs_and_probabilities():
     np.testing.assert_allclose(matrix(train_ensemble(from_zero, DATA, **options)), want, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_optimiser_with_a_random_key_in_its_state_resumes_exactly(tmp_path, monkeypatch):
     noisy = optax.MultiSteps(optax.noisy_sgd(0.1, key=0), every_k_schedule=2)
     recipe, save = Recipe(2, 50, optimizer=noisy), Run.save

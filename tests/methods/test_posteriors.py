@@ -202,6 +202,7 @@ def test_laplace_has_the_kronecker_covariance():
     assert (samples[:, 12:] == flat(weights, "first.kernel")).all()
 
 
+@pytest.mark.slow
 def test_laplace_takes_its_scale_from_the_validation_set():
     def spread(labels, method):
         trainer = trainer_for(Logistic, validation=(X, labels))
@@ -246,6 +247,7 @@ def test_swag_samples_have_the_stated_mean_and_covariance(rank):
     assert_moments(samples, iterates.mean(axis=0), covariance, 0.15)
 
 
+@pytest.mark.slow
 def test_swag_takes_its_rate_from_the_validation_set():
     for labels, best in [(Y, 0.5), (1 - Y, 0.001)]:
         trainer = trainer_for(

@@ -157,6 +157,7 @@ def test_copies_of_one_network_do_not_pass_for_training_runs():
     assert all("as given" in copies.get(name, "cll").covers for name in copies.models)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", ["mnnc", "nmcn", "cnnm"])
 def test_axes_in_any_order_give_the_same_with_the_first_as_the_group(axes):
     order = [2 if axes[:i].count("n") and x == "n" else "mn_c".index(x) for i, x in enumerate(axes)]
@@ -234,6 +235,7 @@ def test_a_subgroup_too_small_to_hold_a_mistake_is_not_called_better():
     assert got.get("model", "accuracy", subgroup=1).lower < 0.025 ** (1 / 5)  # Clopper-Pearson's
 
 
+@pytest.mark.slow
 def test_weights_that_sum_to_one_hide_no_impossible_label():
     logits = DEEP[0].copy()
     logits[np.arange(3), LABELS[:3]] = -np.inf
@@ -327,6 +329,7 @@ def test_bad_input_is_named(changes, message):
         uq.evaluate(**{name: x() if callable(x) else x for name, x in arguments.items()})
 
 
+@pytest.mark.slow
 def test_the_command_takes_groups_weights_and_seeds_as_python_does(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("uq_jax.report.publish.write_page", lambda *_: None)

@@ -263,6 +263,7 @@ def test_python_gives_what_the_command_does_and_keeps_it_when_saved_or_pickled(q
     assert uq.load_calibrator("saved/calibrator.safetensors").origin.class_names == tuple(names)
 
 
+@pytest.mark.slow
 def test_each_class_is_reported(quick):
     found = uq.calibrate(LOGITS, LABELS, validation=(NEW, NEW_LABELS), positive=2, max_error=0.3)
 

@@ -294,6 +294,7 @@ def test_a_comparisons_ensemble_teaches_and_is_only_read(tmp_path, monkeypatch, 
     assert before == {path: path.stat().st_mtime_ns for path in source.rglob("*")}
 
 
+@pytest.mark.slow
 def test_a_teacher_comes_from_a_file_and_may_not_change(tmp_path):
     path, weight = tmp_path / "teacher.safetensors", np.eye(3, 4, dtype=np.float32)
     save_file({"weight": weight, "bias": np.zeros(3, np.float32)}, path)

@@ -114,6 +114,7 @@ def test_rounded_probabilities_are_renormalised_and_no_others_in_silence(caplog)
         uq.from_probs(top_3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", ["--probs=p.csv", "--probs=p.csv:confidence --labels=p.csv:correct"]
 )
@@ -196,6 +197,7 @@ def test_ignored_tokens_are_left_out_wherever_they_come_in():
         uq.metrics.nll(TOKENS, TOKEN_LABELS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("temperature", [0.4, 2.5])
 def test_streamed_tokens_score_as_all_their_logits_would(temperature):
     rng = np.random.default_rng(0)
