@@ -74,7 +74,7 @@ def doublings(
     name = f"{model.name}@{model.width:g}"
     trained = {
         count: uq.train_ensemble(
-            _maker(model, data),
+            maker(model, data),
             data,
             num_members=NETWORKS,
             seed=SEED,
@@ -95,7 +95,7 @@ def taught(data: Dataset, workdir: Path) -> Iterator[dict[str, Any]]:
     def train(model: ModelConfig, method: Method, size: int, recipe: Recipe) -> Ensemble:
         folder = workdir / f"{method.name}_{model.width}_{recipe.learning_rate}"
         return uq.train_ensemble(
-            _maker(model, data), data, method, size, SEED, folder, recipe=recipe
+            maker(model, data), data, method, size, SEED, folder, recipe=recipe
         )
 
     response = Distillation(Teacher.from_ensemble(train(ModelConfig(), DeepEnsemble(), 1, SGD)))
@@ -105,7 +105,7 @@ def taught(data: Dataset, workdir: Path) -> Iterator[dict[str, Any]]:
         yield trial | fit_of(train(model, response, NETWORKS, recipe), data)
 
 
-def _maker(model: ModelConfig, data: Dataset) -> MakeModel:
+def maker(model: ModelConfig, data: Dataset) -> MakeModel:
     return functools.partial(uq.models.build, model, data.input_shape, data.num_classes)
 
 

@@ -70,7 +70,6 @@ def _cifar100_cpu() -> Config:
         ),
         methods=("deep_ensemble", "snapshots", "csgld", "fge", "swag", "laplace", "tta_policy"),
         method=method,
-        repeats=1,
     )
 
 
@@ -79,7 +78,7 @@ def _cifar100_gpu() -> Config:
     config.model = ModelConfig("airbench", dtype="bfloat16")
     config.train = dataclasses.replace(config.train, epochs=8, batch_size=500)
     config.methods = tuple(name for name in config.methods if name != "tta_policy")
-    config.num_members = 32
+    config.num_members, config.repeats = 32, 1
     return config
 
 
