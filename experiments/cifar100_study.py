@@ -8,6 +8,7 @@ its own report. `beside_paper.csv` and `beside_paper.png` set our DEE beside the
 Run in full: yes. `cifar100.md` has the result, and `results/cifar100` every score.
 """
 
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -26,11 +27,11 @@ SHOWN_NETWORK = "preresnet110"
 
 
 def distillation(ensembles: compare.Config, teachers: Path) -> distill.Config:
-    """As in Lee et al.'s logs of ResNet-20: a student like its teacher, the weights, T and γ."""
+    """The losses' weights, the temperature and γ are those of Lee et al.'s logs."""
     return distill.Config(
         teacher=distill.TeacherConfig(workdir=str(teachers), num_members=3),
-        student=ensembles.model,
-        train=ensembles.train,
+        student=dataclasses.replace(ensembles.model, width=ensembles.model.width / 2),
+        train=dataclasses.replace(ensembles.train, epochs=max(ensembles.train.epochs // 2, 1)),
         arms=("response", "ensemble", "oracle"),
         ways=distill.Ways(label_weight=1, response_weight=1, temperature=2, gammas=(0.5 / 64,)),
         num_seeds=3,

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from experiments import cifar, cifar100_study, fashion_mnist, imagenet
+from experiments import cifar, cifar100_study, cifar100_tuning, fashion_mnist, imagenet
 from uq_jax import models, process
 from uq_jax.data import Dataset
 from uq_jax.data.dataset import ArraySplit
@@ -138,11 +138,27 @@ def test_the_fast_recipe_suits_every_method():
             method.check(trainer.named(name))
 
 
-@pytest.mark.slow
-def test_a_tiny_cifar100_study_runs_on_a_folder(tmp_path, images):
+def tiny_cifar100(images):
     config = compare.preset("cifar100_cpu")
     config.data.name, config.data.validation_share = images, 0.25
     config.model.width, config.train.epochs, config.train.batch_size = 0.1, 2, 16
+    return config
+
+
+@pytest.mark.slow
+def test_each_rate_of_the_cifar100_tuning_trains_its_own_chain(tmp_path, images, monkeypatch):
+    monkeypatch.setattr(cifar100_tuning, "RATES", {"fge": (0.02, 0.18)})
+
+    cifar100_tuning.run(tiny_cifar100(images), tmp_path)
+
+    table = pd.read_csv(tmp_path / "tuning.csv")
+    assert table.epochs.dropna().tolist() == [2, 4]
+    assert table.query("method == 'fge'").validation_cll.nunique() == 2
+
+
+@pytest.mark.slow
+def test_a_tiny_cifar100_study_runs_on_a_folder(tmp_path, images):
+    config = tiny_cifar100(images)
     config.method.swag.epochs, config.method.swag.learning_rates = 2, (0.01,)
     config.methods, config.num_members, config.tta = cifar100_study.METHODS, 3, False
 

@@ -50,9 +50,9 @@ def _cifar100_cpu() -> Config:
     method = with_defaults(Config().method, {"vi.prior_precision": prior})
     method.snapshots = Snapshots(cycle_epochs=3)
     method.csgld = CyclicalSGLD(
-        cycle_epochs=5, learning_rate=0.5, prior_precision=prior, explore_with_recipe=True
+        cycle_epochs=5, learning_rate=0.17, prior_precision=prior, explore_with_recipe=True
     )
-    method.fge = FGE(cycle_epochs=2)
+    method.fge = FGE(cycle_epochs=2, learning_rate=0.02)
     method.swag = SWAG(epochs=5, learning_rates=(0.012, 0.036))
     method.laplace = Laplace(prior_precision=prior)
     return Config(
