@@ -50,7 +50,7 @@ class HubCopy:
                 splits[split] = images, table[self.label_column].to_numpy()
             except (pa.ArrowException, OSError, LookupError, TypeError, ValueError):
                 raise InputError(f"{path} is damaged. Delete it to download it again.") from None
-        return splits, tuple(_MISSPELT.get(name, name) for name in names)
+        return splits, tuple(_MISSPELT.get(name, name) for name in map(str, names))
 
     def _fetch(self, split: str, folder: Path, otherwise: str) -> Path:
         name, own = f"{self.subfolder}/{split}-00000-of-00001.parquet", folder / self.repository

@@ -44,11 +44,11 @@ def beside_the_paper(results: ScoreTable, task: Task) -> list[Table]:
         cll = curves.loc[name, size]
         dee = deep_ensemble_equivalent(cll, curves.loc[REFERENCE].to_numpy())
         row = [Cell(results.title(name)), Cell(str(size))]
-        for score, theirs in {"cll": cll, "dee": float(dee)}.items():
+        for score, theirs, digits in (("cll", cll, 4), ("dee", float(dee), 2)):
             metric = metric_of(results, score)
             row += [
                 number_cell(metric, results.get(name, score, size)),
-                Cell(number(metric, theirs)),
+                Cell(number(metric, theirs, digits=digits)),
             ]
         rows.append(row)
     header = [Cell("Beside Ashukha et al.", f"theirs: {network}"), Cell("Size")]
