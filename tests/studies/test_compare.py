@@ -24,6 +24,7 @@ from uq_jax.studies.compare import budgets, estimate
 from uq_jax.studies.compare.page import costs, regime
 from uq_jax.studies.compare.page.published import beside_the_paper, published_cll
 from uq_jax.studies.evaluate.page import findings
+from uq_jax.studies.evaluate.page.figures import with_and_without_tta
 from uq_jax.studies.options import Options
 from uq_jax.studies.training_fit import training_accuracies
 from uq_jax.training import Recipe, Trainer, loop
@@ -287,6 +288,15 @@ def test_the_report_says_when_a_chain_gains_from_training_alone(tmp_path, monkey
     # On data of that name, the paper's figures follow ours.
     (beside,) = beside_the_paper(results, results.context["task"])
     assert re.search(rf"Snapshots +3 +−{-float(chain_cll):.4f} .*−0.8784 ", beside.as_text())
+
+
+def test_a_learned_policy_is_drawn_among_the_models_with_tta():
+    rows = [("a", "cll"), ("a_tta", "cll"), ("learned", "cll"), ("learned", "views")]
+    results = uq.Results([Entry(*row, constant(3), {"size": 1}) for row in rows])
+
+    groups = with_and_without_tta(results)
+
+    assert groups == {"without TTA": ["a"], "with TTA": ["a_tta", "learned"]}
 
 
 def test_fewer_epochs_are_no_lower_cost_where_parts_are_frozen():

@@ -128,7 +128,8 @@ def rejection(results: ScoreTable) -> Figure:
 
 def with_and_without_tta(results: ScoreTable) -> dict[str, list[str]]:
     """The models in one group, or in two if some have test-time augmentation."""
-    augmented = [name for name in results.models if name != method_of(name)]
+    with_policy = {entry.model for entry in results.entries if entry.metric == "views"}
+    augmented = [name for name in results.models if name != method_of(name) or name in with_policy]
     plain = [name for name in results.models if name not in augmented]
     if plain and augmented:
         return {"without TTA": plain, "with TTA": augmented}
