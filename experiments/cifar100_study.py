@@ -20,7 +20,7 @@ import uq_jax as uq
 from uq_jax import process
 from uq_jax.report.panels import add_legend, method_styles, panels
 from uq_jax.studies import compare, distill
-from uq_jax.studies.compare.page.published import published_cll
+from uq_jax.studies.compare.page.published import published_cll, published_dee
 
 METHODS = ("deep_ensemble", "snapshots", "csgld", "fge", "swag", "laplace")
 SHOWN_NETWORK = "preresnet110"
@@ -40,29 +40,23 @@ def distillation(ensembles: compare.Config, teachers: Path) -> distill.Config:
     )
 
 
-def papers_dee(network: str, method: str, size: int) -> np.ndarray:
-    """At each size up to `size`."""
-    curves = published_cll().loc[network]
-    own, reference = (curves.loc[name].to_numpy() for name in (method, "deep_ensemble"))
-    return np.asarray(uq.deep_ensemble_equivalent(own[:size], reference))
-
-
 def beside_paper(results: uq.Results, size: int) -> pd.DataFrame:
     """A row for each method and size: our DEE with its bounds, and that of their four networks."""
-    networks, parts = published_cll().index.unique("network"), []
+    published, parts = published_cll(), []
+    curves = {network: published.loc[network] for network in published.index.unique("network")}
     for method in METHODS:
         ours = dict(zip(("dee", "lower", "upper"), results.curve(method, "dee"), strict=True))
-        theirs = {network: papers_dee(network, method, size) for network in networks}
+        theirs = {network: published_dee(own, method, size) for network, own in curves.items()}
         parts.append(pd.DataFrame({"model": method, "size": np.arange(size) + 1, **ours, **theirs}))
     return pd.concat(parts).round(3)
 
 
 def draw(results: uq.Results, size: int) -> Figure:
     figure, ((ours, theirs),) = panels(1, 2, sharey=True)
-    styles = method_styles(METHODS)
+    styles, curves = method_styles(METHODS), published_cll().loc[SHOWN_NETWORK]
     for method, style in styles.items():
         uq.plots.dee_curve(results.curve(method, "dee"), size, ax=ours, **style)
-        uq.plots.dee_curve(papers_dee(SHOWN_NETWORK, method, size), size, ax=theirs, **style)
+        uq.plots.dee_curve(published_dee(curves, method, size), size, ax=theirs, **style)
     ours.set_title("Here: a small network, 12 epochs", fontsize="medium")
     theirs.set_title("Ashukha et al.: PreResNet-110, 300 epochs", fontsize="medium")
     theirs.set_ylabel("")

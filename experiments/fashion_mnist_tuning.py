@@ -10,7 +10,6 @@ Run in full: yes. `results/fashion_mnist/tuning.csv` has every trial.
 """
 
 import dataclasses
-import functools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 import uq_jax as uq
-from experiments.regime import SEED, SGD, fit_of, gain
+from experiments.regime import SEED, SGD, fit_of, gain, maker
 from uq_jax.data import DataConfig, Dataset, load
 from uq_jax.methods import Catalogue, Ensemble, Method
 from uq_jax.training import Recipe
@@ -42,9 +41,7 @@ TRIALS: dict[str, tuple[int, dict[str, Any], str, tuple[Any, ...]]] = {
 
 
 def trials(data: Dataset, workdir: Path) -> Iterator[dict[str, Any]]:
-    make_model = functools.partial(
-        uq.models.build, uq.models.ModelConfig(), data.input_shape, data.num_classes
-    )
+    make_model = maker(uq.models.ModelConfig(), data)
 
     def train(method: Method, size: int, recipe: Recipe, name: str, **more: Any) -> Ensemble:
         folder = workdir / name

@@ -5,6 +5,7 @@ Their CLL at 1 to 100 members, without TTA, was read from the vector figure in t
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from uq_jax.evaluation.equivalent import deep_ensemble_equivalent
@@ -25,6 +26,12 @@ def published_cll() -> pd.DataFrame:
     return table.rename(columns=int)
 
 
+def published_dee(curves: pd.DataFrame, method: str, size: int) -> np.ndarray:
+    """At each size up to `size`, from one network's rows of `published_cll`."""
+    own, reference = (curves.loc[name].to_numpy() for name in (method, REFERENCE))
+    return np.asarray(deep_ensemble_equivalent(own[:size], reference))
+
+
 def beside_the_paper(results: ScoreTable, task: Task) -> list[Table]:
     """Both at our ensemble size, since the order of the methods changes with the size.
 
@@ -41,10 +48,9 @@ def beside_the_paper(results: ScoreTable, task: Task) -> list[Table]:
         if name not in curves.index or results.title(name) == name:
             continue
         size = min(sizes_of(results, name)[-1], len(curves.columns))
-        cll = curves.loc[name, size]
-        dee = deep_ensemble_equivalent(cll, curves.loc[REFERENCE].to_numpy())
+        cll, dee = curves.loc[name, size], published_dee(curves, name, size)[-1]
         row = [Cell(results.title(name)), Cell(str(size))]
-        for score, theirs, digits in (("cll", cll, 4), ("dee", float(dee), 2)):
+        for score, theirs, digits in (("cll", cll, 4), ("dee", dee, 2)):
             metric = metric_of(results, score)
             row += [
                 number_cell(metric, results.get(name, score, size)),
